@@ -1,0 +1,31 @@
+"""Pick the image-text pairs worth training on, and adapt CLIP or SigLIP to a specialist domain."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clipsieve.errors import UserError
+
+if TYPE_CHECKING:
+    from clipsieve.pipeline.runner import StageResult
+
+__all__ = ["UserError", "run"]
+
+# Pools can hold patient data, so no library reports home unless the user turns that on. They read these on import.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("SCARF_ANALYTICS", "false")
+
+
+def run(
+    overrides: Mapping[str, object] | None = None, *, params: str | Path | None = None, until: str | None = None
+) -> "dict[str, StageResult]":
+    """Do what `clipsieve run` does. `overrides` has dotted keys, as in `{"select.fraction": 0.3}`."""
+    from clipsieve.pipeline.config.load import load_settings
+    from clipsieve.pipeline.job import Job
+    from clipsieve.pipeline.runner import run_pipeline
+
+    return run_pipeline(Job(load_settings(params, overrides)), until)

@@ -1,0 +1,5 @@
+import sys
+
+from clipsieve.cli import main
+
+sys.exit(main())

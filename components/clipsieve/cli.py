@@ -1,0 +1,59 @@
+"""The `clipsieve` command. Each module of `clipsieve.commands` adds one subcommand."""
+
+import argparse
+import logging
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from clipsieve import commands
+from clipsieve.errors import ServiceError, UserError, redact
+from clipsieve.progress import log
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see `{self.prog} --help`")
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looks standard error up each time, since a progress bar swaps it to keep lines above itself.
+        print(redact(self.format(record)), file=sys.stderr)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="clipsieve", description="Pick the image-text pairs worth training on, and train on them.")
+    subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for entry in pkgutil.iter_modules(commands.__path__):
+        module = import_module(f"{commands.__name__}.{entry.name}")
+        subparser = subcommands.add_parser(entry.name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(subparser)
+        subparser.set_defaults(main=module.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    handler = _LogLines()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    # In a container this is process 1, which the kernel never ends on an unhandled SIGTERM.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        arguments = build_parser().parse_args(argv)
+        return arguments.main(arguments) or 0
+    except UserError as error:
+        return _fail(str(error), 2)
+    except (ServiceError, OSError) as error:
+        return _fail(f"{error}; finished work is kept, so run again once that is mended", 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted; finished work is kept", 130)
+
+
+def _fail(message: str, status: int) -> int:
+    print("clipsieve:", redact(" ".join(message.splitlines())), file=sys.stderr)
+    return status

@@ -1,0 +1,1 @@
+"""Pool readers, image decoding, stored features and subsets."""

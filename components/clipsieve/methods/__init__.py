@@ -1,0 +1,1 @@
+"""The mathematics, on tensors: no files and no settings objects."""

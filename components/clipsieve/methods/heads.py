@@ -1,0 +1,51 @@
+"""The end of a CLIP model: two projection heads and a temperature."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Heads:
+    """θ, or any vector of its shape, such as a gradient. A head is features × embedding; a bias is one more row."""
+
+    image: Tensor
+    text: Tensor
+    log_scale: Tensor
+
+    @staticmethod
+    def identity(width: int, scale: float) -> "Heads":
+        return Heads(torch.eye(width), torch.eye(width), torch.tensor(math.log(scale)))
+
+    def embed_image(self, features: Tensor) -> Tensor:
+        return F.normalize(project(features, self.image), dim=-1)
+
+    def embed_text(self, features: Tensor) -> Tensor:
+        return F.normalize(project(features, self.text), dim=-1)
+
+    def embed(self, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+        return self.embed_image(image), self.embed_text(text)
+
+    def to(self, where: torch.device | torch.dtype) -> "Heads":
+        return Heads(self.image.to(where), self.text.to(where), self.log_scale.to(where))
+
+    def flat(self) -> Tensor:
+        return torch.cat([self.image.flatten(), self.text.flatten(), self.log_scale.flatten()])
+
+    def shaped(self, flat: Tensor) -> "Heads":
+        """The inverse of `flat`, for a vector of this shape."""
+        image, text, log_scale = flat.split([self.image.numel(), self.text.numel(), 1])
+        return Heads(image.view(self.image.shape), text.view(self.text.shape), log_scale.view(()))
+
+
+def project(features: Tensor, head: Tensor) -> Tensor:
+    has_bias = len(head) > features.shape[-1]
+    return F.linear(features, head[:-1].T, head[-1]) if has_bias else features @ head
+
+
+def with_bias_column(features: Tensor, head: Tensor) -> Tensor:
+    """Features with a column of ones if `head` has a bias, so that projecting them is one plain product."""
+    return F.pad(features, (0, len(head) - features.shape[-1]), value=1.0)

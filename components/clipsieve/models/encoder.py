@@ -1,0 +1,60 @@
+"""Runs the backbones for inference."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from clipsieve.hardware import best_device, compute_dtype
+from clipsieve.models.inputs import ModelInputs, map_ahead
+from clipsieve.models.split import load_split
+
+REMEMBERED_CAPTIONS = 100_000
+
+
+class Encoder:
+    """Gives the features that enter `heads`, in fp32 on the CPU.
+
+    Every batch is filled up to one size. Kernels, and so rounding, depend on a batch's shape, and a pair's features
+    must not depend on which pairs it was stored beside.
+    """
+
+    def __init__(self, folder: Path, precision: str = "auto", batch_size: int | None = None) -> None:
+        model = load_split(folder)
+        self.device = best_device()
+        self.dtype = compute_dtype(precision, self.device)
+        self.batch_size = batch_size or (256 if self.device.type == "cuda" else 8)
+        self.heads, self.inputs = model.heads, ModelInputs(model)
+        self._backbone = model.backbone.requires_grad_(False).to(self.device, self.dtype)
+        self._caption_features: dict[str, Tensor] = {}
+
+    def image_files(self, files: Iterable[bytes]) -> Tensor:
+        """Decodes while the model runs. Raises UnreadableImage."""
+        return self.pictures(map_ahead(self.inputs.picture, files, ahead=2 * self.batch_size))
+
+    def pictures(self, pictures: Iterable[Image.Image]) -> Tensor:
+        """`pictures` come from `inputs.picture`."""
+        features, remaining = [], iter(pictures)
+        while batch := list(islice(remaining, self.batch_size)):
+            pixels = self.inputs.pixels(batch, self.device).to(self.dtype)
+            features.append(self._forward(self._backbone.encode_image, pixels))
+        return torch.cat(features).float().cpu() if features else torch.empty(0, 0)
+
+    def captions(self, captions: Sequence[str]) -> Tensor:
+        """Each distinct caption is encoded once, across calls too."""
+        known = self._caption_features
+        if len(known) > REMEMBERED_CAPTIONS:
+            known.clear()
+        if new := [caption for caption in dict.fromkeys(captions) if caption not in known]:
+            batches = self.inputs.tokens(new).to(self.device).split(self.batch_size)
+            features = torch.cat([self._forward(self._backbone.encode_text, tokens) for tokens in batches])
+            known.update(zip(new, features.cpu(), strict=True))
+        return torch.stack([known[caption] for caption in captions]).float() if captions else torch.empty(0, 0)
+
+    @torch.no_grad()
+    def _forward(self, tower: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+        filler = batch[:1].expand(self.batch_size - len(batch), *batch.shape[1:])
+        return tower(torch.cat([batch, filler]).contiguous())[: len(batch)]

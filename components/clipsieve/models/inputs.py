@@ -1,0 +1,74 @@
+"""Image files and captions as the tensors that a model takes."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import open_clip
+import torch
+from open_clip.transform import PreprocessCfg, image_transform_v2
+from PIL import Image
+from torch import Tensor
+
+from clipsieve.data.images import decode_image
+from clipsieve.models.split import SplitModel
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+THUMBNAIL_SIDE = 16
+
+
+class ModelInputs:
+    """The model's own preprocessing, cut in two so that images travel to the device as bytes, not floats."""
+
+    def __init__(self, model: SplitModel) -> None:
+        self._folder = model.folder
+        config = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model.backbone))
+        *self._resizing, _to_tensor, _normalize = image_transform_v2(config, is_train=False).transforms
+        self._mean, self._std = (torch.tensor(values).view(3, 1, 1) for values in (config.mean, config.std))
+
+    def picture(self, file: bytes) -> Image.Image:
+        """Decoded and resized. Raises UnreadableImage."""
+        picture = decode_image(file)
+        for step in self._resizing:
+            picture = step(picture)
+        return picture
+
+    def pixels(self, pictures: Sequence[Image.Image], device: torch.device) -> Tensor:
+        batch = torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).to(device)
+        return (batch.permute(0, 3, 1, 2) / 255 - self._mean.to(device)) / self._std.to(device)
+
+    def tokens(self, captions: Sequence[str]) -> Tensor:
+        """Always at the model's full length: SigLIP reads its padding."""
+        tokens: Tensor = self._tokenizer(list(captions))
+        return tokens
+
+    def is_cut(self, captions: Sequence[str]) -> np.ndarray:
+        """Which captions pass the token limit: those whose tokens change when they are given one more place."""
+        longer = self._tokenizer(list(captions), context_length=self._tokenizer.context_length + 1)
+        return np.asarray((longer[:, :-1] != self.tokens(captions)).any(1))
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return open_clip.get_tokenizer(f"local-dir:{self._folder}")
+
+
+def thumbnail(picture: Image.Image) -> np.ndarray:
+    return np.asarray(picture.convert("L").resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX))
+
+
+def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+    """`map` in threads, in order, at most `ahead` items in front of the consumer. Pillow works without the GIL."""
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(threads.submit(work, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,78 @@
+"""Turns each way of naming a model into a folder that open_clip loads as `local-dir:`. Imports no torch."""
+
+from pathlib import Path
+
+from clipsieve.errors import UserError
+from clipsieve.pipeline.config.embed import Model
+from clipsieve.pipeline.store import MARKER, Store, key_of
+
+CONFIG_FILE = "open_clip_config.json"
+WEIGHTS_FILE = "open_clip_model.safetensors"
+TOKENIZER_PATTERNS = ("*.json", "*.txt", "*.model")
+# In order of preference. PyTorch's own files are read with its weights-only loader, which runs no code.
+WEIGHTS_PATTERNS = (WEIGHTS_FILE, "open_clip_pytorch_model.bin", "*.safetensors", "*.bin", "*.pth")
+
+
+def locate_model(model: Model, store: Store) -> Path:
+    scheme, _, place = model.name.partition(":")
+    if scheme not in ("hf-hub", "local-dir"):
+        return _built_in(model, store)
+    if model.pretrained:
+        raise UserError(f"the model {model.name} has its own weights; unset model.pretrained")
+    folder = _from_hub(place) if scheme == "hf-hub" else Path(place).expanduser()
+    if not _is_whole(folder):
+        raise UserError(f"the model {model.name} is not a folder with {CONFIG_FILE} and weights; check model.name")
+    return folder.resolve()
+
+
+def folder_identity(folder: Path, store: Store) -> str:
+    """A hash of the weights, the configuration and the tokenizer."""
+    return key_of([store.digest(file) for file in (*_weights(folder), *support_files(folder))])
+
+
+def support_files(folder: Path) -> list[Path]:
+    """The configuration and the tokenizer."""
+    return sorted(file for pattern in TOKENIZER_PATTERNS for file in folder.glob(pattern) if file.name != MARKER)
+
+
+def _weights(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHTS_PATTERNS)), [])
+
+
+def _is_whole(folder: Path) -> bool:
+    return (folder / CONFIG_FILE).is_file() and bool(_weights(folder))
+
+
+def _from_hub(repository: str) -> Path:
+    """A downloaded revision is used without asking the Hub again, which pins it and lets pods run offline."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    try:
+        for weights in WEIGHTS_PATTERNS[:2]:
+            if isinstance(cached := try_to_load_from_cache(repository, weights), str):
+                return Path(cached).parent
+        # The weights come last, so finding them means that the rest is there.
+        folder = Path(snapshot_download(repository, allow_patterns=list(TOKENIZER_PATTERNS)))
+        for weights in WEIGHTS_PATTERNS[:2]:
+            if not _is_whole(folder):
+                snapshot_download(repository, revision=folder.name, allow_patterns=[weights])
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"hf-hub:{repository} could not be downloaded ({type(error).__name__}); "
+            "check model.name and the network, or use local-dir:PATH"
+        ) from None
+    return folder
+
+
+def _built_in(model: Model, store: Store) -> Path:
+    if not model.pretrained:
+        raise UserError(f"the model {model.name} has no weights; set model.pretrained, or use hf-hub: or local-dir:")
+
+    def write(out: Path) -> None:
+        from clipsieve.models.built_in import save_built_in
+
+        save_built_in(model.name, model.pretrained or "", out)
+
+    weights = Path(model.pretrained)
+    key = key_of(model.name, store.digest(weights) if weights.is_file() else model.pretrained)
+    return store.make("base_model", key, write).path

@@ -1,0 +1,28 @@
+"""Settings written back out as a commented `params.yaml`."""
+
+import io
+import textwrap
+
+from ruamel.yaml import YAML, CommentedMap
+
+from clipsieve.pipeline.config import Settings
+from clipsieve.pipeline.config.section import Section
+
+
+def as_params(settings: Settings) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 1000
+    yaml.representer.add_representer(type(None), lambda it, _: it.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml.dump(_commented(settings, indent=0), text)
+    return text.getvalue()
+
+
+def _commented(section: Section, indent: int) -> CommentedMap:
+    values = CommentedMap(section.model_dump(mode="json"))
+    for name, value in section:
+        if isinstance(value, Section):
+            values[name] = _commented(value, indent + 2)
+        about = type(section).model_fields[name].description or ""
+        comment = textwrap.fill(about, 116 - indent) or (None if indent else "\n")
+        values.yaml_set_comment_before_after_key(name, before=comment, indent=indent)
+    return values

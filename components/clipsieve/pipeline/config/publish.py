@@ -1,0 +1,13 @@
+"""Settings of the publish stage."""
+
+from typing import TYPE_CHECKING
+
+from clipsieve.pipeline.config.section import StageSection
+
+if TYPE_CHECKING:
+    from clipsieve.pipeline.config import Settings
+
+
+class Publish(StageSection):
+    def is_on(self, settings: "Settings") -> bool:
+        return False

@@ -1,0 +1,38 @@
+"""Settings of the sketch stage."""
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from clipsieve.errors import UserError
+from clipsieve.pipeline.config.section import StageSection
+
+if TYPE_CHECKING:
+    from clipsieve.pipeline.config import Settings
+    from clipsieve.pipeline.job import Job
+
+
+class Sketch(StageSection):
+    solver: Literal["exact", "jl"] = "exact"
+    """`exact` solves by conjugate gradients; `jl` solves in a Johnson-Lindenstrauss sketch, as the paper does."""
+    dim: int = Field(4096, ge=1, le=32768)
+    """k, the rows of the `jl` sketch. Memory grows with its square."""
+    alpha: float = Field(0.7, ge=0, le=1)
+    """α, the weight of the cross moment between different pairs in the curvature."""
+    ridge: float = Field(1e-5, gt=0)
+    """λ, as a share of the mean squared gradient norm."""
+    batch_size: int = Field(256, ge=2)
+    """Pairs per contrastive batch, here and in the score stage."""
+    sample: int = Field(8192, ge=2)
+    """About how many pool pairs estimate the curvature."""
+    max_steps: int = Field(100, ge=1)
+    """The most conjugate-gradient steps that `exact` takes."""
+
+    def is_on(self, settings: "Settings") -> bool:
+        return "chips" in settings.score.needed(settings)
+
+    def check(self, job: "Job") -> None:
+        if "target" not in job.roles:
+            raise UserError(
+                "target.path is not set; name a few hundred pairs of your domain, or use select.method=clip"
+            )

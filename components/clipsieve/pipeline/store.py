@@ -1,0 +1,127 @@
+"""The artifact store: folders named by a hash of all that went into them, written whole and then marked done.
+
+WORKDIR/artifacts/KIND/KEY/     a finished artifact; `artifact.json` in it lists its files
+WORKDIR/partial/KIND/KEY/       work in progress, which no reader looks at
+WORKDIR/digests/                remembered hashes of input files
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from clipsieve.errors import UserError
+
+MARKER = "artifact.json"
+MARKER_FORMAT = 1
+
+Summary = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    kind: str
+    key: str
+    path: Path
+    summary: Summary
+    parts: tuple[tuple[str, str], ...]  # kind and key of the artifacts that it refers to
+
+
+def key_of(*ingredients: object) -> str:
+    return hashlib.sha256(json.dumps(ingredients, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace a small file so that no reader ever sees half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)
+
+
+class Store:
+    def __init__(self, workdir: Path) -> None:
+        self.workdir = workdir.expanduser().resolve()
+        self._being_made: list[set[tuple[str, str]]] = []
+
+    def path(self, kind: str, key: str) -> Path:
+        return self.workdir / "artifacts" / kind / key
+
+    def scratch(self, kind: str, key: str) -> Path:
+        """A folder that outlives a kill and is removed once the artifact is done: the place for checkpoints."""
+        return self.workdir / "partial" / kind / key
+
+    def lock(self, kind: str, key: str) -> FileLock:
+        return FileLock(self.workdir / "locks" / f"{kind}-{key}")
+
+    def find(self, kind: str, key: str) -> Artifact | None:
+        """The artifact, if it and all its parts are there and whole."""
+        path = self.path(kind, key)
+        try:
+            marker = json.loads((path / MARKER).read_bytes())
+            if marker["format"] > MARKER_FORMAT:
+                raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
+            whole = all((path / name).stat().st_size == size for name, size in marker["files"].items())
+        except (FileNotFoundError, ValueError):
+            return None
+        parts = tuple((kind, key) for kind, key in marker["parts"])
+        if whole and all(self.find(*part) for part in parts):
+            return Artifact(kind, key, path, marker["summary"], parts)
+        return None
+
+    def make(self, kind: str, key: str, write: Callable[[Path], Summary | None]) -> Artifact:
+        """Find the artifact, or have `write` fill an empty folder. What `write` itself makes becomes its parts."""
+        artifact = self.find(kind, key)
+        if artifact is None:
+            with self.lock(kind, key):  # a concurrent run waits here, then finds the work done
+                artifact = self.find(kind, key) or self._write(kind, key, write)
+        if self._being_made:
+            self._being_made[-1].add((kind, key))
+        return artifact
+
+    def _write(self, kind: str, key: str, write: Callable[[Path], Summary | None]) -> Artifact:
+        draft, path = self.scratch(kind, key) / "draft", self.path(kind, key)
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        self._being_made.append(set())
+        try:
+            summary = write(draft) or {}
+        finally:
+            parts = tuple(sorted(self._being_made.pop()))
+        files = {file.relative_to(draft).as_posix(): _flush(file) for file in draft.rglob("*") if file.is_file()}
+        marker = {"format": MARKER_FORMAT, "files": dict(sorted(files.items())), "parts": parts, "summary": summary}
+        (draft / MARKER).write_text(json.dumps(marker, indent=1), encoding="utf-8")
+        shutil.rmtree(path, ignore_errors=True)  # a damaged copy
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.rename(path)
+        shutil.rmtree(draft.parent)
+        return Artifact(kind, key, path, summary, parts)
+
+    def digest(self, file: Path) -> str:
+        """SHA-256 of a file. It is read again only when its size or its times change."""
+        stat = file.stat()
+        memo = self.workdir / "digests" / key_of(file.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        if memo.is_file() and len(remembered := memo.read_text()) == 64:
+            return remembered
+        # File times are coarse, so a file that was just written could change again without their moving.
+        settled = time.time() - stat.st_ctime > 2
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        if settled:
+            write_whole(memo, digest)
+        return digest
+
+
+def _flush(file: Path) -> int:
+    """Put a file's bytes on disk, so that a power cut cannot leave a marker on empty files. Returns its size."""
+    with file.open("rb") as stream:
+        os.fsync(stream.fileno())
+    return file.stat().st_size

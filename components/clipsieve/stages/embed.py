@@ -1,0 +1,112 @@
+"""embed: the pool and the target go through the backbone once, shard by shard."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from safetensors.torch import save_file
+
+from clipsieve.data.embedding import copy_embeddings, embed_images
+from clipsieve.data.index import REPEAT, build_index
+from clipsieve.data.pairs import Shard
+from clipsieve.data.stored import StoredShard
+from clipsieve.errors import UserError
+from clipsieve.methods.heads import Heads
+from clipsieve.pipeline.job import Job, Role
+from clipsieve.pipeline.store import Artifact, Summary
+from clipsieve.progress import progress
+
+if TYPE_CHECKING:
+    from clipsieve.models.encoder import Encoder
+
+ALWAYS_TOLERATED = 10  # unreadable pairs; in a small pool a single one is already a large share
+
+
+def run_part(job: Job, part: int, parts: int) -> None:
+    shards = [shard for role in job.roles for shard in job.shards(role)]
+    _embed_shards(job, shards[part::parts], _lazy_encoder(job), "embed")
+
+
+def run(job: Job, out: Path) -> Summary:
+    encoder = _lazy_encoder(job)
+    summary: Summary = {}
+    keys, widths = {}, set()
+    for role in reversed(job.roles):  # the target is small, so its faults show in seconds
+        shards = sorted(job.shards(role), key=job.feature_key)
+        features = _embed_shards(job, shards, encoder, f"embed {role}")
+        index, skipped = build_index([it.path for it in features], [it.name for it in shards], role)
+        reasons = _account_for_skipped(job, role, len(index), skipped)
+        pq.write_table(index, out / f"{role}.parquet")
+        pq.write_table(skipped, out / ("skipped.parquet" if role == "pool" else "target_skipped.parquet"))
+        keys[role] = [it.key for it in features]
+        widths |= {tuple(it.summary["widths"]) for it in features if it.summary["pairs"]}
+        cut = sum(it.summary["cut_captions"] for it in features)
+        summary[role] = {"pairs": len(index), "skipped": len(skipped), "cut_captions": cut, "reasons": reasons}
+    (out / "shards.json").write_text(json.dumps(keys))
+    save_file(
+        {name: it.contiguous() for name, it in vars(_heads(job, encoder, widths)).items()}, out / "heads.safetensors"
+    )
+    lines = (
+        "{}: {pairs:,} pairs, {skipped:,} skipped, {cut_captions:,} captions cut".format(role, **summary[role])
+        for role in job.roles
+    )
+    return summary | {"headline": "\n".join(lines)}
+
+
+def _lazy_encoder(job: Job) -> "Callable[[], Encoder]":
+    @cache
+    def encoder() -> "Encoder":
+        from clipsieve.models.encoder import Encoder
+
+        return Encoder(job.model_folder(), job.settings.embed.precision, job.settings.embed.batch_size)
+
+    return encoder
+
+
+def _embed_shards(job: Job, shards: Sequence[Shard], encoder: "Callable[[], Encoder]", label: str) -> list[Artifact]:
+    def write(shard: Shard, out: Path) -> Summary:
+        if isinstance(shard, StoredShard):
+            summary = copy_embeddings(shard, out)
+            advance(summary["pairs"])
+            return summary
+        dtype = "float32" if job.settings.embed.precision == "fp32" else "float16"
+        return embed_images(shard, encoder(), out, past_heads=job.identity_heads, dtype=dtype, advance=advance)
+
+    missing = [shard for shard in shards if not job.store.find("features", job.feature_key(shard))]
+    counted = missing[:8]  # counting thousands of shards would hold up the start
+    estimate = sum(shard.count() for shard in counted) * len(missing) // max(1, len(counted))
+    with progress(label, estimate, "pairs") as advance:
+        return [job.store.make("features", job.feature_key(shard), partial(write, shard)) for shard in shards]
+
+
+def _account_for_skipped(job: Job, role: Role, kept: int, skipped: pa.Table) -> dict[str, int]:
+    reasons = Counter(skipped["reason"].to_pylist())
+    unreadable, read = len(skipped) - reasons[REPEAT], kept + len(skipped)
+    if not kept or unreadable > max(ALWAYS_TOLERATED, job.settings.embed.max_unreadable * read):
+        causes = ", ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common(3))
+        advice = "mend them, or raise embed.max_unreadable" if kept else f"check {role}.path"
+        raise UserError(f"{unreadable:,} of the {role}'s {read:,} pairs are unreadable ({causes}); {advice}")
+    return dict(reasons)
+
+
+def _heads(job: Job, encoder: "Callable[[], Encoder]", widths: set[tuple[int, ...]]) -> Heads:
+    scale = job.settings.model.logit_scale
+    if not job.identity_heads:
+        return replace(encoder().heads, log_scale=torch.tensor(math.log(scale))) if scale else encoder().heads
+    distinct = {width for pair in widths for width in pair}
+    if not scale:
+        distinct.add(encoder().heads.image.shape[1])
+    if len(distinct) > 1:
+        raise UserError(
+            f"the embeddings differ in width ({', '.join(map(str, sorted(distinct)))}); "
+            "the pool, the target and model.name must be of one model, or set model.logit_scale to use none"
+        )
+    return Heads.identity(distinct.pop(), scale or float(encoder().heads.log_scale.exp()))

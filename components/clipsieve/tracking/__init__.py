@@ -1,0 +1,1 @@
+"""Records of runs, subsets and models in MLflow and DVC."""
