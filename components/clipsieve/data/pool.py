@@ -17,7 +17,9 @@ def open_pool(source: Source, role: str) -> list[Shard]:
     if not matches:
         raise UserError(f"{role}.path {source.path} does not exist; check the path")
     files = [file for match in matches for file in (sorted(match.rglob(f"*{suffix}")) if match.is_dir() else [match])]
-    shards: list[Shard] = [StoredShard(it, source.embeddings) if source.embeddings else TarShard(it) for it in files]
+    shards = [StoredShard(it, source.embeddings) if source.embeddings else TarShard(it) for it in files]
+    for shard in shards:
+        shard.check()
     if not any(shard.count() for shard in shards):
         raise UserError(f"{role}.path {source.path} holds no pairs; point it at {suffix} shards")
-    return shards
+    return list(shards)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clipsieve.data.pairs import Pair, Skipped, content_uid
+from clipsieve.errors import UserError
 
 IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp")
 
@@ -23,6 +24,13 @@ class TarShard:
 
     def identity(self, digest: Callable[[Path], str]) -> str:
         return digest(self.path)
+
+    def check(self) -> None:
+        """Catch a cut download by its two ends, since walking every shard of a large pool takes minutes."""
+        with self.path.open("rb") as stream:
+            stream.seek(max(0, self.path.stat().st_size - 1024))
+            if stream.read() != bytes(1024) or not tarfile.is_tarfile(self.path):
+                self._samples()
 
     def count(self) -> int:
         return len(self._samples())
@@ -51,9 +59,14 @@ class TarShard:
     def _samples(self) -> dict[str, dict[str, str]]:
         """For each key, the locator of each of its members, by extension."""
         samples: dict[str, dict[str, str]] = defaultdict(dict)
-        with tarfile.open(self.path, "r:") as archive:
-            for member in archive:
-                if member.isfile():
-                    key, _, extension = member.name.rpartition(".")
-                    samples[key][extension.lower()] = f"{member.offset_data}:{member.size}"
+        try:
+            with tarfile.open(self.path, "r:") as archive:
+                for member in archive:
+                    if member.isfile():
+                        key, _, extension = member.name.rpartition(".")
+                        samples[key][extension.lower()] = f"{member.offset_data}:{member.size}"
+                if archive.fileobj.read(1) != b"\0":  # tarfile takes a cut or garbled header for the end
+                    raise tarfile.ReadError("it ends early")
+        except tarfile.TarError as error:
+            raise UserError(f"{self.name} is a damaged tar file ({error}); fetch it again, or remove it") from None
         return samples
