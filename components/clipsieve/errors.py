@@ -15,9 +15,9 @@ class ServiceError(Exception):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The second half of a message about a name that does not exist."""
-    known = list(choices)
+    known = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known)}"
+    return f"did you mean {known[nearest[0]]}?" if nearest else f"choose from {', '.join(known.values())}"
 
 
 def redact(text: str) -> str:

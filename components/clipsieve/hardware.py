@@ -1,10 +1,16 @@
 """Where tensors live, and in what precision."""
 
+import ctypes
+import platform
+
 import torch
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def best_device() -> torch.device:
-    torch.set_flush_denormal(True)  # softmax tails at a logit scale of 100 are denormal, which is slow on CPUs
+    """CUDA if there is one. Either way, the process is set up for fast work on the CPU."""
+    _tune_cpu()
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -15,3 +21,16 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
             return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
         return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
     return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def _tune_cpu() -> None:
+    torch.set_flush_denormal(True)  # softmax tails at a logit scale of 100 are denormal, which is slow
+    if torch.cpu._is_avx512_bf16_supported() and not (torch.cpu._is_amx_tile_supported() or torch.cuda.is_available()):
+        # MKL leaves AVX-512 unused on AMD. Permitting bf16 hands fp32 products to oneDNN, which is twice as fast and,
+        # without AMX, still computes them in fp32. A test holds it to that.
+        torch.set_float32_matmul_precision("medium")
+    if platform.libc_ver()[0] == "glibc":
+        # Reuse the memory of large temporaries; by default each is given back, and faulted in again page by page.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)

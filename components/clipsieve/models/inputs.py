@@ -40,8 +40,11 @@ class ModelInputs:
         return picture
 
     def pixels(self, pictures: Sequence[Image.Image], device: torch.device) -> Tensor:
-        batch = torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).to(device)
-        return (batch.permute(0, 3, 1, 2) / 255 - self._mean.to(device)) / self._std.to(device)
+        return self.normalized(torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).to(device))
+
+    def normalized(self, batch_NHWC: Tensor) -> Tensor:
+        device = batch_NHWC.device
+        return (batch_NHWC.permute(0, 3, 1, 2) / 255 - self._mean.to(device)) / self._std.to(device)
 
     def tokens(self, captions: Sequence[str]) -> Tensor:
         """Always at the model's full length: SigLIP reads its padding."""

@@ -21,5 +21,7 @@ def print_closing_table(job: Job, results: dict[str, StageResult]) -> None:
         for line in (*result.summary.get("headline", "").splitlines(), result.path):
             print(f"{stage:<11}{took:>9}  {line}")
             stage = took = ""
+    if "train" in results and not job.is_on("evaluate"):
+        print(f"{'evaluate':<11}{'off':>9}  no benchmarks are set; set evaluate.path or evaluate.benchmarks")
     if job.settings.tracking.enabled:
         print(f"{'MLflow':<22}{redact(tracking_uri(job.settings))}")

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -11,7 +12,7 @@ from clipsieve.pipeline.graph import STAGES
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
 from clipsieve.progress import log
-from clipsieve.tracking.runs import record_stage
+from clipsieve.tracking.runs import record_stage, working_on
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,12 @@ def run_stage(job: Job, stage: str) -> StageResult:
         nonlocal cached
         cached = False
         log.info("%s: started", stage)
-        summary: Summary = _load(job, stage).run(job, out)
+        module = _load(job, stage)
+        with working_on(job, stage):
+            summary: Summary = module.run(job, out)
         return summary
 
-    artifact = job.store.make(stage, job.key(stage), write)
+    artifact = job.store.make(stage, job.key(stage), write, partial(job.settings.of(stage).still_holds, job))
     seconds = time.monotonic() - started
     log.info("%s: %s", stage, "cached" if cached else f"done in {seconds:.1f} s")
     record_stage(job, artifact)
@@ -63,7 +66,9 @@ def run_part(job: Job, stage: str, part: int, parts: int) -> None:
     """Do share `part` of `parts`, counted from 0. `run_stage` then gathers the shares and does any that are missing."""
     if not STAGES[stage].fans_out:
         raise UserError(f"{stage} does not run in parts; leave --part out")
-    _load(job, stage).run_part(job, part, parts)
+    module = _load(job, stage)
+    with working_on(job, stage):
+        module.run_part(job, part, parts)
 
 
 def _load(job: Job, stage: str) -> ModuleType:

@@ -77,12 +77,23 @@ class Store:
             return Artifact(kind, key, path, marker["summary"], parts)
         return None
 
-    def make(self, kind: str, key: str, write: Callable[[Path], Summary | None]) -> Artifact:
-        """Find the artifact, or have `write` fill an empty folder. What `write` itself makes becomes its parts."""
-        artifact = self.find(kind, key)
+    def make(
+        self,
+        kind: str,
+        key: str,
+        write: Callable[[Path], Summary | None],
+        holds: Callable[[Artifact], bool] = lambda artifact: True,
+    ) -> Artifact:
+        """Find an artifact that `holds`, or have `write` fill an empty folder. What `write` makes becomes its parts."""
+
+        def found() -> Artifact | None:
+            artifact = self.find(kind, key)
+            return artifact if artifact and holds(artifact) else None
+
+        artifact = found()
         if artifact is None:
             with self.lock(kind, key):  # a concurrent run waits here, then finds the work done
-                artifact = self.find(kind, key) or self._write(kind, key, write)
+                artifact = found() or self._write(kind, key, write)
         if self._being_made:
             self._being_made[-1].add((kind, key))
         return artifact

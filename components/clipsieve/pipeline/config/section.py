@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 if TYPE_CHECKING:
     from clipsieve.pipeline.config import Settings
     from clipsieve.pipeline.job import Job
+    from clipsieve.pipeline.store import Artifact
 
 # Marks a setting that changes where or how fast work is done but never its result: `Annotated[int, NOT_IDENTITY]`.
 NOT_IDENTITY = object()
@@ -44,3 +45,7 @@ class StageSection(Section):
     def identity(self, job: "Job") -> object:
         """All that the output depends on, apart from the stages before it."""
         return self.fingerprint(), job.settings.seed
+
+    def still_holds(self, job: "Job", artifact: "Artifact") -> bool:
+        """Whether what a finished output says of the world outside the store, such as a tag, is still so."""
+        return True

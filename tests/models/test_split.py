@@ -1,0 +1,104 @@
+"""Every kind of tower splits into backbone and head, and joins again into a model that stock open_clip loads."""
+
+import json
+from pathlib import Path
+
+import open_clip
+import pytest
+import torch
+
+import toy
+from clipsieve.data.images import decode_image
+from clipsieve.errors import UserError
+from clipsieve.hardware import best_device
+from clipsieve.models.encoder import Encoder
+from clipsieve.models.locate import locate_model
+from clipsieve.models.split import load_split, save_joined
+from clipsieve.pipeline.config.embed import Model
+from clipsieve.pipeline.store import Store
+
+CLIP, SIGLIP = toy.MODELS["clip"], toy.MODELS["siglip"]
+
+
+def siglip_with(**vision):
+    return SIGLIP | {"vision_cfg": SIGLIP["vision_cfg"] | vision}
+
+
+ARCHITECTURES = {
+    "clip": CLIP,
+    "siglip": SIGLIP,
+    "resnet": CLIP | {"vision_cfg": {"image_size": 32, "layers": [1, 1, 1, 1], "width": 4}},
+    "timm_linear": siglip_with(timm_proj="linear", timm_proj_bias=True) | {"embed_dim": 12},
+    "timm_mlp": siglip_with(timm_proj="mlp") | {"embed_dim": 12},
+    "timm_classifier": siglip_with(timm_proj=None) | {"embed_dim": 12},
+    "no_text_head": SIGLIP | {"text_cfg": toy.TEXT | {"proj_type": "none"}},
+}
+FILES = [toy.colour_image(colour, 0) for colour in toy.COLOURS]
+CAPTIONS = ["a red patch", "blue", "a red patch"]
+
+
+def folder_of(name):
+    return Path(name.removeprefix("local-dir:"))
+
+
+def stock_embeddings(name):
+    model, preprocess = open_clip.create_model_from_pretrained(name)
+    pixels = torch.stack([preprocess(decode_image(file)) for file in FILES])
+    with torch.no_grad():
+        return model.eval()(pixels, open_clip.get_tokenizer(name)(CAPTIONS))[:2]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_split_and_joined_models_match_stock_open_clip(tmp_path, architecture):
+    name = toy.write_model(tmp_path / "base", ARCHITECTURES[architecture], toy.SQUASH)
+    encoder = Encoder(folder_of(name), "fp32")
+    features = encoder.image_files(FILES), encoder.captions(CAPTIONS)
+    torch.testing.assert_close(encoder.heads.embed(*features), stock_embeddings(name))
+
+    changed = encoder.heads.shaped(encoder.heads.flat() + 0.1 * torch.randn_like(encoder.heads.flat()))
+    (tmp_path / "joined").mkdir()
+    save_joined(load_split(folder_of(name)), changed, tmp_path / "joined")
+    torch.testing.assert_close(changed.embed(*features), stock_embeddings(f"local-dir:{tmp_path / 'joined'}"))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_features_do_not_depend_on_their_neighbours(tiny_siglip, precision):
+    alone, beside = (Encoder(folder_of(tiny_siglip), precision) for _ in range(2))
+    assert torch.equal(alone.captions(["cell"])[0], beside.captions(["a long caption " * 4, "cell"])[1])
+    assert torch.equal(alone.image_files(FILES[3:])[0], beside.image_files(FILES * 3)[7])
+
+
+def test_each_distinct_caption_is_encoded_once(tiny_clip, monkeypatch):
+    encoder, seen = Encoder(folder_of(tiny_clip)), []
+    tokens = encoder.inputs.tokens
+    monkeypatch.setattr(encoder.inputs, "tokens", lambda captions: seen.extend(captions) or tokens(captions))
+    encoder.captions(CAPTIONS)
+    encoder.captions(["blue", "green"])
+    assert seen == ["a red patch", "blue", "green"]
+
+
+def test_long_captions_keep_their_end_marker_and_are_counted(tiny_clip):
+    encoder = Encoder(folder_of(tiny_clip), "fp32")
+    captions = ["cell " * words for words in (13, 14, 15, 500)]  # 14 words and the two markers fill the context
+    short, full, *cut = encoder.captions(captions)
+    assert encoder.inputs.is_cut(captions).tolist() == [False, False, True, True]
+    assert not torch.allclose(short, full)
+    assert all(torch.equal(full, features) for features in cut)
+
+
+def test_a_bare_weights_file_gets_its_architectures_preprocessing(tmp_path, tiny_siglip, monkeypatch):
+    (tmp_path / "Tiny.json").write_text(json.dumps(SIGLIP))
+    open_clip.add_model_config(tmp_path / "Tiny.json")
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", {"webli": toy.SQUASH})
+    model = Model(name="Tiny", pretrained=str(folder_of(tiny_siglip) / "open_clip_model.safetensors"))
+    folder = locate_model(model, Store(tmp_path))
+    torch.testing.assert_close(stock_embeddings(f"local-dir:{folder}"), stock_embeddings(tiny_siglip))
+
+    with pytest.raises(UserError, match="did you mean ViT-B-32"):
+        locate_model(model.model_copy(update={"name": "vit-b32"}), Store(tmp_path))
+
+
+def test_the_tuned_cpu_still_multiplies_in_fp32():
+    best_device()
+    a, b = torch.randn(2, 768, 768, generator=torch.Generator().manual_seed(0))
+    assert (a @ b - a.double() @ b.double()).abs().max() < 1e-3  # bf16 would be off by 0.3
