@@ -1,0 +1,72 @@
+"""evaluate: the base and the adapted model side by side, on every benchmark that the settings name."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from clipsieve.benchmarks.benchmark import Benchmark
+from clipsieve.benchmarks.examples import stored_examples
+from clipsieve.benchmarks.features import BenchmarkFeatures
+from clipsieve.benchmarks.find import named_benchmarks
+from clipsieve.benchmarks.headline import headline
+from clipsieve.benchmarks.predictions import Predictions, write_predictions
+from clipsieve.benchmarks.results import Results, summarize
+from clipsieve.benchmarks.zeroshot import predict, texts_of
+from clipsieve.methods.heads import Heads
+from clipsieve.pipeline.job import Job
+from clipsieve.pipeline.store import Summary
+
+
+def run_part(job: Job, part: int, parts: int) -> None:
+    share = named_benchmarks(job.settings)[part::parts]
+    for _, features, heads in _models(job):
+        predict_all(job, share, features, heads)
+
+
+def run(job: Job, out: Path) -> Summary:
+    benchmarks, models = named_benchmarks(job.settings), {}
+    for model, features, heads in _models(job):
+        models[model] = predict_all(job, benchmarks, features, heads)
+        for predictions in models[model].values():
+            write_predictions(out / "predictions" / model, predictions)
+    results = summarize(benchmarks, models)
+    (out / "log").mkdir()
+    for folder in (out, out / "log"):
+        (folder / "metrics.json").write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
+    return _summary(results)
+
+
+def predict_all(
+    job: Job, benchmarks: Sequence[Benchmark], features: BenchmarkFeatures, heads: Heads | None = None
+) -> dict[str, Predictions]:
+    """Without `heads`, the model's own."""
+    found = {}
+    for it in benchmarks:
+        examples = stored_examples(job.store, it)
+        image, text = features.images(it), features.texts(texts_of(it, examples), it.name)
+        rows = predict(it, examples, image, text, heads or features.heads)
+        found[it.name] = Predictions(it.name, it.identity(job.store.digest), it.kind, it.task, it.metric, rows)
+    return found
+
+
+def _models(job: Job) -> Iterator[tuple[str, BenchmarkFeatures, Heads | None]]:
+    base = BenchmarkFeatures(job, job.model_folder(job.settings.train.base_model(job.settings)))
+    yield "base", base, None
+    if "train" not in job.needs("evaluate"):
+        return
+    trained = job.artifact("train")
+    if trained.summary["scope"] == "heads":
+        yield "adapted", base, Heads(**load_file(trained.path / "heads" / "heads.safetensors"))
+    else:
+        yield "adapted", BenchmarkFeatures(job, trained.path), None
+
+
+def _summary(results: Results) -> Summary:
+    def values(scores: Results) -> dict[str, float]:
+        return {model: scores[model]["value"] for model in ("base", "adapted", "gain") if model in scores}
+
+    summary: Summary = {name: values(mean) for name, mean in results["means"].items()}
+    summary["benchmarks"] = {name: values(it) for name, it in results["benchmarks"].items()}
+    return summary | {"headline": headline(results)}
