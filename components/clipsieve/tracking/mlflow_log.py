@@ -5,19 +5,24 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
+from requests import RequestException
+from sqlalchemy.exc import SQLAlchemyError
 
-from clipsieve.errors import ServiceError, redact
+from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.pipeline.config import Settings
-from clipsieve.pipeline.config.load import flatten
 from clipsieve.pipeline.store import Artifact, Store
-from clipsieve.tracking.runs import default_database, tracking_uri
+from clipsieve.tracking.runs import default_database, sqlite_file, tracking_uri
+from clipsieve.tracking.values import numbers_in, public_settings, redacted
+
+NOT_FOUND = "RESOURCE_DOES_NOT_EXIST"
 
 
 @contextmanager
@@ -27,61 +32,80 @@ def mlflow_client(settings: Settings) -> Iterator[MlflowClient]:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own default waits four minutes on a dead server
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     try:
         with Store(settings.workdir).lock("mlflow", "schema"):  # two first runs would both create the tables
             client = MlflowClient(uri, registry_uri=uri)
         yield client
-    except MlflowException as error:
-        raise ServiceError(redact(f"MLflow at {uri} failed: {error.message}")) from None
+    except UnsupportedModelRegistryStoreURIException:
+        raise UserError(redact(f"{uri} is not an MLflow address; write http://HOST:PORT or sqlite:///FILE")) from None
+    except (MlflowException, RequestException, SQLAlchemyError) as error:
+        raise ServiceError(redact(f"MLflow at {uri} failed: {error}")) from None
 
 
 def experiment_id(client: MlflowClient, settings: Settings) -> str:
     name = settings.tracking.experiment
     with Store(settings.workdir).lock("mlflow", "experiment"):
         if experiment := client.get_experiment_by_name(name):
+            if experiment.lifecycle_stage != "active":
+                raise UserError(f"the MLflow experiment {name} was deleted; restore it, or change tracking.experiment")
             return str(experiment.experiment_id)
         # A server keeps files where it was told to. Without one, MLflow would put them in the current folder.
         has_server = tracking_uri(settings).startswith(("http", "databricks"))
-        files = None if has_server else default_database(settings).with_name("mlflow").as_uri()
-        return client.create_experiment(name, artifact_location=files)
+        files = (sqlite_file(settings) or default_database(settings)).resolve().with_name("mlflow")
+        return client.create_experiment(name, artifact_location=None if has_server else files.as_uri())
 
 
-def start_run(settings: Settings) -> str:
-    with mlflow_client(settings) as client:
-        name = f"{settings.select.method} {settings.select.fraction * 100:g}%"
-        run_id = client.create_run(experiment_id(client, settings), run_name=name).info.run_id
-        values = flatten(settings.model_dump(mode="json"))
-        client.log_batch(run_id, params=[Param(key, redact(str(value))) for key, value in values.items()])
-        return str(run_id)
+def start_run(client: MlflowClient, settings: Settings, name: str) -> RunInfo:
+    run = client.create_run(experiment_id(client, settings), run_name=name).info
+    log_params(client, run.run_id, public_settings(settings))
+    return run
 
 
-def log_stage(settings: Settings, run_id: str, artifact: Artifact) -> None:
-    stage, now = artifact.kind, int(time.time() * 1000)
-    values = [(name, value, 0) for name, value in _numbers(artifact.summary, stage)]
-    values += _curves(artifact.path / "log" / "curves.csv", stage)
-    tags = {"identity": artifact.key, "path": artifact.path}
+def is_active(client: MlflowClient, run_id: str) -> bool:
+    try:
+        return bool(client.get_run(run_id).info.lifecycle_stage == "active")
+    except MlflowException as error:
+        if error.error_code != NOT_FOUND:
+            raise
+        return False
+
+
+def set_status(client: MlflowClient, run_id: str, status: str) -> None:
+    if status == "RUNNING":
+        client.update_run(run_id, status)
+    else:
+        client.set_terminated(run_id, status)
+
+
+def log_params(client: MlflowClient, run_id: str, params: Mapping[str, object]) -> None:
+    client.log_batch(run_id, params=[Param(key, str(redacted(value))) for key, value in params.items()])
+
+
+def log_numbers(client: MlflowClient, run_id: str, values: Mapping[str, object]) -> None:
+    _log_metrics(client, run_id, ((name, value, 0) for name, value in numbers_in(values)))
+
+
+def log_stage(client: MlflowClient, run_id: str, artifact: Artifact) -> None:
+    stage = artifact.kind
+    log_numbers(client, run_id, {stage: artifact.summary})
+    _log_metrics(client, run_id, _curves(artifact.path / "log" / "curves.csv", stage))
+    tags = {"identity": artifact.key, "path": str(artifact.path)}
     tags |= {name: value for name, value in artifact.summary.items() if isinstance(value, str)}
-    with mlflow_client(settings) as client:
-        client.log_batch(
-            run_id,
-            metrics=[Metric(metric_name(name), value, now, step) for name, value, step in values],
-            tags=[RunTag(metric_name(f"{stage}.{name}"), redact(str(value))) for name, value in tags.items()],
-        )
-        if (artifact.path / "log").is_dir():
-            client.log_artifacts(run_id, str(artifact.path / "log"), stage)
-        client.set_terminated(run_id)  # any stage may be the last that this run is asked for
+    client.log_batch(run_id, tags=[RunTag(metric_name(f"{stage}.{name}"), redact(it)) for name, it in tags.items()])
+    if (artifact.path / "log").is_dir():
+        client.log_artifacts(run_id, str(artifact.path / "log"), stage)
 
 
 def metric_name(name: str) -> str:
     return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
 
 
-def _numbers(summary: Mapping[str, object], prefix: str) -> Iterator[tuple[str, float]]:
-    for name, value in summary.items():
-        if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}/{name}")
-        elif isinstance(value, int | float):
-            yield f"{prefix}/{name}", float(value)
+def _log_metrics(client: MlflowClient, run_id: str, values: Iterable[tuple[str, float, int]]) -> None:
+    now = int(time.time() * 1000)
+    client.log_batch(
+        run_id, metrics=[Metric(metric_name(name), float(value), now, step) for name, value, step in values]
+    )
 
 
 def _curves(file: Path, prefix: str) -> Iterator[tuple[str, float, int]]:

@@ -1,4 +1,4 @@
-"""Which MLflow run a job belongs to, and which of its stages that run holds.
+"""Which MLflow run a job belongs to, which of its stages that run holds, and how it stands.
 
 The same settings on the same inputs are one run, so every pod finds it alone. Receipts in the workdir spare a fully
 cached run from importing MLflow, and let a rerun record what an outage made it miss.
@@ -6,14 +6,33 @@ cached run from importing MLflow, and let a rerun record what an outage made it 
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
+from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.pipeline.config import Settings
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Artifact, key_of, write_whole
 
 RECEIPT_FORMAT = 1
+WORST_STATUS_FIRST = ("FAILED", "KILLED", "RUNNING")
+
+
+@dataclass
+class Receipt:
+    format: int = RECEIPT_FORMAT
+    stages: dict[str, str] = field(default_factory=dict)  # the key of each finished stage
+    recorded: dict[str, str] = field(default_factory=dict)  # those of them that the MLflow run holds
+    unfinished: dict[str, str] = field(default_factory=dict)  # the status of each stage that was begun
+    mlflow_run: str | None = None
+    mlflow_experiment: str | None = None
+
+    @property
+    def status(self) -> str:
+        """Stages run side by side, and one that ends well must not hide one that did not."""
+        return next((it for it in WORST_STATUS_FIRST if it in self.unfinished.values()), "FINISHED")
 
 
 def tracking_uri(settings: Settings) -> str:
@@ -24,47 +43,90 @@ def default_database(settings: Settings) -> Path:
     return settings.workdir.expanduser().resolve() / "mlflow.db"
 
 
+def sqlite_file(settings: Settings) -> Path | None:
+    uri = tracking_uri(settings)
+    return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
+
+
+def page_url(settings: Settings, page: str) -> str | None:
+    """A page of MLflow's UI, if there is a server."""
+    server = settings.tracking.ui_url or tracking_uri(settings)
+    return f"{redact(server).rstrip('/')}/#/{page}" if server.startswith("http") else None
+
+
+def run_url(job: Job) -> str | None:
+    """The page of the job's MLflow run, if that has begun."""
+    with _receipt(job) as receipt:
+        page = f"experiments/{receipt.mlflow_experiment}/runs/{receipt.mlflow_run}"
+        return page_url(job.settings, page) if job.settings.tracking.enabled and receipt.mlflow_run else None
+
+
 def mlflow_run_id(job: Job) -> str:
     """The job's MLflow run, which is started if there is none."""
-    path = _receipt_path(job)
-    with job.store.lock("run", path.stem):
-        receipt = _read_receipt(job, path)
-        return _started(job, path, receipt)
+    with _receipt(job) as receipt:
+        return _update_run(job, receipt)
+
+
+@contextmanager
+def working_on(job: Job, stage: str) -> Iterator[None]:
+    """The run is RUNNING from here until `record_stage`, or FAILED or KILLED if the block does not end well."""
+    _set_status(job, stage, "RUNNING")
+    try:
+        yield
+    except BaseException as error:
+        with suppress(ServiceError):  # the stage's own fault is the one to report
+            _set_status(job, stage, "FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
 
 
 def record_stage(job: Job, artifact: Artifact) -> None:
-    path = _receipt_path(job)
-    with job.store.lock("run", path.stem):
-        receipt = _read_receipt(job, path)
-        if job.settings.tracking.enabled and receipt["recorded"].get(artifact.kind) != artifact.key:
-            from clipsieve.tracking.mlflow_log import log_stage
-
-            log_stage(job.settings, _started(job, path, receipt), artifact)
-            receipt["recorded"][artifact.kind] = artifact.key
-        receipt["stages"][artifact.kind] = artifact.key
-        write_whole(path, json.dumps(receipt, indent=1))
+    with _receipt(job) as receipt:
+        receipt.stages[artifact.kind] = artifact.key
+        if receipt.unfinished.pop(artifact.kind, None):
+            receipt.recorded.pop(artifact.kind, None)
+        if job.settings.tracking.enabled and receipt.recorded.get(artifact.kind) != artifact.key:
+            _update_run(job, receipt)
 
 
-def _started(job: Job, path: Path, receipt: dict[str, Any]) -> str:
-    if receipt["mlflow_run"] is None:
-        from clipsieve.tracking.mlflow_log import start_run
-
-        receipt["mlflow_run"] = start_run(job.settings)
-        write_whole(path, json.dumps(receipt, indent=1))
-    return str(receipt["mlflow_run"])
+def _set_status(job: Job, stage: str, status: str) -> None:
+    if job.settings.tracking.enabled:
+        with _receipt(job) as receipt:
+            receipt.unfinished[stage] = status
+            _update_run(job, receipt)
 
 
-def _receipt_path(job: Job) -> Path:
+def _update_run(job: Job, receipt: Receipt) -> str:
+    """Bring the MLflow run up to the receipt. A run that someone deleted is replaced."""
+    from clipsieve.tracking import mlflow_log
+
+    with mlflow_log.mlflow_client(job.settings) as client:
+        if receipt.mlflow_run is None or not mlflow_log.is_active(client, receipt.mlflow_run):
+            select = job.settings.select
+            run = mlflow_log.start_run(client, job.settings, f"{select.method} {select.fraction * 100:g}%")
+            receipt.mlflow_run, receipt.mlflow_experiment, receipt.recorded = run.run_id, run.experiment_id, {}
+        for stage, key in receipt.stages.items():
+            if receipt.recorded.get(stage) != key and (artifact := job.store.find(stage, key)):
+                mlflow_log.log_stage(client, receipt.mlflow_run, artifact)
+                receipt.recorded[stage] = key
+        mlflow_log.set_status(client, receipt.mlflow_run, receipt.status)
+    return receipt.mlflow_run
+
+
+@contextmanager
+def _receipt(job: Job) -> Iterator[Receipt]:
+    """The job's receipt, locked. It is saved even if the block fails, so what reached MLflow is not sent twice."""
     settings = job.settings
     inputs = job.key("embed"), settings.evaluate.identity(job)
-    key = key_of(settings.fingerprint(), inputs, tracking_uri(settings), settings.tracking.experiment)
-    return job.store.workdir / "runs" / f"{key}.json"
-
-
-def _read_receipt(job: Job, path: Path) -> dict[str, Any]:
-    database = default_database(job.settings)
-    database_gone = tracking_uri(job.settings) == f"sqlite:///{database}" and not database.exists()
-    receipt = json.loads(path.read_bytes()) if path.is_file() else {"format": RECEIPT_FORMAT, "stages": {}}
-    if database_gone or "mlflow_run" not in receipt:
-        receipt |= {"mlflow_run": None, "recorded": {}}
-    return receipt
+    key = key_of(settings.fingerprint(), inputs, redact(tracking_uri(settings)), settings.tracking.experiment)
+    path = job.store.workdir / "runs" / f"{key}.json"
+    with job.store.lock("run", key):
+        stored = json.loads(path.read_bytes()) if path.is_file() else {}
+        if stored.get("format", RECEIPT_FORMAT) > RECEIPT_FORMAT:
+            raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
+        receipt = Receipt(**stored)
+        if (database := sqlite_file(settings)) and not database.exists():
+            receipt.mlflow_run, receipt.recorded = None, {}
+        try:
+            yield receipt
+        finally:
+            write_whole(path, json.dumps(asdict(receipt), indent=1))

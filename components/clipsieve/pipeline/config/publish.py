@@ -1,13 +1,39 @@
 """Settings of the publish stage."""
 
+import re
 from typing import TYPE_CHECKING
 
+from pydantic import field_validator
+
+from clipsieve.errors import redact
 from clipsieve.pipeline.config.section import StageSection
 
 if TYPE_CHECKING:
     from clipsieve.pipeline.config import Settings
+    from clipsieve.pipeline.job import Job
+    from clipsieve.pipeline.store import Artifact
 
 
 class Publish(StageSection):
+    name: str = "clipsieve"
+    """The registered model in MLflow. The latest run's version is `models:/NAME@candidate`."""
+
+    @field_validator("name")
+    @classmethod
+    def _fits_in_a_model_uri(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.-]{0,199}", name):
+            raise ValueError("use letters, digits, dots, dashes and underscores")
+        return name
+
     def is_on(self, settings: "Settings") -> bool:
-        return False
+        return settings.tracking.enabled and settings.train.is_on(settings)
+
+    def identity(self, job: "Job") -> object:
+        from clipsieve.tracking.runs import tracking_uri
+
+        return self.name, redact(tracking_uri(job.settings))
+
+    def still_holds(self, job: "Job", artifact: "Artifact") -> bool:
+        from clipsieve.tracking.registration import is_candidate
+
+        return is_candidate(job, artifact.path)

@@ -1,5 +1,7 @@
 """Settings of MLflow."""
 
+from pydantic import Field
+
 from clipsieve.pipeline.config.section import Section
 
 
@@ -8,5 +10,7 @@ class Tracking(Section):
     """Whether MLflow records runs and registers models."""
     uri: str | None = None
     """An MLflow server or database. Unset: `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the workdir."""
-    experiment: str = "clipsieve"
+    ui_url: str | None = None
+    """The server's address in a browser, for links, where that differs from `tracking.uri`."""
+    experiment: str = Field("clipsieve", min_length=1)
     """The experiment that holds the runs."""
