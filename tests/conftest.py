@@ -2,10 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
-import toy
 from hypothesis import settings
 
 import clipsieve  # noqa: F401  (turns telemetry off before any library is imported)
+import toy
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny tensors gain nothing from more

@@ -55,6 +55,10 @@ def test_split_and_joined_models_match_stock_open_clip(tmp_path, architecture):
     features = encoder.image_files(FILES), encoder.captions(CAPTIONS)
     torch.testing.assert_close(encoder.heads.embed(*features), stock_embeddings(name))
 
+    fast = Encoder(folder_of(name), "bf16")
+    for ours, exact in zip((fast.image_files(FILES), fast.captions(CAPTIONS)), features, strict=True):
+        assert torch.cosine_similarity(ours, exact).min() > 0.999
+
     changed = encoder.heads.shaped(encoder.heads.flat() + 0.1 * torch.randn_like(encoder.heads.flat()))
     (tmp_path / "joined").mkdir()
     save_joined(load_split(folder_of(name)), changed, tmp_path / "joined")

@@ -1,6 +1,7 @@
 """Runs the backbones for inference."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.models.inputs import ModelInputs, map_ahead
+from clipsieve.models.packed import PackedInference
 from clipsieve.models.split import load_split
 
 REMEMBERED_CAPTIONS = 100_000
@@ -29,6 +31,8 @@ class Encoder:
         self.batch_size = batch_size or (256 if self.device.type == "cuda" else 8)
         self.heads, self.inputs = model.heads, ModelInputs(model)
         self._backbone = model.backbone.requires_grad_(False).to(self.device, self.dtype)
+        native_bf16 = self.dtype == compute_dtype("auto", self.device) == torch.bfloat16
+        self._kernels = PackedInference() if native_bf16 and self.device.type == "cpu" else nullcontext()
         self._caption_features: dict[str, Tensor] = {}
 
     def image_files(self, files: Iterable[bytes]) -> Tensor:
@@ -57,4 +61,5 @@ class Encoder:
     @torch.no_grad()
     def _forward(self, tower: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         filler = batch[:1].expand(self.batch_size - len(batch), *batch.shape[1:])
-        return tower(torch.cat([batch, filler]).contiguous())[: len(batch)]
+        with self._kernels:
+            return tower(torch.cat([batch, filler]).contiguous())[: len(batch)]

@@ -30,7 +30,7 @@ def settings_from(values: Mapping[str, object]) -> Settings:
     tree: dict[str, Any] = {}
     for key, value in flatten(values).items():
         if key not in known:
-            raise UserError(_unknown_key(key, list(known)))
+            raise UserError(unknown_key(key, list(known)))
         *sections, name = key.split(".")
         branch = tree
         for section in sections:
@@ -94,7 +94,7 @@ def _parse_yaml(text: str | bytes, origin: str) -> object:
         raise UserError(f"{origin}{line} is not valid YAML: {problem}; indent with spaces and quote text") from None
 
 
-def _unknown_key(key: str, known: list[str]) -> str:
+def unknown_key(key: str, known: list[str]) -> str:
     if members := [setting for setting in known if setting.startswith(f"{key}.")]:
         return f"{key} is a section, not a setting; set one of {', '.join(members)}"
     same_name = [setting for setting in known if setting.endswith(f".{key}")]

@@ -1,0 +1,56 @@
+"""The model card that goes with an adapted model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from clipsieve.pipeline.store import Summary
+
+CARD = """\
+---
+library_name: open_clip
+pipeline_tag: zero-shot-image-classification
+tags: [clip, clipsieve]
+---
+
+# An adapted {base}
+
+clipsieve continued the pre-training of this model on {pairs:,} image-text pairs. The licences of the base model and of
+those pairs apply to it. It has not been validated for clinical or other high-stakes use.
+
+The folder holds the weights, the tokenizer, the preprocessing and the activation:
+
+```python
+import open_clip
+
+model, preprocess = open_clip.create_model_from_pretrained("local-dir:THIS_FOLDER")
+tokenizer = open_clip.get_tokenizer("local-dir:THIS_FOLDER")
+```
+
+| Training | |
+|---|---|
+| Pairs | {origins} |
+| Scope | `{scope}` |
+| Objective | `{objective}` |
+| Steps | {steps:,}, of up to {batch_size:,} pairs |
+| Peak learning rate | {learning_rate:g} |
+| Loss on the first batch | {loss[before]:.3f} before, {loss[after]:.3f} after |
+| Share of the adapted weights, beside the base's | {mix:g} |
+"""
+
+TRADE_OFF = """
+The share was chosen on these validation scores: the mean reciprocal rank of each image's caption, in points. `domain`
+is a held-out part of the target; `general` is unused pool pairs far from it.
+
+"""
+
+
+def write_card(out: Path, base: str, summary: Summary, trade_off: Sequence[dict[str, float]]) -> None:
+    """`base` is a model's name. A folder's parents are left out, since a card is made to be shared."""
+    origins = ", ".join(f"{name}: {count:,}" for name, count in summary["sources"].items())
+    name = Path(base.removeprefix("local-dir:")).name if base.startswith("local-dir:") else base.removeprefix("hf-hub:")
+    text = CARD.format(base=name, origins=origins, **summary)
+    if trade_off:
+        rows = [list(trade_off[0]), ["--:"] * len(trade_off[0])]
+        rows += [[f"{value:.1f}" for value in scores.values()] for scores in trade_off]
+        text += TRADE_OFF + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    (out / "README.md").write_text(text, encoding="utf-8")
