@@ -1,0 +1,112 @@
+"""CHIPS by closed forms, beside per-pair autograd and traker, on heads of ViT-B/16's size (768 × 768 each)."""
+
+import argparse
+import math
+import tempfile
+
+import torch
+from common import seconds_of
+from trak import TRAKer
+from trak.modelout_functions import CLIPModelOutput
+
+from clipsieve.hardware import best_device
+from clipsieve.methods.chips import chips_scores
+from clipsieve.methods.curvature import mean_gradient, solve_exact, solve_sketched
+from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
+from clipsieve.methods.heads import Heads
+
+WIDTH, SCALE, TRAK_ROWS = 768, 100.0, 512
+
+
+def features(pairs: int) -> tuple[torch.Tensor, torch.Tensor]:
+    image = torch.randn(pairs, WIDTH)
+    return image.to(DEVICE), (image + 12 * torch.randn(pairs, WIDTH)).to(DEVICE)
+
+
+def autograd_alignments(image: torch.Tensor, text: torch.Tensor, v: Heads, pairs: int) -> torch.Tensor:
+    """One forward pass for the batch, then one backward pass for each pair."""
+    leaves = [it.clone().requires_grad_() for it in vars(HEADS).values()]
+    x, y = Heads(*leaves).embed(image, text)
+    S = leaves[2].exp() * x @ y.T
+    losses = (S.logsumexp(0) + S.logsumexp(1)) / 2 - S.diagonal()
+    gradients = (torch.autograd.grad(loss, leaves, retain_graph=True) for loss in losses[:pairs])
+    return torch.stack(
+        [sum(a.flatten() @ b.flatten() for a, b in zip(g, vars(v).values(), strict=True)) for g in gradients]
+    ).cpu()
+
+
+def beside_autograd(batch_size: int) -> None:
+    batch, v = features(batch_size), HEADS.shaped(torch.randn_like(HEADS.flat()))
+
+    def ours() -> torch.Tensor:
+        return chips_scores(ContrastiveBatch(*batch, HEADS), v, batch[0][0], batch[1][0], 0.5)["alignment"].cpu()
+
+    torch.testing.assert_close(ours()[:4], autograd_alignments(*batch, v, 4), rtol=1e-3, atol=1e-2)
+    rate = 50 * batch_size / seconds_of(lambda: [ours() for _ in range(50)])
+    peer = 128 / seconds_of(lambda: autograd_alignments(*batch, v, 128))
+    print(f"score, batch {batch_size}: {rate:,.0f} pairs/s; per-pair autograd {peer:,.1f}; {rate / peer:,.0f} times")
+
+
+class HeadsModule(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.image, self.text, self.log_scale = (torch.nn.Parameter(it.clone()) for it in vars(HEADS).values())
+
+    def forward(self, image: torch.Tensor, text: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return *Heads(self.image, self.text, self.log_scale).embed(image, text), self.log_scale.exp()
+
+
+def traker_scores(pool: list[tuple[torch.Tensor, torch.Tensor]], target: tuple[torch.Tensor, torch.Tensor]) -> None:
+    model, pairs = HeadsModule(), sum(len(image) for image, _ in pool)
+    CLIPModelOutput.image_embeddings, CLIPModelOutput.text_embeddings = HEADS.embed(
+        *map(torch.cat, zip(*pool, strict=True))
+    )
+    CLIPModelOutput.num_computed_embeddings = pairs
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"proj_dim": TRAK_ROWS, "use_half_precision": False, "logging_level": 40, "lambda_reg": 1e-3}
+        traker = TRAKer(model, "clip", pairs, folder, device=DEVICE.type, **options)
+        traker.load_checkpoint(model.state_dict(), 0)
+        for batch in pool:
+            traker.featurize(batch, num_samples=len(batch[0]))
+        traker.finalize_features()
+        traker.start_scoring_checkpoint("target", model.state_dict(), 0, len(target[0]))
+        traker.score(target, num_samples=len(target[0]))
+        traker.finalize_scores("target")
+
+
+def our_scores(
+    pool: list[tuple[torch.Tensor, torch.Tensor]], target: tuple[torch.Tensor, torch.Tensor], solver: str
+) -> None:
+    u = mean_gradient([ContrastiveBatch(*target, HEADS)], HEADS)
+    batches = [ContrastiveBatch(*batch, HEADS) for batch in pool]
+    if solver == "jl":
+        solution = solve_sketched(batches, u, SignSketch.draw(HEADS, TRAK_ROWS, 0), alpha=0.7, ridge=1e-5)
+    else:
+        solution = solve_exact(batches, u, alpha=0.7, ridge=1e-5, max_steps=100)
+    for batch in pool:  # formed afresh, as the score stage does
+        chips_scores(ContrastiveBatch(*batch, HEADS), solution.direction, target[0][0], target[1][0], 0.5)[
+            "chips"
+        ].cpu()
+
+
+def beside_traker(pairs: int) -> None:
+    pool, target = [features(256) for _ in range(pairs // 256)], features(64)
+    peer = seconds_of(lambda: traker_scores(pool, target))
+    for solver in ("jl", "exact"):
+        ours = seconds_of(lambda: our_scores(pool, target, solver))  # noqa: B023
+        print(
+            f"sketch ({solver}) and score, {pairs:,} pairs: {ours:.2f} s; traker {peer:.1f} s; {peer / ours:,.0f} times"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--traker-pairs", type=int, default=1024)
+    torch.manual_seed(0)
+    DEVICE = best_device()  # the peers get the same fast products
+    HEADS = Heads(torch.eye(WIDTH), torch.eye(WIDTH), torch.tensor(math.log(SCALE))).to(DEVICE)
+    pairs = parser.parse_args().traker_pairs
+    for size in (256, 1024):
+        beside_autograd(size)
+    if pairs:
+        beside_traker(pairs)
