@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from clipsieve.errors import UserError
 from clipsieve.pipeline.store import key_of
 
 Kind = Literal["domain", "general"]
@@ -12,6 +13,16 @@ Task = Literal["classification", "multilabel", "retrieval", "association"]
 Digest = Callable[[Path], str]
 
 CLASS_MARK = "{c}"
+
+
+class MissingFiles(UserError):
+    """A published benchmark that raises this is named as missing, and the others are still measured."""
+
+
+def existing(file: Path) -> Path:
+    if not file.is_file():
+        raise MissingFiles(f"{file} is missing; restore it")
+    return file
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,10 @@ class Contents:
     classes: Sequence[str] = ()
     templates: Sequence[str] = ()
 
+    @property
+    def has_classes(self) -> bool:
+        return self.task in ("classification", "multilabel")
+
 
 @dataclass(frozen=True)
 class Benchmark:
@@ -63,6 +78,6 @@ class Benchmark:
         """Every template filled in with every class, class by class."""
         return [template.replace(CLASS_MARK, name) for name in self.classes for template in self.templates]
 
-    def identity(self, digest: Digest) -> str:
+    def identity(self, digest: Digest, split: str = "test") -> str:
         """Two results can be compared if, and only if, this is the same."""
-        return key_of(self.test.identity(digest), self.task, self.metric, self.classes, self.templates)
+        return key_of(self.splits[split].identity(digest), self.task, self.metric, self.classes, self.templates)

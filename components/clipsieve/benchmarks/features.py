@@ -89,6 +89,7 @@ class BenchmarkFeatures:
         from clipsieve.models.inputs import map_ahead, thumbnail
 
         encoder, thumbnails = self._encoder, []
+        distinct = dict(zip(locators, names, strict=True))  # WinoGAViL shows each image in a dozen puzzles
 
         def decoded(item: tuple[str, bytes]) -> "tuple[Image.Image, np.ndarray]":
             name, file = item
@@ -99,15 +100,17 @@ class BenchmarkFeatures:
             return picture, thumbnail(picture)
 
         def pictures() -> "Iterator[Image.Image]":
-            files = zip(names, benchmark.test.images(locators), strict=True)
-            with progress(benchmark.name, len(names), "images") as advance:
+            files = zip(distinct.values(), benchmark.test.images(list(distinct)), strict=True)
+            with progress(benchmark.name, len(distinct), "images") as advance:
                 for picture, small in map_ahead(decoded, files, ahead=2 * encoder.batch_size):
                     thumbnails.append(small)
                     advance(1)
                     yield picture
 
-        self._save(out / "image.npy", encoder.pictures(pictures()), benchmark.name)
-        np.save(out / "thumbnail.npy", np.array(thumbnails))
+        places = {locator: place for place, locator in enumerate(distinct)}
+        rows = [places[locator] for locator in locators]
+        self._save(out / "image.npy", encoder.pictures(pictures())[rows], benchmark.name)
+        np.save(out / "thumbnail.npy", np.array(thumbnails)[rows])
 
     def _save(self, file: Path, features: Tensor, label: str) -> None:
         features = features if self._encoder.dtype == torch.float32 else features.half()

@@ -1,28 +1,35 @@
-"""Finds the benchmarks that the settings name. Imports no torch."""
+"""The benchmarks that the settings name: published ones, and the user's own. Imports no torch."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
-from clipsieve.benchmarks.benchmark import Benchmark, Contents, Kind
-from clipsieve.benchmarks.catalog import suite
-from clipsieve.benchmarks.layouts.webdataset import open_webdataset
-from clipsieve.errors import UserError
+from clipsieve.benchmarks.benchmark import Benchmark, MissingFiles
+from clipsieve.benchmarks.catalog import catalog, entries_named
+from clipsieve.benchmarks.own import own_benchmarks
+from clipsieve.benchmarks.published import open_published
+from clipsieve.errors import UserError, suggestion
 
 if TYPE_CHECKING:
     from clipsieve.pipeline.config import Settings
     from clipsieve.pipeline.job import Job
 
-USUAL_METRIC = {"classification": "acc1", "multilabel": "mean_auc", "retrieval": "mean_recall_at_1"}
+
+def survey(settings: "Settings") -> tuple[list[Benchmark], list[str]]:
+    """Those that are on disk, and the names of the published ones that are not."""
+    found, missing = own_benchmarks(settings.evaluate), []
+    for entry in entries_named(settings.evaluate.benchmarks):
+        try:
+            found.append(open_published(entry, settings))
+        except MissingFiles:
+            missing.append(entry.name)
+    for name, count in Counter([*(it.name for it in found), *missing]).items():
+        if count > 1:
+            raise UserError(f"two benchmarks are called {name}; rename the one under evaluate.path")
+    return found, missing
 
 
 def named_benchmarks(settings: "Settings") -> list[Benchmark]:
-    """Every benchmark that the settings name and that is on disk."""
-    path = settings.evaluate.path
-    if path is None:
-        return []
-    if not path.is_dir():
-        raise UserError(f"evaluate.path {path} does not exist; check the path")
-    folders = [path] if (path / "test").is_dir() else sorted(it for it in path.iterdir() if (it / "test").is_dir())
-    return [_own(it.name, open_webdataset(it), settings) for it in folders]
+    return survey(settings)[0]
 
 
 def images_identity(job: "Job") -> list[str]:
@@ -30,7 +37,14 @@ def images_identity(job: "Job") -> list[str]:
     return sorted({it.test.identity(job.store.digest) for it in named_benchmarks(job.settings)})
 
 
-def _own(name: str, contents: Contents, settings: "Settings") -> Benchmark:
-    general = {it.name.rpartition("/")[2] for it in suite("general")} | {"flickr8k", *settings.evaluate.general}
-    kind: Kind = "general" if name in general else "domain"
-    return Benchmark(name, kind, USUAL_METRIC[contents.task], **vars(contents))
+def find_benchmark(settings: "Settings", name: str) -> Benchmark:
+    """One of the user's own, or a published one, whether or not the settings have it measured."""
+    own = {it.name: it for it in own_benchmarks(settings.evaluate)}
+    if name in own:
+        return own[name]
+    if name not in catalog():
+        raise UserError(f"there is no benchmark {name}; {suggestion(name, [*own, *catalog()])}")
+    try:
+        return open_published(catalog()[name], settings)
+    except MissingFiles:
+        raise UserError(f"{name} is not in the download folder; run `clipsieve benchmarks fetch {name}`") from None

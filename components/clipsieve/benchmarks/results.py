@@ -7,6 +7,7 @@ import numpy as np
 
 from clipsieve.benchmarks.benchmark import Benchmark
 from clipsieve.benchmarks.bootstrap import Interval, draws, interval
+from clipsieve.benchmarks.catalog import SUITES, Entry, entries_named, suite
 from clipsieve.benchmarks.metrics import METRICS, auc_by_label
 from clipsieve.benchmarks.predictions import Predictions
 
@@ -17,8 +18,10 @@ Results = dict[str, Any]
 Draws = Mapping[str, Mapping[str, np.ndarray]]  # by model, then by benchmark
 
 
-def summarize(benchmarks: Sequence[Benchmark], models: Mapping[str, Mapping[str, Predictions]]) -> Results:
-    """`models` has the predictions of `base`, and of `adapted` if there is one."""
+def summarize(
+    benchmarks: Sequence[Benchmark], models: Mapping[str, Mapping[str, Predictions]], published: Sequence[str] = ()
+) -> Results:
+    """`models` has the predictions of `base`, and maybe of `adapted`. `published` is `evaluate.benchmarks`."""
     drawn = {model: {name: draws(it) for name, it in predictions.items()} for model, predictions in models.items()}
     if "adapted" in drawn:
         drawn["gain"] = {name: drawn["adapted"][name] - base for name, base in drawn["base"].items()}
@@ -26,8 +29,8 @@ def summarize(benchmarks: Sequence[Benchmark], models: Mapping[str, Mapping[str,
     return {
         "format": METRICS_FORMAT,
         "means": {mean: {"benchmarks": names} | _scores(drawn, names) for mean, names in members.items() if names},
-        "suites": {},
-        "missing": {},
+        "suites": {name: _suite(name, models["base"], drawn) for name in SUITES if name in published},
+        "missing": {it.name: "not fetched" for it in entries_named(published) if it.name not in models["base"]},
         "benchmarks": {
             it.name: _benchmark(it, {model: predictions[it.name] for model, predictions in models.items()}, drawn)
             for it in benchmarks
@@ -37,6 +40,31 @@ def summarize(benchmarks: Sequence[Benchmark], models: Mapping[str, Mapping[str,
 
 def _scores(drawn: Draws, names: Sequence[str]) -> dict[str, Interval]:
     return {model: interval([by_name[name] for name in names]) for model, by_name in drawn.items()}
+
+
+def _suite(name: str, found: Mapping[str, Predictions], drawn: Draws) -> Results:
+    entries = suite(name)
+    groups = {group: [it for it in entries if it.group == group] for group in dict.fromkeys(it.group for it in entries)}
+    return _part(f"{name} suite", entries, found, drawn) | {
+        "groups": {group: _part(group, members, found, drawn) for group, members in groups.items() if group}
+    }
+
+
+def _part(title: str, entries: Sequence[Entry], found: Mapping[str, Predictions], drawn: Draws) -> Results:
+    """A mean has the suite's name only if every benchmark is there, at its published size."""
+    names = [it.name for it in entries if it.name in found]
+    resized = [it.name for it in entries if it.name in found and it.size not in (None, len(found[it.name].rows))]
+    complete = len(names) == len(entries) and not resized
+    caveat = f", {len(resized)} not of the published size" if resized else ""
+    return {
+        "label": f"{title} (all {len(names)})"
+        if complete
+        else f"part of {title} ({len(names)} of {len(entries)}{caveat})",
+        "complete": complete,
+        "benchmarks": names,
+        "missing": [it.name for it in entries if it.name not in found],
+        "not_published_size": resized,
+    } | (_scores(drawn, names) if names else {})
 
 
 def _benchmark(benchmark: Benchmark, models: Mapping[str, Predictions], drawn: Draws) -> Results:

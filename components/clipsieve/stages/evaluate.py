@@ -10,8 +10,8 @@ from clipsieve.benchmarks.benchmark import Benchmark
 from clipsieve.benchmarks.examples import stored_examples
 from clipsieve.benchmarks.features import BenchmarkFeatures
 from clipsieve.benchmarks.find import named_benchmarks
-from clipsieve.benchmarks.headline import headline
 from clipsieve.benchmarks.predictions import Predictions, write_predictions
+from clipsieve.benchmarks.printing import headline
 from clipsieve.benchmarks.results import Results, summarize
 from clipsieve.benchmarks.zeroshot import predict, texts_of
 from clipsieve.methods.heads import Heads
@@ -31,11 +31,18 @@ def run(job: Job, out: Path) -> Summary:
         models[model] = predict_all(job, benchmarks, features, heads)
         for predictions in models[model].values():
             write_predictions(out / "predictions" / model, predictions)
-    results = summarize(benchmarks, models)
+    results = summarize(benchmarks, models, job.settings.evaluate.benchmarks)
     (out / "log").mkdir()
     for folder in (out, out / "log"):
         (folder / "metrics.json").write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
     return _summary(results)
+
+
+def score_alone(job: Job) -> Results:
+    """The results of `model.name` by itself, outside a run. A later run finds the features stored."""
+    benchmarks = named_benchmarks(job.settings)
+    predictions = predict_all(job, benchmarks, BenchmarkFeatures(job, job.model_folder()))
+    return summarize(benchmarks, {"base": predictions}, job.settings.evaluate.benchmarks)
 
 
 def predict_all(
@@ -68,5 +75,7 @@ def _summary(results: Results) -> Summary:
         return {model: scores[model]["value"] for model in ("base", "adapted", "gain") if model in scores}
 
     summary: Summary = {name: values(mean) for name, mean in results["means"].items()}
+    # A mean over part of a suite must not end up on one chart with the suite's own.
+    summary |= {f"{name}_suite": values(it) for name, it in results["suites"].items() if it["complete"]}
     summary["benchmarks"] = {name: values(it) for name, it in results["benchmarks"].items()}
     return summary | {"headline": headline(results)}

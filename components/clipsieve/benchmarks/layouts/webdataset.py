@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clipsieve.benchmarks.benchmark import Contents, Digest, Example, Task
+from clipsieve.benchmarks.benchmark import Contents, Digest, Example, MissingFiles, Task, existing
 from clipsieve.benchmarks.layouts.wording import read_classes, read_lines, read_templates
 from clipsieve.data.tars import IMAGE_EXTENSIONS, TarShard
 from clipsieve.errors import UserError
@@ -46,14 +46,14 @@ class TarSplit:
     task: Task
 
     def shards(self) -> list[Path]:
-        count = "".join(read_lines(self.folder / COUNT_FILE))
+        count = "".join(read_lines(existing(self.folder / COUNT_FILE)))
         if not count.isdecimal():
-            raise UserError(f"{self.folder / COUNT_FILE} is missing or holds no number; write the shard count in it")
+            raise UserError(f"{self.folder / COUNT_FILE} holds no number; write the shard count in it")
         shards = []
         for number in range(int(count)):
             shards.append(self.folder / f"{number}.tar")
             if not shards[-1].is_file():
-                raise UserError(f"{shards[-1]} is missing, of the {count} that {COUNT_FILE} promises; restore it")
+                raise MissingFiles(f"{shards[-1]} is missing, of the {count} that {COUNT_FILE} promises; restore it")
         if (extra := self.folder / f"{count}.tar").is_file():
             raise UserError(f"{extra} is beyond the {count} that {COUNT_FILE} promises; correct the count")
         return shards
