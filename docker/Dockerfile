@@ -42,17 +42,17 @@ RUN apt-get update && apt-get install -y --no-install-recommends catatonit git o
 ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv PYTHONUNBUFFERED=1 LANG=C.UTF-8 \
     DO_NOT_TRACK=1 MLFLOW_DISABLE_TELEMETRY=true SCARF_ANALYTICS=false
 WORKDIR /home/clipsieve
+COPY --from=uv /opt/uv/bin/uv /usr/local/bin/
 
 # Airflow with the DAGs, and MLflow's server. It has no PyTorch.
 FROM runtime AS airflow
 ARG SSL_CERT_FILE
 ARG UV_CACHE_DIR=/var/cache/uv
 COPY --from=requirements /src/airflow.txt /opt/requirements.txt
-RUN --mount=type=bind,from=uv,source=/opt/uv,target=/opt/uv --mount=type=cache,target=/var/cache/uv \
-    /opt/uv/bin/uv pip install --no-deps --compile-bytecode --link-mode copy -r /opt/requirements.txt
+RUN --mount=type=cache,target=/var/cache/uv \
+    uv pip install --no-deps --compile-bytecode --link-mode copy -r /opt/requirements.txt
 COPY --from=wheel /dist /opt/dist
-RUN --mount=type=bind,from=uv,source=/opt/uv,target=/opt/uv \
-    /opt/uv/bin/uv pip install --no-deps --no-cache /opt/dist/*.whl \
+RUN uv pip install --no-deps --no-cache /opt/dist/*.whl \
     && python -m compileall -q /opt/venv/lib/python3*/site-packages/clipsieve
 COPY dags /opt/dags
 ENV AIRFLOW__CORE__DAGS_FOLDER=/opt/dags AIRFLOW__CORE__LOAD_EXAMPLES=False
@@ -66,12 +66,11 @@ ARG UV_CACHE_DIR=/var/cache/uv
 # cuda or cpu
 ARG TORCH=cuda
 COPY --from=requirements /src/${TORCH}.txt /opt/requirements.txt
-RUN --mount=type=bind,from=uv,source=/opt/uv,target=/opt/uv --mount=type=cache,target=/var/cache/uv \
+RUN --mount=type=cache,target=/var/cache/uv \
     if [ "$TORCH" = cpu ]; then export UV_TORCH_BACKEND=cpu; fi \
-    && /opt/uv/bin/uv pip install --no-deps --compile-bytecode --link-mode copy -r /opt/requirements.txt
+    && uv pip install --no-deps --compile-bytecode --link-mode copy -r /opt/requirements.txt
 COPY --from=wheel /dist /opt/dist
-RUN --mount=type=bind,from=uv,source=/opt/uv,target=/opt/uv \
-    /opt/uv/bin/uv pip install --no-deps --no-cache /opt/dist/*.whl \
+RUN uv pip install --no-deps --no-cache /opt/dist/*.whl \
     && python -m compileall -q /opt/venv/lib/python3*/site-packages/clipsieve
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000

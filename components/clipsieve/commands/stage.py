@@ -1,6 +1,8 @@
 """Run one stage, or one part of it. This is what an orchestrator calls."""
 
 import argparse
+import json
+import os
 import sys
 from contextlib import redirect_stdout
 
@@ -20,6 +22,7 @@ def main(arguments: argparse.Namespace) -> None:
     from clipsieve.pipeline.closing import as_json
     from clipsieve.pipeline.job import Job
     from clipsieve.pipeline.runner import check, run_part, run_stage
+    from clipsieve.tracking.runs import run_url
 
     job, stage, results = Job(read_settings(arguments)), arguments.stage, {}
     if arguments.part is not None and not 0 <= arguments.part < arguments.parts:
@@ -27,8 +30,13 @@ def main(arguments: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
         if job.is_on(stage):
             check(job, [stage])
+            if stage == "train" and int(os.environ.get("RANK", 0)) > 0:  # under torchrun, rank 0 alone keeps records
+                from clipsieve.stages.train import follow
+
+                return follow(job)
             if arguments.part is None:
-                results[stage] = run_stage(job, stage)
+                results = json.loads(as_json({stage: run_stage(job, stage)}))
+                results[stage]["mlflow_url"] = run_url(job)
             else:
                 run_part(job, stage, arguments.part, arguments.parts)
-    print(as_json(results))
+    print(json.dumps(results))

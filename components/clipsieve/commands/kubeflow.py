@@ -1,0 +1,35 @@
+"""Compile the pipeline for Kubeflow Pipelines."""
+
+import argparse
+from importlib.util import find_spec
+
+from clipsieve.errors import UserError
+from clipsieve.orchestration.pipelines import PIPELINES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("deployment", help="the file that names the image, the volume and each task's resources")
+    parser.add_argument("--pipeline", choices=PIPELINES, default="adapt", help="default: adapt")
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: clipsieve_PIPELINE.yaml")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.orchestration.deployment import load_deployment
+
+    deployment = load_deployment(arguments.deployment)
+    output = arguments.output or f"clipsieve_{arguments.pipeline}.yaml"
+    if not output.endswith(".yaml"):
+        raise UserError(f"the output is {output}; give it a name that ends in .yaml")
+    if not deployment.pods.volumes:
+        raise UserError(f"{arguments.deployment} has no pods.volumes; the stages share their work through a volume")
+    if deployment.train_nodes > 1:
+        raise UserError("on Kubeflow one pod trains; set train_nodes to 1, and tasks.train.gpus to what a node has")
+    if not find_spec("kfp"):
+        raise UserError("compiling needs kfp; install the `kfp` extra, in an environment without Airflow")
+
+    from kfp.compiler import Compiler
+
+    from clipsieve.orchestration.kubeflow import build_pipeline
+
+    Compiler().compile(build_pipeline(arguments.pipeline, deployment), output)
+    print(output)

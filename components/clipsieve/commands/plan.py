@@ -1,0 +1,46 @@
+"""Check the settings and say which stages have work to do. This is an orchestrator's first task."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from clipsieve.commands import add_settings_arguments
+from clipsieve.errors import UserError
+from clipsieve.pipeline.graph import STAGES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help="plan these and what they need (default: all)")
+    add_settings_arguments(parser)
+    parser.add_argument(
+        "--form", action="append", default=[], metavar="LINES", help="settings as a trigger form has them: KEY=TEXT"
+    )
+    parser.add_argument("--fixed", action="append", default=[], metavar="KEY", help="a key that --form may not set")
+    parser.add_argument("--parts", type=int, default=1, metavar="N", help="the most parts of one stage")
+    parser.add_argument(
+        "--output", action="append", default=[], nargs=2, metavar=("NAME", "FILE"), help="write a Kubeflow output"
+    )
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.orchestration.form import read_form
+    from clipsieve.orchestration.plan import make_plan
+    from clipsieve.pipeline.config.load import load_settings, parse_overrides
+    from clipsieve.pipeline.job import Job
+
+    overrides = parse_overrides(arguments.set) | read_form(arguments.form, arguments.fixed)
+    job = Job(load_settings(arguments.params, overrides))
+    with redirect_stdout(sys.stderr):
+        plan = make_plan(job, arguments.stages or STAGES, arguments.parts)
+
+    outputs = {"params": plan["params"], **plan["states"]}
+    for stage, count in plan["parts"].items():
+        outputs |= {f"{stage}_count": str(count), f"{stage}_parts": json.dumps(list(range(count)))}
+    for name, file in arguments.output:
+        if name not in outputs:
+            raise UserError(f"there is no output {name}; compile the pipeline with the version that the image has")
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_text(outputs[name], encoding="utf-8")
+    print(json.dumps(plan))

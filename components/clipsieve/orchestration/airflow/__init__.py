@@ -1,0 +1,1 @@
+"""The Airflow DAGs. Parsing them imports neither torch nor MLflow."""

@@ -1,0 +1,96 @@
+"""What each kind of task does when it runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from clipsieve.errors import UserError, suggestion
+from clipsieve.orchestration.airflow.task import Task
+from clipsieve.orchestration.deployment import set_arguments
+from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM, FormField, read_form
+from clipsieve.pipeline.config.load import flatten
+from clipsieve.pipeline.graph import STAGES
+from clipsieve.pipeline.store import key_of
+
+
+def plan(task: Task, context: Context) -> dict[str, Any]:
+    lines = _form_lines(context, RUN_FORM)
+    read_form(lines, flatten(task.deployment.fixed))  # a wrong key fails here, without waiting for a pod
+    stages = [stage for stage in STAGES if context["dag"].has_task(stage)]
+    result = task.clipsieve(context, [*task.deployment.plan_command(stages), *(f"--form={line}" for line in lines)])
+    task.mlflow_url = result["mlflow_url"]
+    return result
+
+
+def stage(task: Task, context: Context) -> dict[str, Any]:
+    name, planned = _planned(task, context)
+    if planned["states"][name] == "off":
+        raise AirflowSkipException(f"{name} has nothing to do with these settings")
+    if planned["states"][name] == "cached":
+        task.log.info("%s was done before this run", name)
+        return {"cached": True}
+    return task.clipsieve(context, ["stage", name, "-p", planned["params"]])[name]
+
+
+def part(task: Task, context: Context) -> None:
+    name, planned = _planned(task, context)
+    share = [f"--part={task.part}", f"--parts={planned['parts'][name]}"]
+    task.clipsieve(context, ["stage", name, "-p", planned["params"], *share])
+
+
+def node(task: Task, context: Context) -> None:
+    """One node of several that train together. They meet in a file on the shared volume, so none needs a name."""
+    name, planned = _planned(task, context)
+    # When one node fails they all do, and their next tries must not meet in what these left behind.
+    meeting = key_of(context["dag"].dag_id, context["run_id"], context["ti"].try_number)
+    torchrun = [
+        *("-m", "clipsieve.orchestration.torchrun"),
+        f"--nnodes={task.deployment.train_nodes}",
+        f"--nproc-per-node={max(1, task.needs.gpus)}",
+        f"--rdzv-id={meeting}",
+        f"--rdzv-endpoint={Path(planned['params']).with_name(f'{meeting}.rendezvous')}",
+        f"--rdzv-conf=store_type=file,join_timeout={task.needs.timeout_minutes * 60}",
+        "--rdzv-backend=c10d",
+    ]
+    task.clipsieve(context, ["stage", name, "-p", planned["params"]], launcher=torchrun)
+
+
+def check_candidate(task: Task, context: Context) -> dict[str, Any]:
+    version = context["params"]["version"]
+    return _promote(task, context, ["--check", *([f"--version={version}"] if version else [])])
+
+
+def promote(task: Task, context: Context) -> dict[str, Any]:
+    """The version that was checked and approved, even if another has become the candidate since."""
+    return _promote(task, context, [f"--version={context['ti'].xcom_pull('check')['version']}"])
+
+
+def _promote(task: Task, context: Context, options: list[str]) -> dict[str, Any]:
+    typed = read_form(_form_lines(context, PROMOTE_FORM), flatten(task.deployment.fixed))
+    settings = [*task.deployment.settings_arguments(), *set_arguments(typed)]
+    decision = task.clipsieve(context, ["promote", "--json", *settings, *options])
+    task.mlflow_url = decision["url"]
+    task.log.info("%s", decision["summary"])
+    if not decision["passed"]:
+        context["ti"].xcom_push("refusal", decision["summary"])
+        raise AirflowFailException(f"version {decision['version']} was refused: {'; '.join(decision['reasons'])}")
+    return decision
+
+
+def _planned(task: Task, context: Context) -> tuple[str, dict[str, Any]]:
+    """The task's stage, and the run's plan."""
+    planned = context["ti"].xcom_pull("plan")
+    task.mlflow_url = planned["mlflow_url"]
+    return task.task_id.removesuffix("_part"), planned
+
+
+def _form_lines(context: Context, form: Mapping[str, FormField]) -> list[str]:
+    known, typed = list(context["dag"].params), context["params"]
+    for key in context["dag_run"].conf or {}:  # Airflow itself accepts any key
+        if key not in known:
+            raise UserError(f"the form has no field {key}; {suggestion(key, known)}")
+    fields = [f"{field.setting}={typed[name]}" for name, field in form.items() if typed[name] is not None]
+    return fields + (typed["overrides"] or [])

@@ -1,0 +1,82 @@
+"""A run's first task. It checks the settings and says what is left to do, so that no GPU is held for nothing."""
+
+import json
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from clipsieve.pipeline.graph import STAGES
+from clipsieve.pipeline.job import Job
+from clipsieve.pipeline.runner import check, run_stage
+from clipsieve.pipeline.store import key_of, write_whole
+from clipsieve.progress import log
+from clipsieve.tracking.runs import mlflow_run_id, run_url
+
+State = Literal["off", "cached", "due"]
+
+
+class Plan(TypedDict):
+    params: str  # the run's settings, for `clipsieve stage -p`
+    mlflow_url: str | None
+    states: dict[str, State]
+    parts: dict[str, int]  # 0 where the stage is better done whole
+
+
+def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
+    wanted = {need for stage in stages for need in job.plan(stage) if job.is_on(stage)}
+    check(job, [stage for stage in STAGES if stage in wanted])
+    states: dict[str, State] = {stage: _state(job, stage) if stage in wanted else "off" for stage in STAGES}
+    parts = {}
+    for stage, state in states.items():
+        if STAGES[stage].fans_out:
+            count = min(most_parts, _PIECES.get(stage, _pool_shards)(job)) if state == "due" else 0
+            parts[stage] = count if count > 1 else 0
+        log.info("%s: %s", stage, f"{state}, in {parts[stage]} parts" if parts.get(stage) else state)
+    if job.settings.tracking.enabled:
+        mlflow_run_id(job)
+    return Plan(params=str(_freeze_settings(job)), mlflow_url=run_url(job), states=states, parts=parts)
+
+
+def _state(job: Job, stage: str) -> State:
+    """A light stage is always due: it is cheap to ask, and a tag or an alias can move before its turn comes."""
+    if not (STAGES[stage].gpu and job.store.find(stage, job.key(stage))):
+        return "due"
+    run_stage(job, stage)  # only records it in this run
+    return "cached"
+
+
+def _freeze_settings(job: Job) -> Path:
+    """Later tasks read this file, so they see no typed text and no edit that is made to params.yaml meanwhile."""
+    text = json.dumps(job.settings.model_dump(mode="json", exclude_unset=True), ensure_ascii=False, indent=1)
+    folder = job.store.workdir / "plans"
+    folder.mkdir(mode=0o700, exist_ok=True)  # a URL can hold a login
+    path = folder / f"{key_of(text)}.yaml"
+    write_whole(path, text)
+    return path
+
+
+def _pool_shards(job: Job) -> int:
+    return len(job.shards("pool"))
+
+
+def _shards_to_embed(job: Job) -> int:
+    shards = (shard for role in job.roles for shard in job.shards(role))
+    return sum(not job.store.find("features", job.feature_key(shard)) for shard in shards)
+
+
+def _images_to_draw(job: Job) -> int:
+    return job.settings.synthesize.pairs if job.settings.synthesize.decoder == "unclip" else 0
+
+
+def _benchmarks(job: Job) -> int:
+    from clipsieve.benchmarks.find import named_benchmarks
+
+    return len(named_benchmarks(job.settings))
+
+
+# How many pieces a stage's work comes in. A wrong count costs only time, since gathering does whatever is missing.
+_PIECES: dict[str, Callable[[Job], int]] = {
+    "embed": _shards_to_embed,
+    "synthesize": _images_to_draw,
+    "evaluate": _benchmarks,
+}

@@ -1,0 +1,191 @@
+"""Airflow and MLflow as local processes, on loopback only."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import psutil
+import requests
+from filelock import FileLock, Timeout
+
+from clipsieve.errors import ServiceError, UserError, redact
+from clipsieve.orchestration.deployment import ENVIRONMENT_VARIABLE, Deployment
+from clipsieve.orchestration.pipelines import PIPELINES
+from clipsieve.pipeline.config import Settings
+from clipsieve.pipeline.store import write_whole
+from clipsieve.progress import log
+from clipsieve.tracking.runs import default_database, sqlite_file, tracking_uri
+
+HOST, USER = "127.0.0.1", "admin"
+SECONDS_TO_START, SECONDS_TO_STOP = 600, 30
+DAG_FILE = "from clipsieve.orchestration.airflow.dags import build_dags\n\ncurate, adapt, promote = build_dags()\n"
+
+
+class Processes:
+    """Servers that stand and fall together."""
+
+    def __init__(self, logs: Path) -> None:
+        self.logs = logs
+        self.running: dict[str, subprocess.Popen] = {}
+
+    def start(self, name: str, arguments: list[str], environment: Mapping[str, str]) -> None:
+        with (self.logs / f"{name}.log").open("w") as file:
+            self.running[name] = subprocess.Popen(
+                [sys.executable, "-m", *arguments],
+                cwd=self.logs,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,  # Ctrl-C reaches only us, and we stop them
+            )
+
+    def finish(self, name: str) -> None:
+        if self.running[name].wait():
+            raise ServiceError(f"{name} failed; see {self.logs / name}.log")
+        del self.running[name]
+
+    def watch(self, until: Callable[[], bool], seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        while not until():
+            for name, process in self.running.items():
+                if process.poll() is not None:
+                    raise ServiceError(f"{name} stopped; see {self.logs / name}.log")
+            if time.monotonic() > deadline:
+                raise ServiceError(f"the servers did not start within {seconds} s; see {self.logs}")
+            time.sleep(1)
+
+    def stop(self) -> None:
+        """Every descendant, since Airflow's workers and their stages have process groups of their own."""
+        family = psutil.Process().children(recursive=True)
+        try:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            psutil.wait_procs(family, timeout=SECONDS_TO_STOP)
+        finally:  # also on a second Ctrl-C
+            for process in family + psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def require_free_ports(ports: Mapping[str, int]) -> None:
+    if len(set(ports.values())) < len(ports):
+        raise UserError(f"{' and '.join(ports)} are the same; give each its own port")
+    for option, port in ports.items():
+        if not 0 < port < 2**16:
+            raise UserError(f"{option} is {port}; it should be from 1 to 65535")
+        try:
+            socket.create_server((HOST, port)).close()
+        except OSError as error:
+            raise UserError(f"port {port} cannot be used ({os.strerror(error.errno or 0)}); change {option}") from None
+
+
+def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_port: int) -> None:
+    home = default_database(settings).with_name("airflow")
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    processes = Processes(home)
+    try:
+        with FileLock(home / "up.lock", timeout=0):
+            try:
+                _serve(processes, settings, deployment, airflow_port, mlflow_port)
+            except KeyboardInterrupt:
+                log.info("stopping")
+            finally:
+                processes.stop()
+    except Timeout:
+        raise UserError(
+            f"`clipsieve up` is already running on {home.parent}; stop it, or use another workdir"
+        ) from None
+
+
+def _serve(processes: Processes, settings: Settings, deployment: Deployment, port: int, mlflow_port: int) -> None:
+    home, airflow_url, mlflow_url = processes.logs, f"http://{HOST}:{port}", tracking_uri(settings)
+    log.info("starting Airflow and MLflow; their logs are in %s", home)
+    fixed: dict[str, object] = {"workdir": str(home.parent)}
+    if own_mlflow := not mlflow_url.startswith(("http", "databricks")):
+        _start_mlflow(processes, settings, mlflow_port)
+        mlflow_url = fixed["tracking.ui_url"] = f"http://{HOST}:{mlflow_port}"
+    write_whole(
+        home / "deployment.yaml", deployment.model_copy(update={"fixed": fixed}).model_dump_json(exclude_unset=True)
+    )
+    write_whole(home / "dags" / "clipsieve_dags.py", DAG_FILE)
+
+    environment, password = _airflow_environment(home, port)
+    processes.start("migrate", ["airflow", "db", "migrate"], environment)
+    processes.finish("migrate")
+    started = time.time()
+    processes.start("api-server", ["airflow", "api-server"], environment)
+    processes.start("dag-processor", ["airflow", "dag-processor"], environment)
+    processes.start("scheduler", ["airflow", "scheduler", "--skip-serve-logs"], environment)  # on every interface
+    processes.watch(lambda: _has_dags(airflow_url, password, started), SECONDS_TO_START)
+    if own_mlflow:
+        processes.watch(lambda: _request("GET", f"{mlflow_url}/health") is not None, SECONDS_TO_START)
+
+    pool = deployment.defaults.get("pool.path") or settings.pool.path
+    print(f"Airflow  {airflow_url}  user {USER}  password {password}")
+    print(f"MLflow   {redact(mlflow_url)}")
+    print(f"Pool     {redact(str(pool)) if pool else 'none: name one in the form, or install the `demo` extra'}")
+    print(f"Trigger  {airflow_url}/dags/clipsieve_adapt\nCtrl-C stops both.", flush=True)
+    processes.watch(lambda: False)
+
+
+def _start_mlflow(processes: Processes, settings: Settings, port: int) -> None:
+    """It shows the database that tasks and `clipsieve run` write to directly, so they all share their runs."""
+    from clipsieve.tracking.mlflow_log import experiment_id, mlflow_client
+
+    with mlflow_client(settings) as client:
+        experiment_id(client, settings)
+    uri = f"sqlite:///{file.resolve()}" if (file := sqlite_file(settings)) else tracking_uri(settings)
+    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    options = [f"--host={HOST}", f"--port={port}", "--workers=1"]
+    processes.start("mlflow", ["mlflow", "server", *options], environment)
+
+
+def _airflow_environment(home: Path, port: int) -> tuple[dict[str, str], str]:
+    """The settings of this Airflow alone, whatever another on this machine has set, and the user's password."""
+    passwords, url = home / "passwords.json", f"http://{HOST}:{port}"
+    if not passwords.exists():
+        write_whole(passwords, json.dumps({USER: secrets.token_urlsafe(12)}))
+    options = {
+        "API__HOST": HOST,
+        "API__PORT": str(port),
+        "API__BASE_URL": url,
+        "CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
+        "CORE__HOSTNAME_CALLABLE": "socket.gethostname",
+        "CORE__LOAD_EXAMPLES": "False",
+        "CORE__PARALLELISM": "4",
+        "CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
+        "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
+        "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",  # the DAGs cannot change while we run
+    }
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+    environment |= {f"AIRFLOW__{name}": value for name, value in options.items()}
+    environment |= {"AIRFLOW_HOME": str(home), ENVIRONMENT_VARIABLE: str(home / "deployment.yaml")}
+    return environment, json.loads(passwords.read_bytes())[USER]
+
+
+def _has_dags(url: str, password: str, since: float) -> bool:
+    """Whether all the DAGs were parsed anew, so that their forms show today's settings."""
+    login = _request("POST", f"{url}/auth/token", json={"username": USER, "password": password})
+    if login is None:
+        return False
+    answer = _request("GET", f"{url}/api/v2/dags", headers={"Authorization": f"Bearer {login.json()['access_token']}"})
+    parsed = [dag["last_parsed_time"] for dag in answer.json()["dags"]] if answer else []
+    return sum(datetime.fromisoformat(it).timestamp() > since for it in parsed if it) > len(PIPELINES)
+
+
+def _request(method: str, url: str, **options: Any) -> requests.Response | None:
+    with requests.Session() as session, suppress(requests.RequestException):
+        session.trust_env = False  # no proxy stands between us and loopback
+        return session.request(method, url, timeout=10, **options) or None
+    return None
