@@ -6,7 +6,7 @@ EXTRAS := airflow demo dvc s3 server synth
 
 export DO_NOT_TRACK := 1
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint cluster
 
 install: .venv/installed
 
@@ -28,3 +28,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Slow end-to-end runs, which CI leaves out.
+
+cluster: install  # needs root on Debian
+	$(BIN)/python e2e/cluster/check.py work/cluster

@@ -82,7 +82,7 @@ def write_jpeg_shards(folder: Path, pairs: int, per_shard: int = 1000) -> Path:
     """512 × 384 JPEGs, as img2dataset saves them, each with a caption of its own."""
     folder.mkdir(parents=True)
     random = np.random.default_rng(0)
-    words = "axial scan of the left right lung liver with small large lesion contrast view stain cells".split()
+    words = ["axial", "scan", "of", "the", "left", "right", "lung", "liver", "with", "small", "lesion", "stain"]
     with webdataset.ShardWriter(str(folder / "%05d.tar"), maxcount=per_shard, verbose=0) as writer:
         for number in range(pairs):
             file = io.BytesIO()

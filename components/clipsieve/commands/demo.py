@@ -1,0 +1,38 @@
+"""Run the whole chain on a small noisy pool of real images, and compare its subset with a random one."""
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("work/demo"), help="default: %(default)s")
+    parser.add_argument("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.demo import CREDITS, prepare
+    from clipsieve.pipeline.closing import print_closing_table
+    from clipsieve.pipeline.config.load import parse_overrides, settings_from
+    from clipsieve.pipeline.job import Job
+    from clipsieve.pipeline.runner import run_pipeline
+
+    values = prepare(arguments.folder) | parse_overrides(arguments.set)
+    job = Job(settings_from(values))
+    # The baseline is only for comparison, so it is not registered as a candidate.
+    baseline = Job(settings_from(values | {"select.method": "random"}))
+    with redirect_stdout(sys.stderr):
+        results = run_pipeline(job)
+        selected, random = results["evaluate"].summary, run_pipeline(baseline, "evaluate")["evaluate"].summary
+    print_closing_table(job, results)
+
+    share = f"{job.settings.select.fraction:.0%} of the pool"
+    print(f"\n{'Accuracy on held-out images':<40}{'solar cells':>12}{'digits':>9}")
+    for label, summary, model in (
+        ("base model", selected, "base"),
+        (f"random subset, {share}", random, "adapted"),
+        (f"selected subset, {share}", selected, "adapted"),
+    ):
+        print(f"{label:<40}{summary['domain'][model]:>12.1f}{summary['general'][model]:>9.1f}")
+    print(f"\n{CREDITS}")
