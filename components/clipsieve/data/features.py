@@ -50,7 +50,8 @@ class Features:
         return Features(self.job, self.role, self.index.take(np.sort(rows)))
 
     def rows_of(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
-        rows = pc.index_in(pa.array(uids, self.uids.type), self.uids.combine_chunks())
+        wanted = uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, pa.string())
+        rows = pc.index_in(wanted.cast(self.uids.type), self.uids.combine_chunks())
         if rows.null_count:
             raise KeyError(f"{rows.null_count} uids are not in the {self.role}")
         return np.asarray(rows, dtype=np.int64)

@@ -41,7 +41,7 @@ class Job:
         return not (all_stored and self.settings.model.logit_scale)
 
     def shards(self, role: Role) -> list[Shard]:
-        return open_pool(getattr(self.settings, role), role)
+        return open_pool(getattr(self.settings, role), role, self.settings)
 
     def feature_key(self, shard: Shard) -> str:
         """The identity of one shard's features. It does not depend on the other shards."""

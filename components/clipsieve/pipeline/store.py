@@ -116,19 +116,27 @@ class Store:
         shutil.rmtree(draft.parent)
         return Artifact(kind, key, path, summary, parts)
 
-    def digest(self, file: Path) -> str:
-        """SHA-256 of a file. It is read again only when its size or its times change."""
-        stat = file.stat()
-        memo = self.workdir / "digests" / key_of(file.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    def digest(self, *files: Path) -> str:
+        """SHA-256 of a file, or of several files' digests. They are read again only when a size or a time changes."""
+        stats = [file.stat() for file in files]
+        states = [
+            (file.absolute(), it.st_size, it.st_mtime_ns, it.st_ctime_ns) for file, it in zip(files, stats, strict=True)
+        ]
+        memo = self.workdir / "digests" / key_of(states)
         if memo.is_file() and len(remembered := memo.read_text()) == 64:
             return remembered
         # File times are coarse, so a file that was just written could change again without their moving.
-        settled = time.time() - stat.st_ctime > 2
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        settled = all(time.time() - stat.st_ctime > 2 for stat in stats)
+        digests = [_sha256(file) for file in files]
+        digest = digests[0] if len(files) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
         if settled:
             write_whole(memo, digest)
         return digest
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _flush(file: Path) -> int:

@@ -16,13 +16,13 @@ from safetensors.torch import save_file
 
 from clipsieve.data.embedding import copy_embeddings, embed_images
 from clipsieve.data.index import REPEAT, build_index
-from clipsieve.data.pairs import Shard
+from clipsieve.data.pairs import NOT_DOWNLOADED, Shard
 from clipsieve.data.stored import StoredShard
 from clipsieve.errors import UserError
 from clipsieve.methods.heads import Heads
 from clipsieve.pipeline.job import Job, Role
 from clipsieve.pipeline.store import Artifact, Summary
-from clipsieve.progress import progress
+from clipsieve.progress import log, progress
 
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
@@ -89,11 +89,13 @@ def _embed_shards(job: Job, shards: Sequence[Shard], encoder: "Callable[[], Enco
 
 def _account_for_skipped(job: Job, role: Role, kept: int, skipped: pa.Table) -> dict[str, int]:
     reasons = Counter(skipped["reason"].to_pylist())
-    unreadable, read = len(skipped) - reasons[REPEAT], kept + len(skipped)
+    unreadable, read = len(skipped) - reasons[REPEAT] - reasons[NOT_DOWNLOADED], kept + len(skipped)
+    causes = ", ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common(3))
     if not kept or unreadable > max(ALWAYS_TOLERATED, job.settings.embed.max_unreadable * read):
-        causes = ", ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common(3))
         advice = "mend them, or raise embed.max_unreadable" if kept else f"check {role}.path"
         raise UserError(f"{unreadable:,} of the {role}'s {read:,} pairs are unreadable ({causes}); {advice}")
+    if reasons:
+        log.warning("embed: %d pairs of the %s are skipped and listed (%s)", len(skipped), role, causes)
     return dict(reasons)
 
 
