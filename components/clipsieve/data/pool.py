@@ -1,25 +1,108 @@
 """Finds the shards of a pool or a target."""
 
-import glob
-from pathlib import Path
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from clipsieve.data.pairs import Shard
-from clipsieve.data.stored import StoredShard
+from clipsieve.data.files import File, find_file, fixed_part, list_files
+from clipsieve.data.formats import Found, Listing
+from clipsieve.data.images import may_be_image
+from clipsieve.data.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
+from clipsieve.data.splits import split_filter, split_named, split_of
 from clipsieve.data.tars import TarShard
-from clipsieve.errors import UserError
+from clipsieve.errors import UserError, redact
 from clipsieve.pipeline.config.source import Source
+from clipsieve.progress import log
+
+if TYPE_CHECKING:
+    from clipsieve.pipeline.config import Settings
+
+BENCHMARK = "benchmark:"
+MOST_TRIED = 100_000  # entries, in the search for one that can be read
 
 
-def open_pool(source: Source, role: str) -> list[Shard]:
+def open_pool(source: Source, role: str, settings: "Settings | None" = None) -> list[Shard]:
     """The shards of `source`, after the checks that take no time. Messages call the settings `ROLE.path` and so on."""
-    suffix = ".parquet" if source.embeddings else ".tar"
-    matches = [Path(match) for match in sorted(glob.glob(source.path or ""))]  # noqa: PTH207
-    if not matches:
-        raise UserError(f"{role}.path {source.path} does not exist; check the path")
-    files = [file for match in matches for file in (sorted(match.rglob(f"*{suffix}")) if match.is_dir() else [match])]
-    shards = [StoredShard(it, source.embeddings) if source.embeddings else TarShard(it) for it in files]
+    return list(find_pool(source, role, settings).shards)
+
+
+def find_pool(source: Source, role: str, settings: "Settings | None" = None) -> Found:
+    path = source.path or ""
+    if settings and path.startswith(BENCHMARK):
+        from clipsieve.benchmarks.pairs import benchmark_shards
+
+        return Found("benchmark split", benchmark_shards(settings, path.removeprefix(BENCHMARK)))
+    files = list_files(path) if path else []
+    if not files:
+        raise UserError(f"{role}.path {redact(path)} does not exist or is empty; check the path")
+    root = fixed_part(path)
+    source = _guard_test_split(root, source, role)
+    if [file.name for file in files] == [root]:
+        root = root.rpartition("/")[0]
+    else:
+        files = _of_wanted_splits(files, root, source, role)
+    found = Listing(root, files, source.model_copy(update={"path": redact(path)}), role).open()
+    _require_a_pair(found, source, role)
+    return found
+
+
+def pairs_with(shards: Iterable[Shard], uids: Collection[str]) -> Iterator[Pair]:
+    """Each of these pairs once, in one pass over the shards."""
+    wanted = set(uids)
     for shard in shards:
-        shard.check()
-    if not any(shard.count() for shard in shards):
-        raise UserError(f"{role}.path {source.path} holds no pairs; point it at {suffix} shards")
-    return list(shards)
+        for item in shard.read() if wanted else ():
+            if isinstance(item, Pair) and item.uid in wanted:
+                wanted.remove(item.uid)
+                yield item
+
+
+def _guard_test_split(root: str, source: Source, role: str) -> Source:
+    """A path that itself names a split asks for that split."""
+    *_, parent, name = ["", *root.split("/")]
+    in_benchmark = split_named(parent) and find_file(f"{root.rpartition('/')[0]}/nshards.txt")
+    split = source.split or split_named(name) or (split_named(parent) if in_benchmark else None)
+    if "test" in (split, split_named(name)):
+        if role == "target":
+            raise UserError(
+                f"target.path {root} is test data, and learning from it spoils its scores; use val or train"
+            )
+        log.warning("%s: %s is test data, so scores on it will mean nothing", role, root)
+    return source.model_copy(update={"split": split})
+
+
+def _of_wanted_splits(files: list[File], root: str, source: Source, role: str) -> list[File]:
+    def split(file: File) -> str | None:
+        *folders, name = file.name.removeprefix(f"{root}/").split("/")
+        belongs_to_image = may_be_image(name) or file.suffix in (".txt", ".json", ".caption")
+        return split_of(folders if belongs_to_image else [*folders, name])
+
+    splits = [split(file) for file in files]
+    wanted = split_filter(source, role, splits)
+    kept = [file for file, name in zip(files, splits, strict=True) if wanted.keeps(name)]
+    wanted.report(root, "files", kept=any(file.suffix not in (".txt", ".md", "") for file in kept))
+    return kept
+
+
+def _require_a_pair(found: Found, source: Source, role: str) -> None:
+    if found.shards and isinstance(found.shards[0], TarShard):  # these were known by a pair in them
+        return
+    reasons: Counter[str] = Counter()
+    example: dict[str, str] = {}
+    for shard in found.shards:
+        for item in shard.read():
+            if isinstance(item, Pair):
+                return
+            reasons[item.reason] += 1
+            example.setdefault(item.reason, item.uid)
+        if reasons.total() >= MOST_TRIED:
+            break
+    place = f"{role}.path {redact(source.path or '')}"
+    if not reasons:
+        raise UserError(f"{place} holds no pairs; check the path")
+    ((reason, count),) = reasons.most_common(1)
+    advice = {
+        NOT_FOUND: f"set {role}.images to the folder that holds them",
+        NO_CAPTION: f"set {role}.caption_column, or {role}.templates to make captions from classes",
+        NOT_TEXT: f"save the captions as UTF-8, or set {role}.encoding",
+    }.get(reason, "mend them")
+    raise UserError(f"{place} has no readable pair ({reason}: {count:,}, such as {example[reason]}); {advice}")

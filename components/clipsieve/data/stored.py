@@ -1,65 +1,68 @@
 """Stored embeddings in DataComp's layout: `N.parquet` with uids and captions, beside `N.npz` with the vectors."""
 
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from clipsieve.data.pairs import Pair, Skipped
+from clipsieve.data.arrays import array_shape, read_array
+from clipsieve.data.fields import column_for
+from clipsieve.data.files import File
+from clipsieve.data.pairs import Digest, Pair, Skipped, content_uid
+from clipsieve.data.tables import ParquetTable, as_text
 from clipsieve.errors import UserError
+from clipsieve.pipeline.config.source import Source
 
 
 @dataclass(frozen=True)
 class StoredShard:
-    path: Path
-    prefix: str
+    table: File
+    arrays: File
+    size: int
+    caption: str
+    uid: str | None
+    source: Source
     embedded = True
 
     @property
     def name(self) -> str:
-        return str(self.path)
+        return self.table.name
 
-    def identity(self, digest: Callable[[Path], str]) -> str:
-        return f"{digest(self.path)} {digest(self.path.with_suffix('.npz'))} {self.prefix}"
-
-    def check(self) -> None:
-        """Reads only the headers."""
-        npz = self.path.with_suffix(".npz")
-        if not npz.is_file():
-            raise UserError(f"{self.name} has no {npz.name} beside it; add it, or unset the `embeddings` setting")
-        try:
-            columns, rows = pq.read_schema(self.path).names, self.count()
-            with zipfile.ZipFile(npz) as arrays:
-                found = [name.removesuffix(".npy") for name in arrays.namelist()]
-                for name in (f"{self.prefix}_img", f"{self.prefix}_txt"):
-                    if name not in found:
-                        raise UserError(f"{npz} has no array {name}, only {', '.join(found)}; mend `embeddings`")
-                    with arrays.open(f"{name}.npy") as stream:
-                        np.lib.format.read_magic(stream)
-                        shape, *_ = np.lib.format.read_array_header_1_0(stream)
-                    if len(shape) != 2 or shape[0] != rows:
-                        raise UserError(f"{name} in {npz} has shape {shape} for {rows} rows; give one vector per row")
-        except (pa.ArrowInvalid, zipfile.BadZipFile, ValueError) as error:
-            raise UserError(f"{self.name} or its .npz is damaged ({error}); fetch them again") from None
-        if missing := {"uid", "text"} - set(columns):
-            raise UserError(f"{self.name} has no column {min(missing)}, only {', '.join(columns)}; add it")
+    def identity(self, digest: Digest) -> str:
+        files = f"{self.table.identity(digest)} {self.arrays.identity(digest)}"
+        return f"{files} {self.source.embeddings}{self.source.reading()}"
 
     def count(self) -> int:
-        return int(pq.read_metadata(self.path).num_rows)
+        return self.size
 
     def read(self) -> Iterator[Pair | Skipped]:
         """One item for each row of `vectors`, in the same order. The pairs have no image."""
-        table = pq.read_table(self.path, columns=["uid", "text"])
-        for uid, caption in zip(table["uid"].to_pylist(), table["text"].to_pylist(), strict=True):
-            yield Pair(str(uid), caption or "", b"", "")
+        images = cache(lambda: read_array(self.arrays, f"{self.source.embeddings}_img"))
+        for place, row in enumerate(ParquetTable(self.table).rows([self.caption, self.uid or self.caption])):
+            caption, uid = as_text(row[self.caption]), as_text(row[self.uid]) if self.uid else ""
+            yield Pair(uid or content_uid(images()[place].tobytes(), caption), caption, b"", "", uid)
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
-        with np.load(self.path.with_suffix(".npz")) as arrays:
-            return arrays[f"{self.prefix}_img"], arrays[f"{self.prefix}_txt"]
+        image, text = (read_array(self.arrays, f"{self.source.embeddings}_{side}") for side in ("img", "txt"))
+        return image, text
 
     def fetch(self, locators: Sequence[str]) -> list[bytes]:
         raise UserError(f"{self.name} holds embeddings, not images; use a pool of images for this")
+
+
+def open_stored(file: File, arrays: File | None, source: Source, role: str) -> StoredShard:
+    """Checks all that the headers can show."""
+    if arrays is None:
+        raise UserError(
+            f"{file.name} has no .npz file beside it; add {file.beside('.npz')}, or unset {role}.embeddings"
+        )
+    table = ParquetTable(file)
+    rows = table.metadata.num_rows
+    for name in (f"{source.embeddings}_img", f"{source.embeddings}_txt"):
+        if len(shape := array_shape(arrays, name)) != 2 or shape[0] != rows:
+            raise UserError(
+                f"{name} in {arrays.name} has the shape {shape}, but its table has {rows} rows; give one vector a row"
+            )
+    caption = str(column_for("caption", table, source, role, required=True))
+    return StoredShard(file, arrays, rows, caption, column_for("uid", table, source, role), source)

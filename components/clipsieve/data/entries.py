@@ -1,0 +1,89 @@
+"""An entry says where a pair's parts are. Shards, tables and folders all come down to entries."""
+
+import base64
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from clipsieve.data.archives import Member, read_members
+from clipsieve.data.fields import value_of
+from clipsieve.data.labels import as_label, caption_for
+from clipsieve.data.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES
+from clipsieve.data.pairs import NO_IMAGE, NOT_TEXT, TOO_LARGE, Pair, Skipped, make_pair, skip
+from clipsieve.data.tables import as_text
+from clipsieve.pipeline.config.source import Source
+
+# A group is read at once, which lets requests to a server overlap.
+GROUP_ENTRIES, GROUP_BYTES = 32, 2**26
+
+
+class Entry(NamedTuple):
+    name: str
+    # `image`; `caption`, a text file; `record`, a JSON object; `label`, a text file with the class
+    parts: dict[str, Member]
+    uid: str = ""
+    caption: str = ""
+    label: str | None = None  # None if the pair's caption is not made from a class
+    base64: str = ""  # an image within a text table
+    problem: str = ""  # why it is skipped, if that is known without reading it
+
+
+def entry_of(name: str, parts: dict[str, Member | None], **values: Any) -> Entry:
+    """Parts past the size limit are dropped here, so that they are never read or hashed."""
+    limits = {kind: MAX_IMAGE_BYTES if kind == "image" else MAX_RECORD_BYTES for kind in parts}
+    usable = {kind: it for kind, it in parts.items() if it and it.size <= limits[kind]}
+    if len(usable) < sum(map(bool, parts.values())):
+        values["problem"] = TOO_LARGE
+    return Entry(name, usable, **values)
+
+
+def read_entries(entries: Sequence[Entry], locators: Sequence[str], source: Source) -> Iterator[Pair | Skipped]:
+    start = 0
+    for group in _groups(entries):
+        contents = iter(read_members([member for entry in group for member in entry.parts.values()]))
+        for entry, locator in zip(group, locators[start : start + len(group)], strict=True):
+            yield _pair(entry, {kind: next(contents) for kind in entry.parts}, locator, source)
+        start += len(group)
+
+
+def inline_image(entry: Entry) -> bytes:
+    try:
+        return base64.b64decode(entry.base64)
+    except ValueError:
+        return b""
+
+
+def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    group: list[Entry] = []
+    size = 0
+    for entry in entries:
+        group.append(entry)
+        size += sum(member.size for member in entry.parts.values())
+        if len(group) == GROUP_ENTRIES or size >= GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def _pair(entry: Entry, contents: dict[str, bytes], locator: str, source: Source) -> Pair | Skipped:
+    try:
+        record = json.loads(contents.get("record") or "{}")
+    except (ValueError, RecursionError):
+        return skip(entry.name, "JSON record is damaged")
+    record = record if isinstance(record, dict) else {}
+    uid = entry.uid or as_text(value_of("uid", record, source))
+    image = contents.get("image") or inline_image(entry)
+    if entry.problem or not image:
+        return skip(uid or entry.name, entry.problem or NO_IMAGE)
+    try:
+        texts = {
+            kind: contents[kind].decode(source.encoding).strip() for kind in contents.keys() & {"caption", "label"}
+        }
+    except UnicodeError:
+        return skip(uid or entry.name, NOT_TEXT)
+    label = texts.get("label", entry.label)
+    in_record = as_text(value_of("caption", record, source))
+    caption = entry.caption or texts.get("caption") or in_record
+    if source.templates or (label is not None and not caption):
+        caption = caption_for(label or as_label(value_of("label", record, source)), image, source)
+    return make_pair(as_text(record.get("original_id")) or entry.name, uid, caption, image, locator)

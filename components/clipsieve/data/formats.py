@@ -1,0 +1,159 @@
+"""Tells what format a set of files is in, and opens it as shards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from clipsieve.data.archives import list_members
+from clipsieve.data.files import File, find_file
+from clipsieve.data.folders import captioned_entries, class_entries
+from clipsieve.data.images import may_be_image
+from clipsieve.data.labels import with_class_list
+from clipsieve.data.listed import cut_into_shards
+from clipsieve.data.medmnist import holds_images, medmnist_shards
+from clipsieve.data.pairs import Pair, Shard
+from clipsieve.data.splits import split_filter, split_of
+from clipsieve.data.stored import open_stored
+from clipsieve.data.table_pool import table_columns, table_shards
+from clipsieve.data.tables import TABLES, MissingColumn
+from clipsieve.data.tars import TarShard
+from clipsieve.errors import UserError
+from clipsieve.pipeline.config.source import Source
+from clipsieve.progress import log
+
+SHARDS_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Found:
+    format: str
+    shards: Sequence[Shard]
+
+
+@dataclass
+class Listing:
+    """The files of a pool. Each method opens them in one format, or gives None if they are not in it."""
+
+    root: str  # the folder that paths are counted from
+    files: list[File]
+    source: Source
+    role: str
+    doubts: list[str] = field(default_factory=list)  # why files that might have held pairs do not
+
+    def open(self) -> Found:
+        if self.source.embeddings:
+            return self._stored()
+        found = self._webdataset() or self._tables() or self._medmnist() or self._images()
+        if found:
+            return found
+        kinds = Counter(file.suffix or "no extension" for file in self.files).most_common(6)
+        raise UserError(
+            self.doubts[0]
+            if self.doubts
+            else f"{self.role}.path {self.source.path} holds no pairs (its files: {', '.join(it for it, _ in kinds)}); "
+            "point it at .tar shards, a table, a folder of images or a MedMNIST file"
+        )
+
+    def _stored(self) -> Found:
+        tables = self._with_suffix(".parquet")
+        by_name = {file.name: file for file in self.files}
+        if not tables:
+            raise UserError(
+                f"{self.role}.path {self.source.path} has no .parquet files; point it at tables with .npz files "
+                f"beside them, or unset {self.role}.embeddings"
+            )
+        arrays = (by_name.get(it.beside(".npz")) or find_file(it.beside(".npz")) for it in tables)
+        pairs = zip(tables, arrays, strict=True)
+        return Found("stored embeddings", [open_stored(*files, self.source, self.role) for files in pairs])
+
+    def _webdataset(self) -> Found | None:
+        tars = self._with_suffix(".tar")
+        if not tars:
+            return None
+        records = {file.beside(".tar"): file for file in self._with_suffix(".parquet")}
+        shards = [TarShard(file, self.source, records.get(file.name)) for file in tars]
+        extensions = shards[0].extensions()
+        if "cls" in extensions:
+            source = with_class_list(self.source, tars[0])
+            shards = [TarShard(it.file, source, it.downloads) for it in shards]
+        for shard in shards:
+            shard.check()
+        if not any(_has_pair(it) for it in shards[:SHARDS_TRIED]) and not self._has_late_pair(shards):
+            self.doubts.append(
+                f"no sample in {tars[0].name} has both an image and a caption (its members end in: "
+                f"{', '.join(extensions) or 'nothing'}); set {self.role}.image_column and {self.role}.caption_column "
+                "to two of those, or add a table of captions"
+            )
+            return None
+        others = sorted(set(self.files) - {shard.downloads for shard in shards})
+        self._note_unread([it for it in others if it.suffix in (*TABLES, ".zip") or may_be_image(it.name)])
+        return Found("WebDataset shards", shards)
+
+    def _has_late_pair(self, shards: Sequence[TarShard]) -> bool:
+        """A tar can have all its images before its first caption. With a table beside it, that is unlikely."""
+        if set(self._with_suffix(*TABLES)) - {shard.downloads for shard in shards}:
+            return False
+        filled = islice((it for it in shards if it.extensions()), SHARDS_TRIED)
+        return any(isinstance(item, Pair) for shard in filled for item in shard.read())
+
+    def _tables(self) -> Found | None:
+        is_alone = len(self.files) == 1 and self.files[0].suffix in (".json", ".txt", ".xlsx", ".xls", ".ods")
+        tables, unread = [], []
+        for file in self.files if is_alone else self._with_suffix(*TABLES):
+            try:
+                tables.append(table_columns(file, self.source, self.role))
+            except MissingColumn as error:
+                unread.append(file)
+                self.doubts.append(self._with_hint(str(error), file))
+        # Beside tables of captions, a table of classes describes the same images once more.
+        chosen = [it for it in tables if it[1].caption] or tables
+        if not chosen:
+            return None
+        self._note_unread(
+            unread + [table.file for table, columns in tables if chosen[0][1].caption and not columns.caption]
+        )
+        shards = [shard for table in chosen for shard in table_shards(*table, self.source, self.role)]
+        return Found("table" if len(chosen) == 1 else f"{len(chosen)} tables", shards)
+
+    def _with_hint(self, doubt: str, file: File) -> str:
+        if file.suffix == ".parquet" and find_file(file.beside(".npz")):
+            return f"{file.name} has no images, but a .npz file beside it; set {self.role}.embeddings to its prefix"
+        return doubt
+
+    def _medmnist(self) -> Found | None:
+        files = [] if self.doubts else list(filter(holds_images, self._with_suffix(".npz")))
+        shards = [shard for file in files for shard in medmnist_shards(file, self.source, self.role)]
+        return Found("MedMNIST", shards) if files else None
+
+    def _images(self) -> Found | None:
+        source = self.source
+        has_doubts = self.doubts and not (source.templates or source.class_level or source.class_names)
+        files = [it for it in self.files if it.suffix != ".tar" or not source.image_column]
+        members = {it.path.removeprefix(f"{self.root}/"): it for it in list_members(files)}
+        if not any(map(may_be_image, members)):
+            return None
+        splits = {name: split_of(name.split("/")[:-1]) if it.inner else None for name, it in members.items()}
+        wanted = split_filter(source, self.role, splits.values())
+        members = {name: members[name] for name in sorted(members) if wanted.keeps(splits[name])}
+        wanted.report(self.root, "files", kept=any(map(may_be_image, members)))
+        if not source.templates and (entries := captioned_entries(members, source)):
+            return Found("images with caption files", cut_into_shards(entries, self.root, source))
+        if has_doubts:  # folder names would make captions, but the user more likely meant the table
+            return None
+        source = with_class_list(source, next(it.file for name, it in members.items() if may_be_image(name)))
+        entries = class_entries(members, self.root, source, self.role)
+        self._note_unread([it.file for name, it in members.items() if "/" in name and not may_be_image(name)])
+        return Found("a folder for each class", cut_into_shards(entries, self.root, source))
+
+    def _with_suffix(self, *suffixes: str) -> list[File]:
+        return [file for file in self.files if file.suffix in suffixes]
+
+    def _note_unread(self, files: Sequence[File]) -> None:
+        if files:
+            more = f" and {len(files) - 1:,} more files" if files[1:] else ""
+            log.warning("%s: no pairs are read from %s%s", self.role, files[0].name, more)
+
+
+def _has_pair(shard: TarShard) -> bool:
+    return any(isinstance(item, Pair) for item in shard.peek())

@@ -1,0 +1,86 @@
+"""MedMNIST's `.npz` files: `SPLIT_images` and `SPLIT_labels`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from clipsieve.data.arrays import array_names, array_shape, load_array
+from clipsieve.data.files import File
+from clipsieve.data.images import as_png
+from clipsieve.data.labels import caption_for, with_class_list, with_class_names
+from clipsieve.data.limits import MAX_PIXELS
+from clipsieve.data.pairs import Digest, Pair, Shard, Skipped, content_uid, make_pair
+from clipsieve.data.splits import split_filter
+from clipsieve.errors import UserError
+from clipsieve.pipeline.config.source import Source
+
+ROWS_PER_SHARD = 4096
+NO_LABEL = "no finding"
+
+
+@dataclass(frozen=True)
+class ArrayShard:
+    file: File
+    split: str
+    rows: range
+    source: Source
+    embedded = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.file.name} ({self.split}, from row {self.rows[0]})"
+
+    def identity(self, digest: Digest) -> str:
+        return f"{self.file.identity(digest)} {self.split} {self.rows}{self.source.reading()}"
+
+    def count(self) -> int:
+        return len(self.rows)
+
+    def read(self) -> Iterator[Pair | Skipped]:
+        images, labels = (load_array(self.file, f"{self.split}_{name}") for name in ("images", "labels"))
+        for row in self.rows:
+            pixels, classes = images[row].tobytes(), labels[row].ravel()  # PNG bytes would vary with zlib's version
+            label = str(classes[0]) if len(classes) == 1 else "|".join(map(str, np.flatnonzero(classes))) or NO_LABEL
+            caption = caption_for(label, pixels, self.source)
+            yield make_pair(f"{self.split}/{row}", content_uid(pixels, caption), caption, as_png(images[row]), str(row))
+
+    def fetch(self, locators: Sequence[str]) -> list[bytes]:
+        return [as_png(load_array(self.file, f"{self.split}_images")[int(row)]) for row in locators]
+
+
+def holds_images(file: File) -> bool:
+    return any(name.endswith("_images") for name in array_names(file))
+
+
+def medmnist_shards(file: File, source: Source, role: str) -> list[Shard]:
+    present = [split for split in ("train", "val", "test") if f"{split}_images" in array_names(file)]
+    splits, source = split_filter(source, role, present), _with_published_wording(with_class_list(source, file), file)
+    shards: list[Shard] = []
+    for split in filter(splits.keeps, present):
+        rows = range(_checked_count(file, split))
+        shards += [ArrayShard(file, split, rows[it : it + ROWS_PER_SHARD], source) for it in rows[::ROWS_PER_SHARD]]
+    if not shards:
+        splits.report(file.name, "array", kept=False)
+    return shards
+
+
+def _checked_count(file: File, split: str) -> int:
+    images, labels = (array_shape(file, f"{split}_{name}") for name in ("images", "labels"))
+    if len(images) < 3 or images[3:] not in ((), (1,), (3,), (4,)) or not 0 < images[1] * images[2] <= MAX_PIXELS:
+        raise UserError(f"{split}_images in {file.name} has the shape {images}; give 2D images, N×H×W or N×H×W×3")
+    if images[:1] != labels[:1]:
+        raise UserError(f"{file.name} has {images[0]} {split} images, but labels of shape {labels}; give each a row")
+    return images[0]
+
+
+def _with_published_wording(source: Source, file: File) -> Source:
+    from clipsieve.benchmarks.catalog import catalog
+
+    entry = catalog().get(re.sub(r"(_\d+)?\.npz$", "", file.name.rpartition("/")[2].lower()))
+    if entry is None:
+        return source
+    return with_class_names(source, entry.classes).model_copy(
+        update={"templates": source.templates or tuple(entry.templates)}
+    )
