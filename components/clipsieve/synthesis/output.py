@@ -1,0 +1,43 @@
+"""The synthesize stage's output: `pairs.parquet` and `images/`, which together are a pool. Imports no torch."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+PAIRS_FORMAT = 1
+FILE = "pairs.parquet"
+COLUMNS = {
+    "uid": pa.string(),
+    "caption": pa.string(),
+    "image": pa.string(),  # absent if the pool has no images
+    "synthetic": pa.bool_(),
+    "caption_uid": pa.string(),
+    "members": pa.large_list(pa.large_string()),
+    "member_count": pa.int64(),
+    "nearest_uids": pa.list_(pa.string()),
+    "nearest_distances": pa.list_(pa.float32()),
+    "prototype_distance": pa.float32(),
+    "copy": pa.bool_(),
+    "missed": pa.bool_(),
+}
+
+
+def write_images(out: Path, pngs: Iterable[bytes]) -> list[str]:
+    """Returns the values of the column `image`."""
+    (out / "images").mkdir()
+    names = []
+    for number, png in enumerate(pngs):
+        names.append(f"images/{number:05}.png")
+        (out / names[-1]).write_bytes(png)
+    return names
+
+
+def write_pairs(out: Path, columns: Mapping[str, object]) -> None:
+    types = {name: kind for name, kind in COLUMNS.items() if name in columns}
+    pq.write_table(pa.table(dict(columns), pa.schema(types, {"clipsieve.format": str(PAIRS_FORMAT)})), out / FILE)
+
+
+def read_pairs(folder: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    return pq.read_table(folder / FILE, columns=columns)
