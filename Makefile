@@ -32,4 +32,5 @@ lint: install
 # Slow end-to-end runs, which CI leaves out.
 
 cluster: install  # needs root on Debian
-	$(BIN)/python e2e/cluster/check.py work/cluster
+	.ci/platform
+	e2e/cluster/run.sh work/cluster
