@@ -1,0 +1,85 @@
+"""The training loop of every scope."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from clipsieve.errors import UserError
+from clipsieve.training.checkpoints import Checkpoints, State
+from clipsieve.training.learner import Batch, Learner
+from clipsieve.training.recipe import Recipe
+
+BETAS, EPSILON = (0.9, 0.98), 1e-6
+
+
+@dataclass(frozen=True)
+class History:
+    curve: list[dict[str, float]]  # a row for each step
+    resumed_at: int
+
+
+def fit(
+    learner: Learner,
+    recipe: Recipe,
+    checkpoints: Checkpoints | None = None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> History:
+    """Train on the rows that have a weight, from the checkpoint if there is one. Stops on a non-finite value."""
+    checkpoints = checkpoints or Checkpoints()
+    pairs = len(learner.weights)
+    matrices, others = ([it for it in learner.parameters if (it.ndim > 1) == wanted] for wanted in (True, False))
+    groups = [{"params": matrices, "weight_decay": recipe.weight_decay}, {"params": others, "weight_decay": 0.0}]
+    optimizer = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
+    curve: list[dict[str, float]] = []
+    if saved := checkpoints.read():
+        learner.set_weights(saved.pop("weights"))
+        optimizer.load_state_dict(saved.pop("optimizer"))
+        curve = saved["curve"]
+    resumed_at = len(curve)
+    advance(resumed_at)
+
+    def state() -> State:
+        require_finite(float(torch.nn.utils.get_total_norm(learner.parameters, math.inf).detach()), len(curve))
+        return {"weights": learner.weights_now(), "optimizer": optimizer.state_dict(), "curve": curve}
+
+    batches = _loaded_ahead(learner, recipe.batches(pairs, resumed_at))
+    with checkpoints.guarding(state):
+        for step in range(resumed_at, recipe.steps):
+            with checkpoints.weights_unchanged():
+                loss = float(learner.backward(next(batches), recipe))
+                gradient_norm = float(torch.nn.utils.get_total_norm([it.grad for it in learner.parameters]))
+            require_finite(loss + gradient_norm, step + 1)
+            rate, scale = recipe.learning_rate_at(step), float(learner.heads.log_scale.detach().exp())
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
+            learner.limit_scale()
+            curve.append({"step": step + 1, "loss": loss, "learning_rate": rate, "logit_scale": scale})
+            checkpoints.after_step(learner.device, last=len(curve) == recipe.steps)
+            advance(1)
+    optimizer.zero_grad()
+    return History(curve, resumed_at)
+
+
+def require_finite(value: float, step: int) -> None:
+    if not math.isfinite(value):
+        raise UserError(
+            f"training gave a non-finite value at step {step}, so no model was written; "
+            "lower train.learning_rate, or set train.precision=fp32"
+        )
+
+
+def _loaded_ahead(learner: Learner, batches: Iterable[np.ndarray]) -> Iterator[Batch]:
+    """The next batch is read while this one is computed."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = None
+        for rows in batches:
+            current, coming = coming, reader.submit(learner.load, rows)
+            if current:
+                yield current.result()
+        if coming:
+            yield coming.result()

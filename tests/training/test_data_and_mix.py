@@ -1,0 +1,113 @@
+import csv
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import clipsieve
+from clipsieve import UserError
+from clipsieve.models import inputs
+from clipsieve.pipeline.config.load import settings_from
+from clipsieve.pipeline.job import Job
+from clipsieve.training.interpolation import choose_mix, retrieval_score
+from clipsieve.training.sources import choose_sources
+
+MIXING = {"train.mix": None, "train.validation": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("changes", "sizes"),
+    [
+        ({}, {"subset": 22, "target": 32}),
+        ({"train.target": False}, {"subset": 22}),
+        ({"target.path": None}, {"subset": 22}),
+        ({"train.data": "pool"}, {"pool": 110, "target": 32}),
+        ({"train.data": "target", "train.target": False}, {"target": 32}),
+        (MIXING, {"subset": 22, "target": 16}),
+        ({"train.mix": None}, {"subset": 22, "target": 32}),  # six pairs could choose nothing, so they are trained on
+    ],
+)
+def test_what_is_trained_on(setup, changes, sizes):
+    assert setup(changes | {"train.scope": "heads"}).sizes == sizes
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"train.data": "target", "target.path": None}, "set target.path"),
+        ({"train.data": "synthetic"}, "set synthesize.pairs"),
+        ({"train.epochs": 2}, "both set"),
+        ({"train.model.name": "local-dir:nowhere"}, "check train.model.name"),
+        ({"train.target": False, "select.fraction": 0.01}, "raise select.fraction"),
+    ],
+)
+def test_impossible_settings_are_refused_with_the_fix(train, changes, message):
+    with pytest.raises(UserError, match=message):
+        train(changes)
+
+
+def test_only_the_pairs_trained_on_are_decoded(settings, train, monkeypatch):
+    clipsieve.run(settings, until="select")
+    decoded, decode = set(), inputs.decode_image
+    monkeypatch.setattr(inputs, "decode_image", lambda file, *rest: decoded.add(file) or decode(file, *rest))
+    train({"train.target": False})
+    assert len(decoded) == 22
+
+
+def test_validation_pairs_are_never_trained_on_and_general_ones_are_far_from_the_target(stored_run):
+    values = stored_run | MIXING | {"select.method": "random"}
+    clipsieve.run(values, until="select")
+    sources = choose_sources(Job(settings_from(values | {"train.scope": "heads"})))
+    uids = [uid for part in (sources.training | sources.validation).values() for uid in part.features.uids.to_pylist()]
+    assert len(set(uids)) == len(uids) == 30 + 40 + 54
+
+    centres = np.random.default_rng(0).normal(size=(8, 16))  # the target has the first three topics
+    topics = (sources.validation["general"].features.take()[0].numpy() @ centres.T).argmax(1)
+    assert (topics >= 3).all()
+
+
+def test_the_exported_weights_lie_at_the_chosen_mix(train, setup, tiny_clip):
+    changes = MIXING | {"model.name": tiny_clip}
+    result = train(changes)
+    curve = list(csv.DictReader((result.path / "log" / "tradeoff.csv").read_text().splitlines()))
+    curve = [{name: float(value) for name, value in row.items()} for row in curve]
+    assert result.summary["mix"] == choose_mix(curve, 1.0)
+    assert curve[-1]["domain"] > curve[0]["domain"]
+
+    file = "open_clip_model.safetensors"
+    base = load_file(f"{tiny_clip.removeprefix('local-dir:')}/{file}")
+    adapted, mixed = (load_file(train({"model.name": tiny_clip, "train.mix": mix}).path / file) for mix in (1, 0.25))
+    torch.testing.assert_close(mixed, {name: 0.75 * base[name] + 0.25 * adapted[name] for name in base})
+
+
+@pytest.mark.parametrize(
+    ("domain", "general", "mix"),
+    [
+        ([40, 50, 60, 55], [90, 90, 90, 90], 2),  # the best on the domain
+        ([40, 50, 60, 70], [90, 89.5, 88, 80], 1),  # that forgets at most a point
+        ([40, 50, 60, 70], [90, 85, 86, 80], 2),  # or else least
+        (None, [90, 90, 89.5, 80], 2),
+        ([40, 50, 60, 60], None, 3),
+    ],
+)
+def test_choice_of_the_mix(domain, general, mix):
+    scores = {name: values for name, values in (("domain", domain), ("general", general)) if values}
+    curve = [{"mix": place} | {name: values[place] for name, values in scores.items()} for place in range(4)]
+    assert choose_mix(curve, 1.0) == mix
+
+
+def test_a_collapsed_model_gets_no_credit_for_ties():
+    assert retrieval_score(torch.eye(4), torch.eye(4), np.arange(4)) == 100
+    assert retrieval_score(torch.ones(4, 2), torch.ones(4, 2), np.arange(4)) == 25
+
+
+def test_the_preset_is_the_papers_recipe_and_settings_override_it():
+    recipe = settings_from({"train.preset": "chips"}).train.recipe(32768 * 10, seed=0)
+    assert (recipe.batch_size, recipe.learning_rate, recipe.steps, recipe.loss) == (32768, 1e-6, 50, "infonce")
+    assert settings_from({"train.preset": "chips", "train.steps": 7}).train.recipe(10**6, seed=0).steps == 7
+
+
+def test_where_and_how_fast_it_runs_is_no_part_of_a_models_identity(train):
+    train({"train.scope": "heads"})
+    assert train({"train.scope": "heads", "train.processes": 4, "train.micro_batch_size": 3}).cached
