@@ -50,9 +50,12 @@ def run(job: Job, out: Path) -> Summary:
 def _origin_tags(job: Job) -> dict[str, str]:
     settings = job.settings
     base = settings.train.base_model(settings)
-    return code_tags() | {
+    tags = code_tags() | {
         "settings": json.dumps(public_settings(settings)),
         "base_model.name": redact(" ".join(filter(None, (base.name, base.pretrained)))),
         "base_model.identity": job.model_identity(base),
-        "subset.identity": job.artifact("select").summary["subset"],
+        "train.data": settings.train.data,
     }
+    if "select" in job.needs("publish"):
+        tags["subset.identity"] = job.artifact("select").summary["subset"]
+    return tags

@@ -12,7 +12,6 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -29,6 +28,10 @@ NOT_FOUND = "RESOURCE_DOES_NOT_EXIST"
 def mlflow_client(settings: Settings) -> Iterator[MlflowClient]:
     """A client for the runs and the registry. Its failures leave the block as a ServiceError."""
     uri = tracking_uri(settings)
+    if not re.match(r"(https?|sqlite|postgresql|mysql|mssql)(\+\w+)?://|databricks", uri):
+        raise UserError(
+            redact(f"{uri} is not an MLflow address; set tracking.uri to http://HOST:PORT or sqlite:///FILE")
+        )
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own default waits four minutes on a dead server
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
@@ -37,8 +40,6 @@ def mlflow_client(settings: Settings) -> Iterator[MlflowClient]:
         with Store(settings.workdir).lock("mlflow", "schema"):  # two first runs would both create the tables
             client = MlflowClient(uri, registry_uri=uri)
         yield client
-    except UnsupportedModelRegistryStoreURIException:
-        raise UserError(redact(f"{uri} is not an MLflow address; write http://HOST:PORT or sqlite:///FILE")) from None
     except (MlflowException, RequestException, SQLAlchemyError) as error:
         raise ServiceError(redact(f"MLflow at {uri} failed: {error}")) from None
 

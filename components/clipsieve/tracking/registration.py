@@ -28,7 +28,7 @@ def input_tags(job: Job) -> dict[str, str]:
     if "version" in job.needs("publish"):
         version = job.artifact("version").summary
         tags[SUBSET_TAG] = version["tag"]
-        tags |= {f"subset.{name}": version[name] for name in ("commit", "repository") if version[name]}
+        tags |= {f"subset.{name}": version[name] for name in ("content", "commit", "repository")}
     return tags
 
 

@@ -22,6 +22,7 @@ from clipsieve.pipeline.store import MARKER
 from clipsieve.tracking.mlflow_log import NOT_FOUND, mlflow_client
 from clipsieve.tracking.packaging import WEIGHTS_FOLDER, save_without_weights
 from clipsieve.tracking.registration import EVALUATION_TAG, FORMAT_TAG, IDENTITY_TAG, TAGS_FORMAT
+from clipsieve.tracking.runs import sqlite_file
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,12 @@ class Registry:
     def attach_evaluation(self, version: ModelVersion, evaluation: Path, identity: str) -> None:
         self._upload(version.run_id, evaluation, f"evaluations/{identity}")
 
-    def download_evaluation(self, version: ModelVersion, into: Path) -> Path | None:
+    def download_predictions(self, version: ModelVersion, model: str, into: Path) -> Path | None:
+        """Those of the `base` or the `adapted` model, if the version was evaluated."""
         if identity := version.tags.get(EVALUATION_TAG):
-            into.mkdir(parents=True, exist_ok=True)
-            return Path(self.client.download_artifacts(version.run_id, f"evaluations/{identity}", str(into)))
+            into.mkdir()
+            place = f"evaluations/{identity}/predictions/{model}"
+            return Path(self.client.download_artifacts(version.run_id, place, str(into)))
         return None
 
     def tag(self, version: ModelVersion, tags: Mapping[str, str]) -> None:
@@ -105,6 +108,8 @@ class Registry:
 
 
 @contextmanager
-def open_registry(settings: Settings) -> Iterator[Registry]:
+def open_registry(settings: Settings, *, create: bool = True) -> Iterator[Registry]:
+    if not create and (database := sqlite_file(settings)) and not database.exists():
+        raise UserError(f"there is no registry at {database}; check workdir and tracking.uri")
     with mlflow_client(settings) as client:
         yield Registry(client, settings.publish.name)

@@ -1,7 +1,14 @@
 """Settings of promotion."""
 
+from pydantic import Field
+
 from clipsieve.pipeline.config.section import Section
 
 
 class Promote(Section):
-    pass
+    min_domain_gain: float = Field(0, ge=0, le=100)
+    """The whole interval of the gain on the domain must lie above this many points."""
+    max_general_loss: float | None = Field(3, ge=0, le=100)
+    """The interval of the loss of general accuracy must end within this many points. Null: no limit."""
+    confidence: float = Field(0.95, ge=0.5, le=0.999)
+    """The coverage of both intervals."""

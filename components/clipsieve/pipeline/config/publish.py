@@ -28,6 +28,11 @@ class Publish(StageSection):
     def is_on(self, settings: "Settings") -> bool:
         return settings.tracking.enabled and settings.train.is_on(settings)
 
+    def unused_needs(self, settings: "Settings") -> set[str]:
+        """A model that was trained on the whole pool or on the target alone must not name a subset."""
+        unused = settings.train.unused_needs(settings)
+        return unused | ({"version"} if {"select", "synthesize"} <= unused else set())
+
     def identity(self, job: "Job") -> object:
         from clipsieve.tracking.runs import tracking_uri
 

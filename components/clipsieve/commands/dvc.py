@@ -1,0 +1,34 @@
+"""Run a stage of dvc.yaml, which is what `dvc repro` calls; or print that file, with `render`."""
+
+import argparse
+import os
+from contextlib import chdir
+from pathlib import Path
+
+from clipsieve.pipeline.graph import STAGES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("stage", choices=("render", "plan", *STAGES))
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.pipeline.config.load import DEFAULT_PARAMS, load_settings
+    from clipsieve.pipeline.job import Job
+    from clipsieve.tracking.dvc_pipeline import PLAN, render, reproduce, write_plan
+
+    if arguments.stage == "render":
+        print(render(), end="")
+        return
+    settings, project = load_settings(DEFAULT_PARAMS), Path.cwd()
+    with chdir(_original(project)):
+        if arguments.stage == PLAN:
+            write_plan(Job(settings), project)
+        else:
+            reproduce(Job(settings), arguments.stage, project)
+
+
+def _original(folder: Path) -> Path:
+    """A queued experiment runs in a copy of the repository. Relative paths must still find the pool and the store."""
+    copy = next((it for it in (folder, *folder.parents) if (it / ".dvc").is_dir()), None)
+    return Path(os.environ.get("DVC_ROOT", copy), folder.relative_to(copy)) if copy else folder

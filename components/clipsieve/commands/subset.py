@@ -1,0 +1,146 @@
+"""List the versions of subsets, compare two, restore one, or write one as WebDataset shards."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clipsieve.commands import add_settings_arguments, read_settings
+from clipsieve.errors import UserError
+
+if TYPE_CHECKING:
+    from clipsieve.pipeline.config import Settings
+    from clipsieve.tracking.dvc_project import Project
+    from clipsieve.tracking.subset_versions import SubsetVersion
+
+VERSION = "NAME@vN, NAME for its latest, or the model that was trained on it: models:/NAME@ALIAS or models:/NAME/N"
+CHANGES = ("kept", "added", "removed", "edited", "reweighted")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    parsers = {}
+    for name, action in {"list": _list, "diff": _diff, "get": _get, "export": _export}.items():
+        parsers[name] = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
+        parsers[name].set_defaults(action=action)
+        add_settings_arguments(parsers[name])
+    parsers["list"].add_argument("name", nargs="?", help="only this subset's versions")
+    parsers["diff"].add_argument("first", help=VERSION)
+    parsers["diff"].add_argument("second")
+    parsers["diff"].add_argument("--uids", action="store_true", help="also name each pair that differs")
+    for name in ("list", "diff"):
+        parsers[name].add_argument("--json", action="store_true", help="print JSON")
+    for name in ("get", "export"):
+        parsers[name].add_argument("version", help=VERSION)
+        parsers[name].add_argument("-o", "--out", type=Path, metavar="DIR", help="a new folder (default: the tag)")
+    parsers["export"].add_argument("--pairs-per-shard", type=int, default=10_000, metavar="N", help="default: 10,000")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    settings = read_settings(arguments)
+    arguments.action(arguments, settings, settings.version.project())
+
+
+def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
+    """List the versions."""
+    from clipsieve.tracking.subset_versions import list_versions
+
+    versions = list_versions(project.git, arguments.name)
+    if arguments.json:
+        print(json.dumps([{"tag": it.tag, "commit": it.commit, "date": it.date} | it.record for it in versions]))
+    elif not versions:
+        print("no versions yet; set version.name and run the pipeline, or `git fetch --tags`")
+    else:
+        row = f"{{:<{max(len(it.tag) for it in versions)}}}  {{:<10}}  {{:>11}}  {{:<14}}  {{}}"
+        print(row.format("tag", "date", "pairs", "method", "pool"))
+        for it in versions:
+            method, pool = it.record["settings"]["select.method"], it.record["pool"]["identity"]
+            print(row.format(it.tag, it.date[:10], f"{it.record['pairs']:,}", method, pool))
+
+
+def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
+    """Compare two versions: their pairs, pools and settings."""
+    import pyarrow.compute as pc
+
+    from clipsieve.tracking.subset_files import compare
+    from clipsieve.tracking.subset_versions import fetched
+
+    first, second = (_resolve(it, settings, project) for it in (arguments.first, arguments.second))
+    with fetched(project, first) as before, fetched(project, second) as after:
+        changes = compare(before, after)
+    uids = {name: changes.filter(pc.field("change") == name)["uid"] for name in CHANGES}
+    old, new = (_facts(it) for it in (first, second))
+    differing = {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
+    named = {name: uids[name].to_pylist() for name in CHANGES[1:]} if arguments.uids else {}
+    if arguments.json:
+        result = {"first": first.tag, "second": second.tag, "differences": differing}
+        print(json.dumps(result | {name: len(it) for name, it in uids.items()} | ({"uids": named} if named else {})))
+        return
+    print(f"{first.tag} -> {second.tag}:", ", ".join(f"{len(it):,} {name}" for name, it in uids.items() if len(it)))
+    for key, values in differing.items():
+        print(f"{key}:", " -> ".join(map(json.dumps, values)))
+    for name, changed in named.items():
+        for uid in changed:
+            print(name, uid)
+
+
+def _get(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
+    """Restore a version's files into a new folder."""
+    from clipsieve.tracking.subset_files import require_vacant
+    from clipsieve.tracking.subset_versions import fetched
+
+    version = _resolve(arguments.version, settings, project)
+    require_vacant(out := (arguments.out or Path(version.tag)).resolve())
+    with fetched(project, version, near=out.parent) as files:
+        files.replace(out)
+    print(f"{version.tag}: {version.record['pairs']:,} pairs, in {out}")
+
+
+def _export(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
+    """Write a version's images and captions as WebDataset shards. They come from pool.path, or the recorded pool."""
+    from clipsieve.pipeline.config.load import settings_from
+    from clipsieve.pipeline.job import Job
+    from clipsieve.tracking.subset_files import export, require_vacant
+    from clipsieve.tracking.subset_versions import fetched
+
+    if arguments.pairs_per_shard < 1:
+        raise UserError(f"--pairs-per-shard is {arguments.pairs_per_shard}; it should be at least 1")
+    version = _resolve(arguments.version, settings, project)
+    recorded = {key: it for key, it in version.record["settings"].items() if key.startswith("pool.")}
+    if settings.pool.path is None:
+        settings = settings.model_copy(update={"pool": settings_from(recorded).pool})
+    if settings.pool.embeddings:
+        raise UserError("the pool is stored embeddings; set pool.path to its images, and pool.embeddings to null")
+    pool = Job(settings).shards("pool")
+    require_vacant(out := (arguments.out or Path(f"{version.tag}-shards")).resolve())
+    from_images = recorded["pool.embeddings"] is None  # else the stored hashes are of vectors, and uids must do
+    with fetched(project, version) as files:
+        export(files, pool, out, per_shard=arguments.pairs_per_shard, check_content=from_images)
+    print(f"{version.tag}: {version.record['pairs']:,} pairs as shards, in {out}")
+
+
+def _facts(version: "SubsetVersion") -> dict[str, object]:
+    record = version.record
+    return {"pool": record["pool"]["identity"], "synthetic pairs": record["synthetic_pairs"]} | record["settings"]
+
+
+def _resolve(reference: str, settings: "Settings", project: "Project") -> "SubsetVersion":
+    from clipsieve.tracking.subset_versions import find_version
+
+    if not (model := re.fullmatch(r"models:/([^/@]+)[/@](.+)", reference)):
+        return find_version(project.git, reference)
+
+    from clipsieve.tracking.registration import SUBSET_TAG
+    from clipsieve.tracking.registry import Registry, open_registry
+
+    with open_registry(settings, create=False) as registry:
+        tags = Registry(registry.client, model[1]).resolve(model[2]).tags
+    if SUBSET_TAG not in tags:
+        raise UserError(f"the subset of {reference} was not versioned; repeat its run with version.name set")
+    version = find_version(project.git, tags[SUBSET_TAG])
+    if version.record["identity"] != tags["subset.content"]:
+        raise UserError(
+            f"{version.tag} here is not the subset of {reference}; use the repository {tags['subset.repository']}"
+        )
+    return version

@@ -1,0 +1,141 @@
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import clipsieve
+import toy
+from clipsieve.benchmarks.predictions import Predictions, write_predictions
+from clipsieve.pipeline.config.promote import Promote
+from clipsieve.tracking.gate import judge
+from clipsieve.tracking.registry import Registry
+
+IMAGES = 400
+BASE = {"domain": 40, "general": 70}
+
+
+def write_accuracies(folder, accuracies, identity="ab"):
+    """Predictions that get the first so many per cent of each benchmark right."""
+    for kind, accuracy in accuracies.items():
+        rows = pa.table({"rank": (np.arange(IMAGES) >= accuracy * IMAGES / 100).astype(int)})
+        write_predictions(folder, Predictions(kind, identity, kind, "classification", "acc1", rows))
+    return folder
+
+
+@pytest.fixture
+def register(client, tmp_path):
+    """Adds a candidate with these accuracies. It has no weights, and its files are in the registry alone."""
+    client.create_registered_model("clipsieve")
+    experiment = client.create_experiment("test", (tmp_path / "files").as_uri())
+
+    def add(identity="ab", **accuracies):
+        run, registry = client.create_run(experiment).info, Registry(client, "clipsieve")
+        version = client.create_model_version("clipsieve", run.artifact_uri, run.run_id)
+        if accuracies:
+            write_accuracies(tmp_path / "evaluation/predictions/base", {it: BASE[it] for it in accuracies}, identity)
+            write_accuracies(tmp_path / "evaluation/predictions/adapted", accuracies, identity)
+            registry.attach_evaluation(version, tmp_path / "evaluation", identity)
+            registry.tag(version, {"evaluation.identity": identity})
+            shutil.rmtree(tmp_path / "evaluation")
+        registry.point("candidate", version)
+
+    return add
+
+
+def champion(client):
+    return client.get_registered_model("clipsieve").aliases.get("champion")
+
+
+def test_a_worse_version_leaves_the_champion_its_alias(register, client, command, monkeypatch):
+    register(domain=60, general=70)
+    assert command("promote").status == 0
+    register(domain=50, general=70)  # better than the base, so it would pass if the champion were missed
+    monkeypatch.delattr(type(client), "search_model_versions")  # its results can lack their aliases
+
+    refused = command("promote", "--json")
+    decision = json.loads(refused.out)
+    assert (refused.status, decision["against"], decision["champion"], champion(client)) == (3, 1, 1, 1)
+    assert decision["domain"]["low"] < decision["domain"]["change"] == -10 < decision["domain"]["high"]
+    assert "candidate is version 2 of clipsieve; it meets version 1" in refused.err
+    assert "refused: the gain on the domain" in refused.err
+    assert client.get_model_version("clipsieve", 2).tags["promotion.summary"] == decision["summary"]
+
+
+def test_an_approval_pins_the_version_and_is_checked_again(register, client, command):
+    register(domain=60, general=70)
+    approved = json.loads(command("promote", "--check", "--json").out)
+    assert (approved["passed"], approved["against"], champion(client)) == (True, None, None)
+
+    register(domain=70, general=70)
+    for _ in range(2):  # a retried task
+        assert (command("promote", "--version", approved["version"]).status, champion(client)) == (0, 1)
+    assert command("promote").status == 0
+    assert (command("promote", "--version", 1).status, champion(client)) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("challenger", "reason"),
+    [
+        ({"domain": 60.25, "general": 70}, "may be as low as +0.00"),  # one more image right is luck
+        ({"domain": 80, "general": 60}, "promote.max_general_loss"),
+        ({"domain": 80, "general": 70, "identity": "cd"}, "not measured on the same benchmarks"),
+        ({"domain": 80}, "not measured on the same benchmarks"),
+        ({}, "never evaluated"),
+    ],
+)
+def test_a_refusal_says_why(register, client, command, challenger, reason):
+    register(domain=60, general=70)
+    command("promote")
+    register(**challenger)
+    refused = command("promote")
+    assert (refused.status, champion(client)) == (3, 1)
+    assert reason in refused.out
+
+
+def test_unmeasured_forgetting_passes_only_without_a_limit(register, command):
+    register(domain=60)
+    assert "forgetting is unknown" in command("promote").out
+    assert command("promote", settings={"promote.max_general_loss": None}).status == 0
+
+
+def test_rollback_walks_back_through_the_champions(register, client, command):
+    assert "no champion" in command("rollback").err
+    for domain in (50, 60, 55, 70):
+        register(domain=domain, general=70)
+        command("promote")
+    assert "never champion" in command("rollback", "--to", 3).err
+    assert json.loads(command("rollback", "--json").out) == {"name": "clipsieve", "from": 4, "champion": 2}
+    assert (command("rollback").status, champion(client)) == (0, 1)
+    assert (command("rollback").status, champion(client)) == (2, 1)
+    assert (command("rollback", "--to", 4).status, champion(client)) == (0, 4)
+
+
+def test_a_missing_registry_or_version_is_bad_input(command, register):
+    register(domain=60, general=70)
+    for arguments, settings in [((), {"workdir": "typo"}), ((), {"publish.name": "typo"}), (("--version", 9), {})]:
+        failed = command("promote", *arguments, settings=settings)
+        assert failed.status == 2 and "check" in failed.err
+
+
+def test_a_real_run_is_judged_from_the_registry_alone(tracked_run, command, tmp_path):
+    settings = tracked_run | {"evaluate.path": toy.write_benchmark(tmp_path / "colours"), "train.steps": 100}
+    gain = clipsieve.run(settings | {"train.learning_rate": 0.02})["evaluate"].summary["domain"]["gain"]
+    for folder in ("work/artifacts", "colours", "pool"):
+        shutil.rmtree(folder)
+    decision = json.loads(command("promote", "--json", settings={"promote.max_general_loss": None}).out)
+    assert decision["domain"]["change"] == pytest.approx(gain)
+    assert decision["champion"] == 1
+
+
+@given(st.integers(0, 100), st.integers(0, 100), st.integers(0, 100))
+def test_no_model_passes_without_a_gain_or_beyond_the_limit(tmp_path_factory, old, new, general):
+    folder, rule = tmp_path_factory.mktemp("gate"), Promote()
+    first = write_accuracies(folder / "first", {"domain": old, "general": 70})
+    second = write_accuracies(folder / "second", {"domain": new, "general": general})
+    passed = not judge(first, second, rule).reasons
+    assert not passed or (new > old and general >= 70 - rule.max_general_loss)
+    assert passed or new < old + 3 or general < 70
