@@ -10,6 +10,7 @@ dvc:
   remote: /shared/dvc-remote
 pipeline:
   parts: 2
+  train_nodes: 2
   retry_delay_seconds: 1
   pods:
     env: {OMP_NUM_THREADS: "1", AWS_EC2_METADATA_DISABLED: "true", HF_HUB_OFFLINE: "1", GLOO_SOCKET_IFNAME: lo}

@@ -4,15 +4,11 @@ import textwrap
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
-from airflow.sdk import Context, Param
+from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 
 class Approval(ApprovalOperator):
-    def __init__(self, **options: Any) -> None:
-        reason = Param(None, type=["null", "string"], title="Reason", description="Kept with the run.")
-        super().__init__(subject="Promote this version?", params={"reason": reason}, **options)
-
     def execute(self, context: Context) -> None:
         if (context["dag_run"].conf or {}).get("approval") is False:
             raise AirflowSkipException("no approval was asked for")

@@ -64,7 +64,8 @@ def _promote_dag(deployment: Deployment) -> DAG:
     with _dag("promote", "Make a registered version the champion, if it is better", params) as dag:
         check = operator(task_id="check", **_options(work.check_candidate, deployment, needs))
         promote = operator(task_id="promote", **_options(work.promote, deployment, needs))
-        check >> Approval(task_id="approve") >> promote
+        reason = Param(None, type=["null", "string"], title="Reason", description="Kept with the run.")
+        check >> Approval(task_id="approve", subject="Promote?", params={"reason": reason}) >> promote
     return dag
 
 

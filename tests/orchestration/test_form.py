@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clipsieve.errors import UserError
+from clipsieve.orchestration.deployment import load_deployment, set_arguments
+from clipsieve.orchestration.form import read_form
+from clipsieve.pipeline.config.load import parse_overrides
+
+one_line = st.text(st.characters(categories=("L", "N", "P", "S"), include_characters=" "), min_size=1)
+
+
+@given(one_line.map(str.strip).filter(lambda text: text not in ("", "null")))
+def test_text_is_taken_as_typed(text):
+    assert read_form([f"pool.path={text}"]) == {"pool.path": text}
+
+
+@given(one_line | st.integers() | st.booleans() | st.none() | st.lists(one_line))
+def test_a_deployments_values_survive_the_command_line(value):
+    (argument,) = set_arguments({"key": value})
+    assert parse_overrides([argument.removeprefix("--set=")]) == {"key": value}
+
+
+def test_other_values_are_yaml_and_the_last_line_wins():
+    lines = ["select.fraction=0.1", " select.fraction = 0.3 \r\n\r\nscore.methods=[clip]", "target.path=null"]
+    assert read_form(lines) == {"select.fraction": 0.3, "score.methods": ["clip"], "target.path": None}
+
+
+def test_an_empty_field_sets_nothing():
+    assert read_form(["pool.path=", "select.fraction= ", ""]) == {}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("select.fractoin=0.3", "did you mean select.fraction"),
+        ("select.fractoin=", "did you mean select.fraction"),
+        ("select.fraction: 0.3", "is not KEY=VALUE"),
+        ("tracking.uri=http://localhost:1", "is fixed"),
+        ("tracking={uri: 'http://localhost:1'}", "is fixed"),
+    ],
+)
+def test_mistakes_in_the_form(line, message):
+    with pytest.raises(UserError, match=message):
+        read_form([line], fixed=["tracking.uri"])
+
+
+def test_a_tasks_own_needs_go_over_those_of_its_kind(tmp_path):
+    file = tmp_path / "deployment.yaml"
+    file.write_text("gpu: {memory: 64Gi}\nlight: {cpu: 2}\ntasks: {train: {gpus: 8}, hygiene: {gpus: 0}}")
+    needs = load_deployment(file).needs
+    assert (needs("train").gpus, needs("train").memory, needs("embed").gpus) == (8, "64Gi", 1)
+    assert (needs("hygiene").gpus, needs("select").gpus, needs("select").cpu) == (0, 0, "2")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gpu: {gpu: 2}", "gpu.gpu: there is no such key"),
+        ("tasks: {trian: {}}", "did you mean train"),
+        ("light: {memory: 8 GB}", "light.memory"),
+        ("train_nodes: 2", "needs `runner: kubernetes`"),
+        ("format: 2", "format"),
+    ],
+)
+def test_mistakes_in_the_deployment(tmp_path, text, message):
+    (file := tmp_path / "deployment.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_deployment(file)
