@@ -9,6 +9,7 @@ from types import ModuleType
 
 from clipsieve.errors import UserError
 from clipsieve.pipeline.graph import STAGES
+from clipsieve.pipeline.in_use import in_use
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
 from clipsieve.progress import log
@@ -28,7 +29,8 @@ def run_pipeline(job: Job, until: str | None = None) -> dict[str, StageResult]:
     if until and until not in plan:
         log.info("%s has nothing to do with these settings", until)
     check(job, plan)
-    return {stage: run_stage(job, stage) for stage in plan}
+    with in_use(job.store.workdir):
+        return {stage: run_stage(job, stage) for stage in plan}
 
 
 def check(job: Job, stages: list[str]) -> None:
@@ -55,10 +57,11 @@ def run_stage(job: Job, stage: str) -> StageResult:
             summary: Summary = module.run(job, out)
         return summary
 
-    artifact = job.store.make(stage, job.key(stage), write, partial(job.settings.of(stage).still_holds, job))
-    seconds = time.monotonic() - started
-    log.info("%s: %s", stage, "cached" if cached else f"done in {seconds:.1f} s")
-    record_stage(job, artifact)
+    with in_use(job.store.workdir):
+        artifact = job.store.make(stage, job.key(stage), write, partial(job.settings.of(stage).still_holds, job))
+        seconds = time.monotonic() - started
+        log.info("%s: %s", stage, "cached" if cached else f"done in {seconds:.1f} s")
+        record_stage(job, artifact)
     return StageResult(artifact.path, cached, seconds, artifact.summary)
 
 
@@ -67,7 +70,7 @@ def run_part(job: Job, stage: str, part: int, parts: int) -> None:
     if not STAGES[stage].fans_out:
         raise UserError(f"{stage} does not run in parts; leave --part out")
     module = _load(job, stage)
-    with working_on(job, stage):
+    with in_use(job.store.workdir), working_on(job, stage):
         module.run_part(job, part, parts)
 
 
