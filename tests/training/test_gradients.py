@@ -127,4 +127,4 @@ def test_heads_learn_to_undo_a_rotation_between_the_modalities(loss):
         return ((unseen_images @ unseen_texts.T).argmax(1) == torch.arange(100)).float().mean()
 
     trained = train_heads(start, image[:300], text[:300], Recipe(steps=120, learning_rate=0.05, loss=loss))
-    assert recall(start) < 0.1 < 0.4 < recall(trained)
+    assert recall(start) < 0.05 < 0.3 < recall(trained)

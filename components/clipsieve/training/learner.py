@@ -94,7 +94,7 @@ class Learner:
 
     @torch.no_grad()
     def give_bias(self, recipe: Recipe) -> None:
-        """For the sigmoid loss, a model with no logit bias starts from the one that suits it best on the first batch."""
+        """For the sigmoid loss, a model with no logit bias starts from the best one for the first batch."""
         if recipe.loss == "sigmoid" and not self._has_bias:
             from scipy.optimize import minimize_scalar
 

@@ -91,7 +91,7 @@ def choose_sources(job: Job) -> Sources:
 
 def _with_uids(job: Job, uids: pa.ChunkedArray) -> Features:
     whole = Features(job, "pool")
-    return whole.only(whole.rows_of(uids.cast(whole.uids.type)))
+    return whole.only(whole.rows_of(uids))
 
 
 def _distant_rows(pool: Features, used: Sequence[Features], domain: Features) -> np.ndarray:
