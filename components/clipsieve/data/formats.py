@@ -29,6 +29,7 @@ SHARDS_TRIED = 3
 class Found:
     format: str
     shards: Sequence[Shard]
+    has_pairs: bool = False  # is that known already?
 
 
 @dataclass
@@ -88,7 +89,7 @@ class Listing:
             return None
         others = sorted(set(self.files) - {shard.downloads for shard in shards})
         self._note_unread([it for it in others if it.suffix in (*TABLES, ".zip") or may_be_image(it.name)])
-        return Found("WebDataset shards", shards)
+        return Found("WebDataset shards", shards, has_pairs=True)
 
     def _has_late_pair(self, shards: Sequence[TarShard]) -> bool:
         """A tar can have all its images before its first caption. With a table beside it, that is unlikely."""
@@ -124,7 +125,7 @@ class Listing:
     def _medmnist(self) -> Found | None:
         files = [] if self.doubts else list(filter(holds_images, self._with_suffix(".npz")))
         shards = [shard for file in files for shard in medmnist_shards(file, self.source, self.role)]
-        return Found("MedMNIST", shards) if files else None
+        return Found("MedMNIST", shards, has_pairs=bool(shards)) if files else None
 
     def _images(self) -> Found | None:
         source = self.source

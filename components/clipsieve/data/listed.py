@@ -16,7 +16,7 @@ from clipsieve.data.archives import Member, members_identity, read_members
 from clipsieve.data.entries import Entry, inline_image, read_entries
 from clipsieve.data.files import File, local_copy
 from clipsieve.data.images import without_header
-from clipsieve.data.pairs import Digest, Pair, Shard, Skipped
+from clipsieve.data.pairs import Digest, Pair, Shard, Skipped, skip
 from clipsieve.pipeline.config.source import Source
 
 FEWEST_ENTRIES, ONE_END_IN, MOST_ENTRIES = 128, 512, 4096
@@ -38,6 +38,10 @@ class ListedShard:
 
     def count(self) -> int:
         return self.size
+
+    def known_problems(self) -> list[Skipped]:
+        """The skips that are known without reading any file."""
+        return [skip(it.uid or it.name, it.problem) for it in self._entries() if it.problem]
 
     def read(self) -> Iterator[Pair | Skipped]:
         entries = self._entries()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clipsieve.data.arrays import array_names, array_shape, load_array
+from clipsieve.data.arrays import array_names, array_shape, load_array, read_array
 from clipsieve.data.files import File
 from clipsieve.data.images import as_png
 from clipsieve.data.labels import caption_for, with_class_list, with_class_names
@@ -41,9 +41,8 @@ class ArrayShard:
     def read(self) -> Iterator[Pair | Skipped]:
         images, labels = (load_array(self.file, f"{self.split}_{name}") for name in ("images", "labels"))
         for row in self.rows:
-            pixels, classes = images[row].tobytes(), labels[row].ravel()  # PNG bytes would vary with zlib's version
-            label = str(classes[0]) if len(classes) == 1 else "|".join(map(str, np.flatnonzero(classes))) or NO_LABEL
-            caption = caption_for(label, pixels, self.source)
+            pixels = images[row].tobytes()  # a PNG's bytes would vary with zlib's version
+            caption = caption_for(_label(labels[row].ravel()), pixels, self.source)
             yield make_pair(f"{self.split}/{row}", content_uid(pixels, caption), caption, as_png(images[row]), str(row))
 
     def fetch(self, locators: Sequence[str]) -> list[bytes]:
@@ -60,10 +59,17 @@ def medmnist_shards(file: File, source: Source, role: str) -> list[Shard]:
     shards: list[Shard] = []
     for split in filter(splits.keeps, present):
         rows = range(_checked_count(file, split))
+        for classes in np.unique(read_array(file, f"{split}_labels"), axis=0):
+            caption_for(_label(classes.ravel()), b"", source)  # refuses a class without a name now, not in mid-run
         shards += [ArrayShard(file, split, rows[it : it + ROWS_PER_SHARD], source) for it in rows[::ROWS_PER_SHARD]]
     if not shards:
         splits.report(file.name, "array", kept=False)
     return shards
+
+
+def _label(classes: np.ndarray) -> str:
+    """One class number, or a flag for each class."""
+    return str(classes[0]) if len(classes) == 1 else "|".join(map(str, np.flatnonzero(classes))) or NO_LABEL
 
 
 def _checked_count(file: File, split: str) -> int:

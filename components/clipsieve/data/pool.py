@@ -9,7 +9,6 @@ from clipsieve.data.formats import Found, Listing
 from clipsieve.data.images import may_be_image
 from clipsieve.data.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
 from clipsieve.data.splits import split_filter, split_named, split_of
-from clipsieve.data.tars import TarShard
 from clipsieve.errors import UserError, redact
 from clipsieve.pipeline.config.source import Source
 from clipsieve.progress import log
@@ -42,7 +41,8 @@ def find_pool(source: Source, role: str, settings: "Settings | None" = None) -> 
     else:
         files = _of_wanted_splits(files, root, source, role)
     found = Listing(root, files, source.model_copy(update={"path": redact(path)}), role).open()
-    _require_a_pair(found, source, role)
+    if not found.has_pairs:
+        _require_a_pair(found, source, role)
     return found
 
 
@@ -84,8 +84,6 @@ def _of_wanted_splits(files: list[File], root: str, source: Source, role: str) -
 
 
 def _require_a_pair(found: Found, source: Source, role: str) -> None:
-    if found.shards and isinstance(found.shards[0], TarShard):  # these were known by a pair in them
-        return
     reasons: Counter[str] = Counter()
     example: dict[str, str] = {}
     for shard in found.shards:

@@ -1,0 +1,61 @@
+"""Show what in the workdir no run needs; with --delete, free it."""
+
+import argparse
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from clipsieve.commands import add_settings_arguments, read_settings
+from clipsieve.errors import UserError
+
+if TYPE_CHECKING:
+    from clipsieve.pipeline.gc import Folder, Sweep
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings_arguments(parser)
+    parser.add_argument("--delete", action="store_true", help="free what is shown; without this, nothing is changed")
+    parser.add_argument("--keep-runs", type=int, metavar="N", help="let go of all runs but the N that were used last")
+    parser.add_argument(
+        "--keep-days", type=float, metavar="D", help="let go of runs and unfinished work not used for D days"
+    )
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.pipeline.gc import carry_out, plan_sweep
+    from clipsieve.pipeline.in_use import alone_in
+    from clipsieve.pipeline.store import Store
+
+    if not all(it is None or it >= 0 for it in (arguments.keep_runs, arguments.keep_days)):
+        raise UserError("--keep-runs and --keep-days count what stays; give 0 or more")
+    store = Store(read_settings(arguments).workdir)
+    if not (store.workdir / "locks").is_dir():
+        raise UserError(f"no run has used {store.workdir}; name the workdir with -p or -s workdir=PATH")
+    with alone_in(store.workdir) if arguments.delete else nullcontext():
+        sweep = plan_sweep(store, arguments.keep_runs, arguments.keep_days)
+        _show(sweep)
+        if arguments.delete:
+            carry_out(sweep)
+            print(f"Freed {_total(sweep.freed)}.")
+        elif sweep.freed or sweep.forgotten:
+            print(f"Nothing was changed. Add --delete to free {_total(sweep.freed)}.")
+        else:
+            print("There is nothing to free.")
+
+
+def _show(sweep: "Sweep") -> None:
+    from rich.filesize import decimal
+
+    for folder in sweep.freed:
+        print(f"{decimal(folder.size):>10}  {folder.path}")
+    if sweep.forgotten:
+        print(f"Runs to let go: {len(sweep.forgotten)}. MLflow keeps their records and their models.")
+    print(f"In use: {_total(sweep.used)}. Runs kept: {sweep.kept_runs}; --keep-runs or --keep-days lets old ones go.")
+    if sweep.recent:
+        print(f"Kept for an interrupted run to resume from: {_total(sweep.recent)}; --keep-days lets that go.")
+    print(end="", flush=True)
+
+
+def _total(folders: "list[Folder]") -> str:
+    from rich.filesize import decimal
+
+    return f"{decimal(sum(it.size for it in folders))} in {len(folders):,} folders"

@@ -1,0 +1,74 @@
+"""Say what a pool holds: its format, counts, sample pairs and problems, and the time and disk that it will take."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from clipsieve.commands import add_settings_arguments, read_settings
+
+if TYPE_CHECKING:
+    from clipsieve.data.estimate import Estimate
+    from clipsieve.data.formats import Found
+    from clipsieve.data.survey import Survey
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a folder, file, glob or URL; it is read with the pool's settings")
+    add_settings_arguments(parser)
+    parser.add_argument("--target", action="store_true", help="read it as the target, with the target's settings")
+    parser.add_argument("--measure", action="store_true", help="load the model, time it, and count cut captions")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print the findings as JSON")
+    output.add_argument("--list", action="store_true", help="read it all; print each pair's uid and name as JSON Lines")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.data.estimate import measured_estimate, usual_estimate
+    from clipsieve.data.pool import find_pool
+    from clipsieve.data.survey import survey
+    from clipsieve.pipeline.job import Job
+
+    settings, role = read_settings(arguments), "target" if arguments.target else "pool"
+    found = find_pool(getattr(settings, role).model_copy(update={"path": arguments.path}), role, settings)
+    if arguments.list:
+        return _list(found)
+    findings, pairs = survey(found)
+    with redirect_stdout(sys.stderr):
+        measure = arguments.measure and pairs and not findings.stored_bytes
+        estimate = measured_estimate(findings, pairs, Job(settings)) if measure else usual_estimate(findings)
+    if arguments.json:
+        print(json.dumps(asdict(findings) | {"estimate": asdict(estimate)}, indent=1))
+    else:
+        _show(findings, estimate)
+
+
+def _list(found: "Found") -> None:
+    for shard in found.shards:
+        for item in shard.read():
+            print(json.dumps({key: value for key, value in vars(item).items() if key not in ("image", "locator")}))
+
+
+def _show(findings: "Survey", estimate: "Estimate") -> None:
+    from rich.filesize import decimal
+
+    spread = "{least} to {most} UNIT, median {median}"
+    cut = "" if estimate.cut_captions is None else f"; {estimate.cut_captions:.0%} pass the token limit and are cut"
+    about = "about " if findings.items_estimated else ""
+    problems = [f"{name}: {it.count:,} of {it.of:,}, such as {it.example!r}" for name, it in findings.problems.items()]
+    sections = {
+        "format": [findings.format],
+        "pairs": [f"{about}{findings.items:,} in {findings.shards:,} shard{'s' * (findings.shards > 1)}"],
+        "images": [spread.replace("UNIT", "pixels").format(**it) for it in [findings.image_pixels] if it],
+        "captions": [spread.replace("UNIT", "words").format(**it) + cut for it in [findings.caption_words] if it],
+        "samples": ["{name!r:.50} {image} {caption!r:.100}".format(**it) for it in findings.examples],
+        "problems": problems or [f"none in a sample of {findings.sampled:,}"],
+        "time": [f"about {timedelta(seconds=round(estimate.seconds))} to embed ({estimate.basis})"],
+        "disk": [f"about {decimal(estimate.disk_bytes)} in the workdir, and the trained model"],
+    }
+    for title, lines in sections.items():
+        for number, line in enumerate(lines):
+            print(f"{'' if number else title:<10}{line}")
