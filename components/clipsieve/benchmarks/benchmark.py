@@ -1,18 +1,17 @@
 """What every benchmark is, whatever its layout on disk."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from clipsieve.data.labels import CLASS_MARK
+from clipsieve.data.pairs import Digest
 from clipsieve.errors import UserError
 from clipsieve.pipeline.store import key_of
 
 Kind = Literal["domain", "general"]
 Task = Literal["classification", "multilabel", "retrieval", "association"]
-Digest = Callable[[Path], str]
-
-CLASS_MARK = "{c}"
 
 
 class MissingFiles(UserError):

@@ -56,8 +56,9 @@ def _append_the_rest(url: str, partial: Path, headers: Mapping[str, str]) -> Non
         if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return  # it was all there already
         if response.is_client_error and status != HTTPStatus.TOO_MANY_REQUESTS:
+            login = "log in (for Hugging Face, set HF_TOKEN), or " if status in (401, 403) else ""
             raise UserError(
-                f"{url} answered HTTP {status}; get the file by hand and save it as {partial.with_suffix('')}"
+                f"{url} answered HTTP {status}; {login}get the file by hand and save it as {partial.with_suffix('')}"
             )
         response.raise_for_status()
         megabytes = int(response.headers.get("Content-Length", 0)) // 10**6

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clipsieve.benchmarks.benchmark import Benchmark, Example
+from clipsieve.data.images import without_header
 from clipsieve.errors import UserError
 from clipsieve.pipeline.store import Store, key_of
 
@@ -46,12 +47,14 @@ def stored_examples(store: Store, benchmark: Benchmark) -> pa.Table:
 def fetch_test_images(store: Store, benchmark: Benchmark, rows: Sequence[int]) -> list[bytes]:
     """The image files behind these rows of the stored features."""
     locators = stored_examples(store, benchmark)["locator"].take(pa.array(rows, pa.int64()))
-    return list(benchmark.test.images(locators.to_pylist()))
+    return [without_header(it) for it in benchmark.test.images(locators.to_pylist())]
 
 
 def _fault(benchmark: Benchmark, example: Example) -> str | None:
     if benchmark.task in ("retrieval", "association"):
         return None if example.captions else "has no caption; give it one"
+    if benchmark.task == "classification" and not example.labels:
+        return "has no label; give it one, or remove it"
     count = len(benchmark.classes)
     if beyond := [label for label in example.labels if not 0 <= label < count]:
         return f"has the label {beyond[0]}, but there are {count} class names; give one a line, for labels from 0"

@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clipsieve.benchmarks.benchmark import Benchmark
 from clipsieve.benchmarks.examples import stored_examples
+from clipsieve.benchmarks.predictions import PREDICTIONS_FORMAT
+from clipsieve.benchmarks.zeroshot import predict, texts_of
 from clipsieve.data.images import UnreadableImage
 from clipsieve.errors import UserError
 from clipsieve.methods.heads import Heads
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
 
 FEATURES_FORMAT = 1
+ROWS_FILE = "rows.parquet"
 TEXTS_PER_STEP = 512  # of the progress bar
 
 
@@ -58,6 +63,22 @@ class BenchmarkFeatures:
             self._save(out / "text.npy", torch.cat(features), label)
 
         return _load(self._store.make("benchmark_texts", self._key(texts), write).path / "text.npy")
+
+    def predictions(self, benchmark: Benchmark, heads: Heads | None = None) -> pa.Table:
+        """Through `heads`, or through the model's own, in which case they are stored too."""
+
+        def compute(heads: Heads | None) -> pa.Table:
+            examples = stored_examples(self._store, benchmark)
+            image, text = self.images(benchmark), self.texts(texts_of(benchmark, examples), benchmark.name)
+            return predict(benchmark, examples, image, text, heads or self.heads)
+
+        if heads:
+            return compute(heads)
+        key = self._key([PREDICTIONS_FORMAT, benchmark.identity(self._store.digest)])
+        stored = self._store.make(
+            "benchmark_predictions", key, lambda out: pq.write_table(compute(None), out / ROWS_FILE)
+        )
+        return pq.read_table(stored.path / ROWS_FILE)
 
     @cached_property
     def heads(self) -> Heads:

@@ -3,6 +3,7 @@
 import json
 import tarfile
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -50,18 +51,18 @@ def fault_of(file: PublishedFile, folder: Path) -> str | None:
 def _ask_the_hub(entry: Entry, folder: Path) -> tuple[list[PublishedFile], dict[str, str]]:
     """The files to fetch, and the headers that carry the user's token, if they have one."""
     from huggingface_hub import HfApi, RepoFile, hf_hub_url
-    from huggingface_hub.errors import RepositoryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError
     from huggingface_hub.utils import build_hf_headers
 
     repository = entry.hub or ""
     try:
         tree = list(HfApi().list_repo_tree(repository, recursive=True, repo_type="dataset"))
-    except RepositoryNotFoundError:
-        raise UserError(
-            f"{entry.page} is gone or needs a login; accept its terms there and set HF_TOKEN, "
-            f"or save its {', '.join(entry.hub_files)} under {folder}"
-        ) from None
     except Exception as error:  # the Hub's client passes on the errors of whichever HTTP library it is built on
+        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+            raise UserError(
+                f"{entry.page} is gone or needs a login; accept its terms there and set HF_TOKEN, "
+                f"or save its {', '.join(entry.hub_files)} under {folder}"
+            ) from None
         raise ServiceError(f"{entry.page} could not be listed ({type(error).__name__})") from None
     checksums = {
         it.path: f"sha256:{it.lfs.sha256}" if it.lfs else f"git:{it.blob_id}"
@@ -71,10 +72,8 @@ def _ask_the_hub(entry: Entry, folder: Path) -> tuple[list[PublishedFile], dict[
     if not checksums or not all((folder / name).resolve().is_relative_to(folder.resolve()) for name in checksums):
         raise ServiceError(f"{entry.page} does not list the expected files ({', '.join(entry.hub_files)})")
     write_whole(folder / LISTING_FILE, json.dumps({"format": LISTING_FORMAT, "checksums": checksums}, indent=1))
-    files = [
-        PublishedFile(name=name, url=hf_hub_url(repository, name, repo_type="dataset"), checksum=checksum)
-        for name, checksum in checksums.items()
-    ]
+    url_of = partial(hf_hub_url, repository, repo_type="dataset")
+    files = [PublishedFile(name=name, url=url_of(name), checksum=checksum) for name, checksum in checksums.items()]
     return files, build_hf_headers()
 
 

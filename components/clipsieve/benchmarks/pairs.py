@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from clipsieve.benchmarks.benchmark import CLASS_MARK, Benchmark, Digest, Example
+from clipsieve.benchmarks.benchmark import Benchmark, Example
 from clipsieve.benchmarks.examples import checked_examples
 from clipsieve.benchmarks.find import find_benchmark
-from clipsieve.data.pairs import Pair, Shard, content_uid
+from clipsieve.data.images import without_header
+from clipsieve.data.labels import CLASS_MARK
+from clipsieve.data.pairs import Digest, Pair, Shard, Skipped, make_pair
 from clipsieve.errors import UserError
 
 if TYPE_CHECKING:
@@ -47,20 +49,16 @@ class BenchmarkShard:
     def identity(self, digest: Digest) -> str:
         return self.benchmark.identity(digest, self.split)
 
-    def check(self) -> None:
-        self.count()
-
     def count(self) -> int:
         return len(self._examples)
 
-    def read(self) -> Iterator[Pair]:
+    def read(self) -> Iterator[Pair | Skipped]:
         images = self.benchmark.splits[self.split].images([it.locator for it in self._examples])
         for number, (example, image) in enumerate(zip(self._examples, images, strict=True)):
-            caption = self._caption(example, number)
-            yield Pair(content_uid(image, caption), caption, image, example.locator)
+            yield make_pair(example.name, "", self._caption(example, number), image, example.locator)
 
     def fetch(self, locators: Sequence[str]) -> list[bytes]:
-        return list(self.benchmark.splits[self.split].images(locators))
+        return [without_header(it) for it in self.benchmark.splits[self.split].images(locators)]
 
     @cached_property
     def _examples(self) -> list[Example]:

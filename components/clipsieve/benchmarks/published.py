@@ -10,8 +10,9 @@ from clipsieve.benchmarks.layouts.chestxray14 import open_chestxray14
 from clipsieve.benchmarks.layouts.medmnist import open_medmnist
 from clipsieve.benchmarks.layouts.micro_bench import open_micro_bench
 from clipsieve.benchmarks.layouts.webdataset import open_webdataset
-from clipsieve.benchmarks.layouts.wording import CLASSES_FILE, TEMPLATES_FILE
+from clipsieve.benchmarks.layouts.wording import TEMPLATES_FILE
 from clipsieve.benchmarks.layouts.zipped import open_captioned_zip, open_lc25000, open_winogavil
+from clipsieve.data.labels import CLASS_LIST
 
 if TYPE_CHECKING:
     from clipsieve.pipeline.config import Settings
@@ -39,5 +40,5 @@ def open_published(entry: Entry, settings: "Settings") -> Benchmark:
     contents = LAYOUTS[entry.layout](place, **entry.options)
     classes, templates = contents.classes or entry.classes, contents.templates or entry.templates
     if contents.has_classes and not (classes and templates):
-        raise MissingFiles(f"{folder / (TEMPLATES_FILE if classes else CLASSES_FILE)} is missing; restore it")
+        raise MissingFiles(f"{folder / (TEMPLATES_FILE if classes else CLASS_LIST)} is missing; restore it")
     return Benchmark(entry.name, entry.kind, entry.metric, contents.task, contents.splits, classes, templates)

@@ -7,13 +7,12 @@ from pathlib import Path
 from safetensors.torch import load_file
 
 from clipsieve.benchmarks.benchmark import Benchmark
-from clipsieve.benchmarks.examples import stored_examples
 from clipsieve.benchmarks.features import BenchmarkFeatures
 from clipsieve.benchmarks.find import named_benchmarks
 from clipsieve.benchmarks.predictions import Predictions, write_predictions
 from clipsieve.benchmarks.printing import headline
 from clipsieve.benchmarks.results import Results, summarize
-from clipsieve.benchmarks.zeroshot import predict, texts_of
+from clipsieve.hardware import best_device
 from clipsieve.methods.heads import Heads
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
@@ -49,11 +48,10 @@ def predict_all(
     job: Job, benchmarks: Sequence[Benchmark], features: BenchmarkFeatures, heads: Heads | None = None
 ) -> dict[str, Predictions]:
     """Without `heads`, the model's own."""
+    best_device()  # for its fast matrix products on a CPU
     found = {}
     for it in benchmarks:
-        examples = stored_examples(job.store, it)
-        image, text = features.images(it), features.texts(texts_of(it, examples), it.name)
-        rows = predict(it, examples, image, text, heads or features.heads)
+        rows = features.predictions(it, heads)
         found[it.name] = Predictions(it.name, it.identity(job.store.digest), it.kind, it.task, it.metric, rows)
     return found
 

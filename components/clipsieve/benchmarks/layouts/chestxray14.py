@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyarrow.csv
 
-from clipsieve.benchmarks.benchmark import Contents, Digest, Example, MissingFiles, existing
+from clipsieve.benchmarks.benchmark import Contents, Example, MissingFiles, existing
 from clipsieve.benchmarks.layouts.wording import read_lines
+from clipsieve.data.pairs import Digest
 from clipsieve.errors import UserError
-from clipsieve.pipeline.store import key_of
 
 TABLE_FILE = "Data_Entry_2017_v2020.csv"
 LISTS = {"test": "test_list.txt", "train": "train_val_list.txt"}
@@ -26,19 +26,17 @@ def open_chestxray14(folder: Path) -> Contents:
         raise MissingFiles(
             f"{folder / 'images'} lacks {len(absent):,} test images, such as {min(absent)}; restore them"
         )
-    splits = {name: ListedSplit(table, folder / file) for name, file in LISTS.items() if (folder / file).is_file()}
+    splits = {name: FindingsSplit(table, folder / file) for name, file in LISTS.items() if (folder / file).is_file()}
     return Contents("multilabel", splits)
 
 
 @dataclass(frozen=True)
-class ListedSplit:
+class FindingsSplit:
     table: Path
     listing: Path
 
     def identity(self, digest: Digest) -> str:
-        """The images came out of checksummed archives, so their sizes stand in for 45 GB of hashing."""
-        sizes = [self._file(name).stat().st_size for name in read_lines(self.listing)]
-        return key_of(digest(self.table), digest(self.listing), sizes)
+        return digest(self.table, self.listing, *map(self._file, read_lines(self.listing)))
 
     def examples(self) -> Iterator[Example]:
         try:

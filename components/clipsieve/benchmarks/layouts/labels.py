@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from clipsieve.benchmarks.layouts.wording import CLASSES_FILE, read_classes
+from clipsieve.benchmarks.layouts.wording import read_classes
+from clipsieve.data.labels import CLASS_LIST
 from clipsieve.errors import UserError, suggestion
 
 
@@ -13,14 +14,14 @@ def class_places(labels: Iterable[str], folder: Path) -> tuple[list[str], dict[s
     numbered = all(label.isdecimal() for label in distinct)
     if not classes:
         if numbered:
-            raise UserError(f"the labels in {folder} are numbers; name them in {CLASSES_FILE} there, one a line from 0")
+            raise UserError(f"the labels in {folder} are numbers; name them in {CLASS_LIST} there, one a line from 0")
         classes = sorted({_plain(label) for label in distinct})
     by_name = {_plain(name): place for place, name in enumerate(classes)}
     if numbered and not all(label in by_name for label in distinct):
         return classes, {label: int(label) for label in distinct}
     for label in distinct:
         if _plain(label) not in by_name:
-            raise UserError(f"the label {label!r} is not in {folder / CLASSES_FILE}; {suggestion(label, classes)}")
+            raise UserError(f"the label {label!r} is not in {folder / CLASS_LIST}; {suggestion(label, classes)}")
     return classes, {label: by_name[_plain(label)] for label in distinct}
 
 

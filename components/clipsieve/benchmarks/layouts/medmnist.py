@@ -1,22 +1,18 @@
 """MedMNIST's layout: one `.npz` with `test_images` and `test_labels`, and the same for `train` and `val`."""
 
-import io
-import shutil
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from math import prod
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import IO
 
 import numpy as np
-from PIL import Image
 
-from clipsieve.benchmarks.benchmark import Contents, Digest, Example, Task, existing
+from clipsieve.benchmarks.benchmark import Contents, Example, Task, existing
 from clipsieve.benchmarks.layouts.wording import read_classes, read_templates
+from clipsieve.data.arrays import array_names, array_shape, load_array
+from clipsieve.data.files import File, locate
+from clipsieve.data.images import as_png
+from clipsieve.data.pairs import Digest
 from clipsieve.errors import UserError
 from clipsieve.pipeline.store import key_of
 
@@ -27,67 +23,36 @@ def set_name(file: Path) -> str:
     return name if side in ("64", "128", "224") else file.stem
 
 
-def open_medmnist(file: Path) -> Contents:
-    test = ArraySplit(existing(file), "test")
-    task: Task = "multilabel" if test.labels().shape[1] > 1 else "classification"
-    with zipfile.ZipFile(file) as archive:
-        others = {
-            name: ArraySplit(file, name) for name in ("train", "val") if f"{name}_images.npy" in archive.namelist()
-        }
-    splits = {"test": test} | others
-    if len({set_name(it) for it in file.parent.glob("*.npz")}) > 1:  # class names here could be any set's
+def open_medmnist(path: Path) -> Contents:
+    file = locate(existing(path))
+    task: Task = "multilabel" if prod(array_shape(file, "test_labels")[1:]) > 1 else "classification"
+    others = [name for name in ("train", "val") if f"{name}_images" in array_names(file)]
+    splits = {name: ArraySplit(file, name) for name in ("test", *others)}
+    if len({set_name(it) for it in path.parent.glob("*.npz")}) > 1:  # class names here could be any set's
         return Contents(task, splits)
-    return Contents(task, splits, read_classes(file.parent), read_templates(file.parent))
+    return Contents(task, splits, read_classes(path.parent), read_templates(path.parent))
 
 
 @dataclass(frozen=True)
 class ArraySplit:
-    file: Path
+    file: File
     name: str
 
     def identity(self, digest: Digest) -> str:
-        return key_of(digest(self.file), self.name)
-
-    def labels(self) -> np.ndarray:
-        """Images × 1 for one label each, or images × classes of zeros and ones."""
-        with self._member("labels") as stream:
-            labels = np.lib.format.read_array(stream)
-        return labels if labels.ndim == 2 else labels[:, None]
+        return key_of(self.file.identity(digest), self.name)
 
     def examples(self) -> Iterator[Example]:
-        labels = self.labels()
-        if len(labels) != len(self._pixels):
-            raise UserError(f"{self.file} has {len(labels)} {self.name} labels for {len(self._pixels)} images; mend it")
-        for row, answer in enumerate(labels):
+        """Labels are N or N × 1 for one class each, and otherwise N × classes of zeros and ones."""
+        labels, shape = load_array(self.file, f"{self.name}_labels"), array_shape(self.file, f"{self.name}_images")
+        if len(shape) < 3 or shape[3:] not in ((), (1,), (3,)) or labels.shape[:1] != shape[:1]:
+            raise UserError(
+                f"{self.file.name} has {self.name} images of shape {shape} and labels of shape {labels.shape}; "
+                "give N × H × W or N × H × W × 3 images, and N rows of labels"
+            )
+        for row, answer in enumerate(map(np.ravel, labels)):
             places = np.flatnonzero(answer == 1) if len(answer) > 1 else answer.astype(int)
             yield Example(f"{self.name}/{row}", str(row), places.tolist())
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
-        for locator in locators:
-            file = io.BytesIO()
-            Image.fromarray(self._pixels[int(locator)]).save(file, "PNG", compress_level=0)
-            yield file.getvalue()
-
-    @cached_property
-    def _pixels(self) -> np.ndarray:
-        """Unpacked to a temporary file and mapped: at 224 pixels, one split can be 13 GB."""
-        with self._member("images") as stream, NamedTemporaryFile() as unpacked:
-            shutil.copyfileobj(stream, unpacked)
-            unpacked.flush()
-            pixels: np.ndarray = np.load(unpacked.name, mmap_mode="r")
-        if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[3:] not in ((), (3,)):
-            raise UserError(
-                f"{self.name}_images in {self.file} are {pixels.dtype} of shape {pixels.shape}; "
-                "they should be uint8, N × H × W or N × H × W × 3"
-            )
-        return pixels
-
-    @contextmanager
-    def _member(self, part: str) -> Iterator[IO[bytes]]:
-        try:
-            with zipfile.ZipFile(self.file) as archive, archive.open(f"{self.name}_{part}.npy") as stream:
-                yield stream
-        except KeyError:
-            raise UserError(f"{self.file} has no array {self.name}_{part}; use MedMNIST's layout") from None
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-            raise UserError(f"{self.file} cannot be read ({error}); fetch or save it again") from None
+        pixels = load_array(self.file, f"{self.name}_images")
+        return (as_png(pixels[int(row)]) for row in locators)

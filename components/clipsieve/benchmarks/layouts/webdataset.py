@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from clipsieve.benchmarks.benchmark import Contents, Digest, Example, MissingFiles, Task, existing
+from clipsieve.benchmarks.benchmark import Contents, Example, MissingFiles, Task, existing
 from clipsieve.benchmarks.layouts.wording import read_classes, read_lines, read_templates
-from clipsieve.data.tars import IMAGE_EXTENSIONS, TarShard
+from clipsieve.data.images import IMAGE_EXTENSIONS
+from clipsieve.data.pairs import Digest
+from clipsieve.data.tars import index_tar, read_tar
 from clipsieve.errors import UserError
 from clipsieve.pipeline.store import key_of
 
@@ -63,13 +65,13 @@ class TarSplit:
 
     def examples(self) -> Iterator[Example]:
         for shard in self.shards():
-            for key, members in TarShard(shard)._samples().items():
+            for key, members in index_tar(shard).items():
                 yield self._example(shard, key, members)
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         for locator in locators:
             shard, _, place = locator.partition("/")
-            yield from TarShard(self.folder / shard).fetch([place])
+            yield from read_tar(self.folder / shard, [place])
 
     def _example(self, shard: Path, key: str, members: dict[str, str]) -> Example:
         image = next((members[it] for it in IMAGE_EXTENSIONS if it in members), None)
@@ -78,7 +80,7 @@ class TarSplit:
             lacking = f".{answer} member" if image else "image"
             raise UserError(f"{key} in {shard} has no {lacking}; mend the shard, or check dataset_type.txt")
         small = [it for it in dict.fromkeys((answer, "npy")) if it in members]
-        contents = dict(zip(small, TarShard(shard).fetch([members[it] for it in small]), strict=True))
+        contents = dict(zip(small, read_tar(shard, [members[it] for it in small]), strict=True))
         name, locator = f"{shard.name}/{key}", f"{shard.name}/{image}"
         try:
             if self.task == "retrieval":

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from clipsieve.benchmarks.benchmark import CLASS_MARK
+from clipsieve.data.labels import CLASS_LIST, CLASS_MARK
 from clipsieve.errors import UserError
 
-CLASSES_FILE = "classnames.txt"
 TEMPLATES_FILE = "zeroshot_classification_templates.txt"
 
 
@@ -20,7 +19,7 @@ def read_lines(file: Path) -> list[str]:
 
 
 def read_classes(folder: Path) -> list[str]:
-    return read_lines(folder / CLASSES_FILE)
+    return read_lines(folder / CLASS_LIST)
 
 
 def read_templates(folder: Path) -> list[str]:

@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow.csv
 
-from clipsieve.benchmarks.benchmark import Contents, Digest, Example, MissingFiles
+from clipsieve.benchmarks.benchmark import Contents, Example, MissingFiles
+from clipsieve.data.pairs import Digest
 from clipsieve.errors import UserError
 from clipsieve.pipeline.store import key_of
 

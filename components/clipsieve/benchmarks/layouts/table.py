@@ -1,0 +1,132 @@
+"""A table with a row for each image: `image`, then `label` or `caption`, and optionally `split`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from clipsieve.benchmarks.benchmark import Contents, Example, Split, Task
+from clipsieve.benchmarks.layouts.labels import class_places
+from clipsieve.benchmarks.layouts.listed import SPLIT_NAMES, ListedSplit
+from clipsieve.benchmarks.layouts.wording import read_templates
+from clipsieve.data.files import locate
+from clipsieve.data.lookup import image_finder
+from clipsieve.data.pairs import Digest
+from clipsieve.data.tables import Table, as_text, open_table
+from clipsieve.errors import UserError, redact
+from clipsieve.pipeline.store import key_of
+
+IMAGE_COLUMNS = ("image", "image_path", "file_name", "file_path", "file", "path", "image_id")
+LABEL_COLUMNS = ("label", "labels", "class", "class_name", "label_name")
+CAPTION_COLUMNS = ("caption", "captions", "text")
+CELLS_SAMPLED = 100
+
+
+@dataclass
+class _Listed:
+    """What a table says of one image."""
+
+    name: str
+    row: int
+    answers: list[str] = field(default_factory=list)
+
+
+def read_header(file: Path) -> Table:
+    return open_table(locate(file), expect=[*IMAGE_COLUMNS, *LABEL_COLUMNS, *CAPTION_COLUMNS, "split"])
+
+
+def split_of(file: Path, folder: Path) -> str | None:
+    """`test.csv` and `test/metadata.csv` hold the test split."""
+    return SPLIT_NAMES.get(Path(file.relative_to(folder).parts[0]).stem.lower())
+
+
+def open_tables(folder: Path, *files: Path) -> Contents:
+    """One table, or one for each split. Class names and templates are read from `folder`."""
+    tables = {file: read_header(file) for file in files}
+    labelled = any(table.column(*LABEL_COLUMNS) for table in tables.values())
+    found: dict[str, tuple[Table, list[_Listed]]] = {}
+    for file, table in tables.items():
+        for split, images in _read(table, split_of(file, folder) or "test", labelled).items():
+            if found.setdefault(split, (table, images))[0] is not table:
+                raise UserError(f"{file} and {found[split][0].file.name} both hold the {split} split; keep one")
+    if "test" not in found:
+        raise UserError(f"{files[0]} has no rows of the test split; add some")
+    if not labelled:
+        return Contents("retrieval", {split: _split(*it, None) for split, it in found.items()})
+
+    everything = [image for _, images in found.values() for image in images]
+    task: Task = "multilabel" if any(len(it.answers) > 1 for it in everything) else "classification"
+    classes, places = class_places((label for it in everything for label in it.answers), folder)
+    splits = {split: _split(*it, places) for split, it in found.items()}
+    return Contents(task, splits, classes, read_templates(folder))
+
+
+def _read(table: Table, usual_split: str, labelled: bool) -> dict[str, list[_Listed]]:
+    """The images of each split. Rows for one image add up their captions, and must agree on its labels."""
+    image = table.require("image", *IMAGE_COLUMNS)
+    answer = table.require("label or caption", *LABEL_COLUMNS, *(() if labelled else CAPTION_COLUMNS))
+    split_column, embedded = table.column("split"), _holds_images(table)
+    splits: dict[str, dict[str, _Listed]] = {}
+    for number, row in enumerate(table.rows([it for it in (not embedded and image, answer, split_column) if it])):
+        name = f"row {number + 1}" if embedded else as_text(row[image])
+        split = SPLIT_NAMES.get(as_text(row[split_column]).lower()) if split_column else usual_split
+        if split is None:
+            raise UserError(f"{name} in {table.file.name} is in no known split; write test, train or val")
+        cells = row[answer] if isinstance(row[answer], list) else [row[answer]]
+        answers = _labels(cells) if labelled else list(filter(None, map(as_text, cells)))
+        known = splits.setdefault(split, {}).setdefault(name, _Listed(name, number))
+        if labelled and known.row != number and known.answers != answers:
+            raise UserError(f"{name} has unlike labels in two rows of {table.file.name}; give it one row, with a|b")
+        known.answers = answers if labelled else known.answers + answers
+    return {split: list(images.values()) for split, images in splits.items()}
+
+
+def _labels(cells: list[object]) -> list[str]:
+    labels = (label.strip() for cell in cells for label in as_text(cell).split("|"))
+    return sorted({re.sub(r"^(\d+)\.0$", r"\1", label) for label in labels if label})  # pandas writes 1 as 1.0
+
+
+def _holds_images(table: Table) -> bool:
+    column = table.require("image", *IMAGE_COLUMNS)
+    return isinstance(next(table.rows([column]), {}).get(column), bytes | dict)
+
+
+def _split(table: Table, images: list[_Listed], places: dict[str, int] | None) -> Split:
+    def example(image: _Listed, locator: int) -> Example:
+        if places is None:
+            return Example(image.name, str(locator), captions=image.answers)
+        return Example(image.name, str(locator), sorted({places[label] for label in image.answers}))
+
+    if _holds_images(table):
+        return EmbeddedSplit(table, [example(it, it.row) for it in images])
+    find, members = image_finder(table.file, [it.name for it in images[:CELLS_SAMPLED]]), []
+    for image in images:
+        if (member := find(image.name)) is None:
+            raise UserError(f"there is no image {redact(image.name)!r}, which {table.file.name} lists; mend that row")
+        members.append(member)
+    return ListedSplit([example(it, place) for place, it in enumerate(images)], members)
+
+
+@dataclass(frozen=True)
+class EmbeddedSplit:
+    """Image files within a Parquet table, as Hugging Face's `datasets` saves them. A locator is a row."""
+
+    table: Table
+    listed: Sequence[Example]
+
+    def identity(self, digest: Digest) -> str:
+        return key_of(self.table.file.identity(digest), [(it.locator, it.labels) for it in self.listed])
+
+    def examples(self) -> Iterator[Example]:
+        return iter(self.listed)
+
+    def images(self, locators: Sequence[str]) -> Iterator[bytes]:
+        """In one pass. An image is held from when it is met until it is last asked for."""
+        column, last_use = self.table.require("image", *IMAGE_COLUMNS), {it: turn for turn, it in enumerate(locators)}
+        cells = ((str(number), row[column]) for number, row in enumerate(self.table.rows([column])))
+        wanted, held = (it for it in cells if it[0] in last_use), dict[str, bytes]()
+        for turn, locator in enumerate(locators):
+            while locator not in held:
+                row, cell = next(wanted)
+                held[row] = (cell.get("bytes") if isinstance(cell, dict) else cell) or b""
+            yield held.pop(locator) if last_use[locator] == turn else held[locator]
