@@ -6,7 +6,7 @@ EXTRAS := airflow demo dvc s3 server synth
 
 export DO_NOT_TRACK := 1
 
-.PHONY: install demo test lint cluster
+.PHONY: install demo test lint cluster kills
 
 install: .venv/installed
 
@@ -30,6 +30,9 @@ lint: install
 	$(BIN)/mypy
 
 # Slow end-to-end runs, which CI leaves out.
+
+kills: install
+	$(BIN)/python e2e/kills.py work/kills
 
 cluster: install  # needs root on Debian
 	.ci/platform

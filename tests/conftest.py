@@ -1,11 +1,14 @@
+import json
 import os
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
-import clipsieve  # noqa: F401  (turns telemetry off before any library is imported)
 import toy
+from clipsieve import cli  # turns telemetry off, before any library reads the setting
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny tensors gain nothing from more
@@ -28,6 +31,37 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the sample of real data is not beside the checkout")
     return SHARED_DATA
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line in this process. Settings are given as a dictionary."""
+
+    def run(*arguments, settings=None):
+        overrides = [f"--set={key}={json.dumps(value)}" for key, value in (settings or {}).items()]
+        capsys.readouterr()
+        status = cli.main([*map(str, arguments), *overrides])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """Making MLflow's tables takes seconds, so they are made once."""
+    from mlflow import MlflowClient
+
+    file = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    MlflowClient(f"sqlite:///{file}", registry_uri=f"sqlite:///{file}").search_registered_models()
+    return file
+
+
+@pytest.fixture
+def database(tmp_path, empty_database):
+    """The default database of the test's workdir."""
+    (tmp_path / "work").mkdir(exist_ok=True)
+    return shutil.copy(empty_database, tmp_path / "work")
 
 
 @pytest.fixture(scope="session")

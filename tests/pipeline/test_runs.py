@@ -12,7 +12,6 @@ import pytest
 
 import clipsieve
 import toy
-from clipsieve.cli import main
 from clipsieve.data.subsets import read_subset
 
 
@@ -69,7 +68,7 @@ def test_reordering_and_resharding_give_the_same_subset(image_run, tmp_path, wit
     assert subsets[0].equals(subsets[1])
 
 
-def test_the_seed_alone_decides_the_scores(stored_run, tmp_path, monkeypatch):
+def test_the_seed_alone_decides_the_scores(stored_run, tmp_path, monkeypatch, command):
     monkeypatch.setattr("clipsieve.stages.score.PAIRS_PER_BLOCK", 64)
     settings = stored_run | {
         "sketch.solver": "jl",
@@ -80,7 +79,7 @@ def test_the_seed_alone_decides_the_scores(stored_run, tmp_path, monkeypatch):
     in_parts = settings | {"workdir": str(tmp_path / "parts")}
     clipsieve.run(in_parts, until="sketch")
     for part in "10":
-        assert main(["stage", "score", "--part", part, "--parts", "2", *arguments(in_parts)]) == 0
+        assert command("stage", "score", "--part", part, "--parts", 2, settings=in_parts).status == 0
 
     whole = scores(clipsieve.run(settings, until="score"))
     assert whole.equals(scores(clipsieve.run(in_parts, until="score")))
@@ -135,9 +134,10 @@ def test_a_cached_run_imports_neither_torch_nor_mlflow(stored_run):
         ({"model.name": "ViT-B-32"}, "model.pretrained"),
     ],
 )
-def test_wrong_input_exits_with_one_line_before_a_model_loads(image_run, change, named, capsys, monkeypatch):
+def test_wrong_input_exits_with_one_line_before_a_model_loads(image_run, change, named, command, monkeypatch):
     Path("empty").mkdir()
     monkeypatch.setattr("open_clip.create_model", lambda *_, **__: pytest.fail("a model was loaded"))
-    assert main(["run", *arguments(image_run | change)]) == 2
-    (line,) = capsys.readouterr().err.splitlines()
+    result = command("run", settings=image_run | change)
+    (line,) = result.err.splitlines()
+    assert result.status == 2
     assert named in line
