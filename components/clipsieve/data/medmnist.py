@@ -58,7 +58,7 @@ def medmnist_shards(file: File, source: Source, role: str) -> list[Shard]:
     splits, source = split_filter(source, role, present), _with_published_wording(with_class_list(source, file), file)
     shards: list[Shard] = []
     for split in filter(splits.keeps, present):
-        rows = range(_checked_count(file, split))
+        rows = range(checked_count(file, split))
         for classes in np.unique(read_array(file, f"{split}_labels"), axis=0):
             caption_for(_label(classes.ravel()), b"", source)  # refuses a class without a name now, not in mid-run
         shards += [ArrayShard(file, split, rows[it : it + ROWS_PER_SHARD], source) for it in rows[::ROWS_PER_SHARD]]
@@ -67,12 +67,17 @@ def medmnist_shards(file: File, source: Source, role: str) -> list[Shard]:
     return shards
 
 
+def published_name(path: str) -> str:
+    """`pathmnist` for `data/pathmnist_224.npz`."""
+    return re.sub(r"(_\d+)?\.npz$", "", path.rpartition("/")[2].lower())
+
+
 def _label(classes: np.ndarray) -> str:
     """One class number, or a flag for each class."""
     return str(classes[0]) if len(classes) == 1 else "|".join(map(str, np.flatnonzero(classes))) or NO_LABEL
 
 
-def _checked_count(file: File, split: str) -> int:
+def checked_count(file: File, split: str) -> int:
     images, labels = (array_shape(file, f"{split}_{name}") for name in ("images", "labels"))
     if len(images) < 3 or images[3:] not in ((), (1,), (3,), (4,)) or not 0 < images[1] * images[2] <= MAX_PIXELS:
         raise UserError(f"{split}_images in {file.name} has the shape {images}; give 2D images, N×H×W or N×H×W×3")
@@ -84,7 +89,7 @@ def _checked_count(file: File, split: str) -> int:
 def _with_published_wording(source: Source, file: File) -> Source:
     from clipsieve.benchmarks.catalog import catalog
 
-    entry = catalog().get(re.sub(r"(_\d+)?\.npz$", "", file.name.rpartition("/")[2].lower()))
+    entry = catalog().get(published_name(file.name))
     if entry is None:
         return source
     return with_class_names(source, entry.classes).model_copy(

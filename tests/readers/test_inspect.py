@@ -1,0 +1,40 @@
+import json
+
+import pytest
+
+import clipsieve
+import pools
+
+PAIRS = pools.samples(12)
+
+
+@pytest.mark.parametrize("write", pools.FORMATS)
+def test_every_format_is_counted(tmp_path, command, write):
+    found = json.loads(command("inspect", write(tmp_path / "pool", PAIRS), "--json").out)
+    assert (found["items"], found["problems"], found["image_pixels"]["median"]) == (12, {}, "40×36")
+    assert {it["caption"] for it in found["examples"]} <= {caption for _, caption in PAIRS}
+    assert not (tmp_path / "work").exists()
+
+
+def test_problems_are_named_and_captions_cannot_drive_the_terminal(command):
+    table = "uid,image,text\n1,0.png,\x1b[2Ja\n1,0.png,b\n2,gone.png,c\n3,cut.png,d\n"
+    pools.write_files("pool", {"0.png": PAIRS[0][0], "cut.png": PAIRS[0][0][:99], "a.csv": table})
+    done = command("inspect", "pool")
+    for line in ("image is missing: 1 of 4", "unreadable image: 1 of 4, such as 'cut.png'", "one uid for different"):
+        assert line in done.out
+    assert "\x1b" not in done.out
+
+
+def test_the_list_leads_from_a_uid_to_the_file(tmp_path, command):
+    path = pools.caption_files(tmp_path / "pool", PAIRS[:2])
+    rows = [json.loads(line) for line in command("inspect", path, "--list").out.splitlines()]
+    assert {it["uid"]: it["name"] for it in rows} == {
+        it.uid: f"fig.{n}.PNG" for n, it in enumerate(pools.read(path)[0])
+    }
+
+
+def test_a_measured_estimate_counts_the_cut_captions_that_a_run_does(tmp_path, image_run, command):
+    path = pools.caption_files(tmp_path / "long", [*PAIRS[:9], *((image, "long " * 40) for image, _ in PAIRS[9:])])
+    estimate = json.loads(command("inspect", path, "--measure", "--json", settings=image_run).out)["estimate"]
+    embed = clipsieve.run(image_run | {"pool.path": str(path)}, until="embed")["embed"]
+    assert estimate["cut_captions"] == embed.summary["pool"]["cut_captions"] / 12 == 0.25
