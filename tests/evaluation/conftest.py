@@ -1,8 +1,5 @@
-import json
-
 import pytest
 
-from clipsieve.cli import main
 from clipsieve.pipeline.config.load import settings_from
 from clipsieve.pipeline.job import Job
 
@@ -19,12 +16,6 @@ def job_on(values):
 
 
 @pytest.fixture
-def command(values, capsys):
+def command(command, values):
     """Runs `clipsieve benchmarks ...` and gives its status, output and errors."""
-
-    def run(*words, **more):
-        options = [word for key, value in (values | more).items() for word in ("-s", f"{key}={json.dumps(value)}")]
-        capsys.readouterr()
-        return main(["benchmarks", *words, *options]), *capsys.readouterr()
-
-    return run
+    return lambda *words, **more: tuple(vars(command("benchmarks", *words, settings=values | more)).values())

@@ -67,6 +67,12 @@ def test_folders_and_tables_as_people_save_them(job_on, tmp_path, files):
     assert answers(job_on(write(tmp_path / "mine", files))) == CLEAN
 
 
+@pytest.mark.parametrize("inside", ["", "test/"])
+def test_a_class_may_be_called_train(job_on, tmp_path, inside):
+    folder = write(tmp_path / "mine", {f"{inside}train/0.png": image(0), f"{inside}bus/1.png": image(1)})
+    assert answers(job_on(folder))[1] == {image(0): ["train"], image(1): ["bus"]}
+
+
 def test_a_parquet_table_that_holds_its_images(job_on, tmp_path):
     rows = [{"image": {"bytes": file, "path": "x.png"}, "label": label} for file, (label,) in CLEAN[1].items()]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "mine.parquet")
@@ -76,7 +82,7 @@ def test_a_parquet_table_that_holds_its_images(job_on, tmp_path):
 
 
 def test_tables_of_several_labels_and_of_captions(job_on, tmp_path):
-    several = write(tmp_path / "a", IMAGES | {"test.csv": "image,labels\n0,b | a\n1,\n2,b\n"})
+    several = write(tmp_path / "a", IMAGES | {"test.csv": "image,labels\n0,b | a\n1,No Finding\n2,b\n"})
     assert answers(job_on(several)) == ("multilabel", {image(0): ["a", "b"], image(1): [], image(2): ["b"]})
     captions = write(tmp_path / "b", IMAGES | {"test.csv": "image,caption\n0,one\n1,two\n0,three\n"})
     assert answers(job_on(captions)) == ("retrieval", {image(0): ["one", "three"], image(1): ["two"]})
@@ -89,14 +95,15 @@ def test_tables_of_several_labels_and_of_captions(job_on, tmp_path):
         ({"notes.md": ""}, "is not a benchmark"),
         ({"red/p1/0.png": image(0), "green/p2/1.png": image(1)}, "images in test/CLASS/"),
         ({"red/0.png": image(0), "green/1.png": image(1), "2.png": image(2)}, "2.png is in no class's folder"),
-        ({"train/red/0.png": image(0), "val/green/1.png": image(1)}, "holds no test images"),
+        ({"train/red/0.png": image(0), "val/green/1.png": image(1)}, "train/red is not a benchmark"),
+        ({"test/a/0.png": image(0), "Testing/b/1.png": image(1)}, "name the same split"),
         (IMAGES, "only the class 'images'"),
         (IMAGES | {"a.csv": "image,grade\n0,a\n"}, "no label or caption column"),
         (IMAGES | {"a.csv": "image,label\n0,1\n1,2\n"}, "name them in classnames.txt"),
         (IMAGES | {"a.csv": "image,label\n0,a\n1,b\n7,a\n"}, "no image '7'"),
         (IMAGES | {"a.csv": "image,label\n0,a\n1,b\n2,\n"}, "2 of mine has no label"),
         (IMAGES | {"a.csv": "image,label\n0,a\n0,b\n"}, "unlike labels"),
-        (IMAGES | {"a.csv": "image,label,split\n0,a,held out\n"}, "no known split"),
+        (IMAGES | {"a.csv": "image,label,split\n0,a,held out\n"}, "has the split 'held out'"),
         (IMAGES | {"a.csv": "image,label\n0,gren\n", "classnames.txt": "red\ngreen"}, "did you mean green"),
     ],
 )

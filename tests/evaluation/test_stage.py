@@ -16,7 +16,7 @@ from clipsieve.models import encoder
 from clipsieve.pipeline.config.load import settings_from
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.runner import run_part, run_pipeline, run_stage
-from evaluation.published_files import write_webdataset
+from evaluation.published_files import write_npz, write_webdataset
 
 
 @pytest.fixture
@@ -82,6 +82,12 @@ def test_parts_leave_nothing_for_the_gathering_step(job_with, monkeypatch):
         run_part(job, "evaluate", part, 4)
     forbid_models(monkeypatch)
     assert len(run_stage(job, "evaluate").summary["benchmarks"]) == 3
+
+
+def test_a_published_validation_split_serves_as_the_target(job_with, tmp_path):
+    write_npz(tmp_path / "work" / "benchmarks" / "octmnist" / "octmnist_224.npz", [[0], [1], [2], [3], [3]], grey=True)
+    job = job_with(**{"target.path": "benchmark:octmnist/val"})
+    assert run_pipeline(job, "embed")["embed"].summary["target"]["pairs"] == 5
 
 
 def test_moving_the_benchmarks_reruns_nothing(job_with):

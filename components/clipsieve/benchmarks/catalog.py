@@ -61,7 +61,7 @@ def catalog() -> dict[str, Entry]:
 
 def entries_named(names: Iterable[str]) -> list[Entry]:
     """Each name is a whole suite or one benchmark."""
-    chosen = {}
+    chosen: dict[str, Entry] = {}
     for name in names:
         if name not in SUITES and name not in catalog():
             hint = suggestion(name, [*SUITES, *catalog()])
@@ -73,10 +73,12 @@ def entries_named(names: Iterable[str]) -> list[Entry]:
 
 def _entry(name: str, suite_name: str, values: dict[str, Any]) -> Entry:
     def published(by_hand: bool = False, **file: Any) -> PublishedFile:
-        usual_url = None if by_hand else f"{values['page']}/files/{file['name']}?download=1"  # Zenodo's
-        return PublishedFile(**{"url": usual_url} | file)
+        if not by_hand:
+            file.setdefault("url", f"{values['page']}/files/{file['name']}?download=1")  # Zenodo's form
+        return PublishedFile(**file)
 
     if "hub" in values:
         values["page"] = f"https://huggingface.co/datasets/{values['hub']}"
     values["files"] = [published(**file) for file in values.get("files", ())]
-    return Entry(name=name, suite=suite_name, **{"folder": name} | values)
+    values.setdefault("folder", name)
+    return Entry(name=name, suite=suite_name, **values)

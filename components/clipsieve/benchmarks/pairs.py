@@ -10,13 +10,12 @@ from clipsieve.benchmarks.examples import checked_examples
 from clipsieve.benchmarks.find import find_benchmark
 from clipsieve.data.images import without_header
 from clipsieve.data.labels import CLASS_MARK
+from clipsieve.data.medmnist import NO_LABEL
 from clipsieve.data.pairs import Digest, Pair, Shard, Skipped, make_pair
 from clipsieve.errors import UserError
 
 if TYPE_CHECKING:
     from clipsieve.pipeline.config import Settings
-
-NO_LABEL = "no finding"
 
 
 def benchmark_shards(settings: "Settings", splits: str) -> list[Shard]:

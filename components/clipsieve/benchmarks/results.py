@@ -83,7 +83,7 @@ def _benchmark(benchmark: Benchmark, models: Mapping[str, Predictions], drawn: D
     if benchmark.task == "multilabel":
         areas = {model: auc_by_label(it.rows, np.ones((1, len(it.rows))))[0] for model, it in models.items()}
         result["auc_by_label"] = {model: [None if np.isnan(x) else 100 * x for x in it] for model, it in areas.items()}
-        result["undefined_labels"] = [benchmark.classes[it] for it in np.flatnonzero(np.isnan(areas["base"]))]
+        result["undefined_labels"] = [benchmark.classes[int(it)] for it in np.flatnonzero(np.isnan(areas["base"]))]
     return result
 
 

@@ -4,18 +4,18 @@ from pathlib import Path
 
 from clipsieve.benchmarks.benchmark import Contents, Example
 from clipsieve.benchmarks.layouts.labels import class_places
-from clipsieve.benchmarks.layouts.listed import SPLIT_NAMES, ListedSplit
+from clipsieve.benchmarks.layouts.listed import ListedSplit
 from clipsieve.benchmarks.layouts.wording import read_templates
 from clipsieve.data.archives import Member, loose
 from clipsieve.data.files import list_files
 from clipsieve.data.images import may_be_image
+from clipsieve.data.splits import split_named
 from clipsieve.errors import UserError
 
 
 def open_class_folders(folder: Path) -> Contents:
-    roots = {SPLIT_NAMES[it.name.lower()]: it for it in folder.iterdir() if it.name.lower() in SPLIT_NAMES}
-    images = {split: _images_under(root) for split, root in (roots or {"test": folder}).items()}
-    if not images.get("test"):
+    images = {split: _images_under(root) for split, root in _split_folders(folder).items()}
+    if not images["test"]:
         raise UserError(f"{folder} holds no test images; put them in test/CLASS/, with a folder for each class")
     classes, places = class_places((name.parts[0] for found in images.values() for name in found), folder)
     splits = {
@@ -26,6 +26,16 @@ def open_class_folders(folder: Path) -> Contents:
         for split, found in images.items()
     }
     return Contents("classification", splits, classes, read_templates(folder))
+
+
+def _split_folders(folder: Path) -> dict[str, Path]:
+    found = [(split, it) for it in sorted(folder.iterdir()) if it.is_dir() and (split := split_named(it.name))]
+    roots = dict(found)
+    if "test" not in roots:
+        return {"test": folder}
+    if twins := [(it.name, roots[split].name) for split, it in found if roots[split] != it]:
+        raise UserError(f"{' and '.join(twins[0])} in {folder} name the same split; join or rename them")
+    return roots
 
 
 def _images_under(root: Path) -> dict[Path, Member]:

@@ -11,6 +11,8 @@ from clipsieve.errors import UserError, suggestion
 def class_places(labels: Iterable[str], folder: Path) -> tuple[list[str], dict[str, int]]:
     """The class names, and each label's place among them. Case, and `_` for a space, make no difference."""
     distinct, classes = sorted(set(labels)), read_classes(folder)
+    if not distinct:
+        raise UserError(f"no image of the benchmark in {folder} has a label; fill them in")
     numbered = all(label.isdecimal() for label in distinct)
     if not classes:
         if numbered:

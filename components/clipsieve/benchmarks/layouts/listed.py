@@ -1,4 +1,4 @@
-"""What the layouts for the user's own files share: names of splits, and a split that is a plain list."""
+"""A split that is a plain list of image files, loose or in archives."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,11 +8,6 @@ from clipsieve.data.archives import Member, members_identity, read_members
 from clipsieve.data.pairs import Digest
 from clipsieve.pipeline.store import key_of
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-}
 IMAGES_PER_READ = 256
 
 

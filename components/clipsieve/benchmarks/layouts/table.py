@@ -7,18 +7,19 @@ from pathlib import Path
 
 from clipsieve.benchmarks.benchmark import Contents, Example, Split, Task
 from clipsieve.benchmarks.layouts.labels import class_places
-from clipsieve.benchmarks.layouts.listed import SPLIT_NAMES, ListedSplit
+from clipsieve.benchmarks.layouts.listed import ListedSplit
 from clipsieve.benchmarks.layouts.wording import read_templates
+from clipsieve.data.fields import USUAL_NAMES
 from clipsieve.data.files import locate
 from clipsieve.data.lookup import image_finder
+from clipsieve.data.medmnist import NO_LABEL
 from clipsieve.data.pairs import Digest
+from clipsieve.data.splits import split_named
 from clipsieve.data.tables import Table, as_text, open_table
 from clipsieve.errors import UserError, redact
 from clipsieve.pipeline.store import key_of
 
-IMAGE_COLUMNS = ("image", "image_path", "file_name", "file_path", "file", "path", "image_id")
-LABEL_COLUMNS = ("label", "labels", "class", "class_name", "label_name")
-CAPTION_COLUMNS = ("caption", "captions", "text")
+IMAGE_COLUMNS, LABEL_COLUMNS, CAPTION_COLUMNS = (USUAL_NAMES[it] for it in ("image", "label", "caption"))
 CELLS_SAMPLED = 100
 
 
@@ -37,7 +38,7 @@ def read_header(file: Path) -> Table:
 
 def split_of(file: Path, folder: Path) -> str | None:
     """`test.csv` and `test/metadata.csv` hold the test split."""
-    return SPLIT_NAMES.get(Path(file.relative_to(folder).parts[0]).stem.lower())
+    return split_named(file.relative_to(folder).parts[0])
 
 
 def open_tables(folder: Path, *files: Path) -> Contents:
@@ -48,7 +49,9 @@ def open_tables(folder: Path, *files: Path) -> Contents:
     for file, table in tables.items():
         for split, images in _read(table, split_of(file, folder) or "test", labelled).items():
             if found.setdefault(split, (table, images))[0] is not table:
-                raise UserError(f"{file} and {found[split][0].file.name} both hold the {split} split; keep one")
+                raise UserError(
+                    f"{file} and {found[split][0].file.name} both hold the {split} split; join them into one"
+                )
     if "test" not in found:
         raise UserError(f"{files[0]} has no rows of the test split; add some")
     if not labelled:
@@ -56,6 +59,8 @@ def open_tables(folder: Path, *files: Path) -> Contents:
 
     everything = [image for _, images in found.values() for image in images]
     task: Task = "multilabel" if any(len(it.answers) > 1 for it in everything) else "classification"
+    for image in everything if task == "multilabel" else ():
+        image.answers = [label for label in image.answers if label.lower() != NO_LABEL]
     classes, places = class_places((label for it in everything for label in it.answers), folder)
     splits = {split: _split(*it, places) for split, it in found.items()}
     return Contents(task, splits, classes, read_templates(folder))
@@ -69,9 +74,10 @@ def _read(table: Table, usual_split: str, labelled: bool) -> dict[str, list[_Lis
     splits: dict[str, dict[str, _Listed]] = {}
     for number, row in enumerate(table.rows([it for it in (not embedded and image, answer, split_column) if it])):
         name = f"row {number + 1}" if embedded else as_text(row[image])
-        split = SPLIT_NAMES.get(as_text(row[split_column]).lower()) if split_column else usual_split
+        split = split_named(as_text(row[split_column])) if split_column else usual_split
         if split is None:
-            raise UserError(f"{name} in {table.file.name} is in no known split; write test, train or val")
+            value = as_text(row[split_column or ""])
+            raise UserError(f"{name} in {table.file.name} has the split {value!r}; write test, train or val")
         cells = row[answer] if isinstance(row[answer], list) else [row[answer]]
         answers = _labels(cells) if labelled else list(filter(None, map(as_text, cells)))
         known = splits.setdefault(split, {}).setdefault(name, _Listed(name, number))
