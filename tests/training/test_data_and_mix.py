@@ -1,17 +1,23 @@
 import csv
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import clipsieve
+import toy
 from clipsieve import UserError
+from clipsieve.data.table_pool import ParquetShard
 from clipsieve.models import inputs
 from clipsieve.pipeline.config.load import settings_from
 from clipsieve.pipeline.job import Job
 from clipsieve.training.interpolation import choose_mix, retrieval_score
-from clipsieve.training.sources import choose_sources
+from clipsieve.training.recipe import Recipe
+from clipsieve.training.sources import Part, choose_sources, loss_weights
 
 MIXING = {"train.mix": None, "train.validation": 0.5}
 
@@ -53,6 +59,49 @@ def test_only_the_pairs_trained_on_are_decoded(settings, train, monkeypatch):
     monkeypatch.setattr(inputs, "decode_image", lambda file, *rest: decoded.add(file) or decode(file, *rest))
     train({"train.target": False})
     assert len(decoded) == 22
+
+
+def test_a_pool_that_cannot_be_read_at_random_is_read_once_and_trains_the_same_model(train, tmp_path, monkeypatch):
+    uids, images, captions = zip(*toy.colour_pairs(110), strict=True)
+    pq.write_table(pa.table({"uid": uids, "image": images, "caption": captions}), tmp_path / "pool.parquet")
+    fetched, fetch = [], ParquetShard.fetch
+    monkeypatch.setattr(
+        ParquetShard, "fetch", lambda shard, locators: fetched.extend(locators) or fetch(shard, locators)
+    )
+    from_tars, from_table = train(), train({"pool.path": str(tmp_path / "pool.parquet")})
+    assert len(fetched) == 22
+    assert not from_table.cached
+    assert from_table.summary["loss"] == from_tars.summary["loss"]
+
+
+def test_synthetic_pairs_are_trained_on_alone_or_beside_real_ones(settings, train):
+    prototypes = {"synthesize.pairs": 8, "synthesize.decoder": "nearest", "train.target": False}
+    assert train(prototypes | {"train.data": "synthetic"}).summary["sources"] == {"synthetic": 8}
+    assert train(prototypes | {"train.data": "real"}).summary["sources"] == {"subset": 22}
+    mixed = clipsieve.run(settings | prototypes, until="train")
+    files = mixed["select"].path / "subset.parquet", mixed["synthesize"].path / "pairs.parquet"
+    assert mixed["train"].summary["pairs"] == len({uid for it in files for uid in pq.read_table(it)["uid"].to_pylist()})
+
+
+@pytest.mark.parametrize("scope", ["full", "heads"])
+def test_generated_images_train_like_real_ones(setup, monkeypatch, scope):
+    """The target's shards stand in for a decoder's output, which embed never sees."""
+    changes = {"train.scope": scope}
+    real = setup(changes).learner
+
+    def with_generated(job):
+        chosen = choose_sources(job)
+        return replace(chosen, training=chosen.training | {"target": Part(None, job.shards("target"))})
+
+    monkeypatch.setattr("clipsieve.training.setup.choose_sources", with_generated)
+    generated = setup(changes).learner
+    losses = [it.loss(it.load(np.arange(54)), Recipe()) for it in (real, generated)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-5)
+
+
+def test_a_subsets_weights_shift_emphasis_within_it_alone():
+    parts = [Part(None, weights=np.array([2.0, 6.0])), Part(None)]
+    assert loss_weights(parts, [2, 3]).tolist() == [0.5, 1.5, 1, 1, 1]
 
 
 def test_validation_pairs_are_never_trained_on_and_general_ones_are_far_from_the_target(stored_run):

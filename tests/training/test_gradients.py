@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from open_clip.loss import ClipLoss, SigLipLoss
+from transformers import BertConfig, BertModel
 
 import toy
 from clipsieve.methods.heads import Heads
@@ -80,6 +81,34 @@ def test_remembered_frozen_blocks_give_the_gradients_of_the_whole_model(request,
     assert any("blocks.1." in name for name in learning)
     assert any("ln_final" in name for name in learning)
     assert not any(word in name for name in learning for word in ("blocks.0.", "embed", "conv1", "ln_pre"))
+
+
+def with_bert(folder):
+    """The text tower of BiomedCLIP and its kin. Its tokenizer is CLIP's, which needs no download."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    BertModel(BertConfig(vocab_size=49408, **sizes)).save_pretrained(folder)
+    return {"text_cfg": {"hf_model_name": str(folder), "context_length": 16}}
+
+
+OTHER_TOWERS = {
+    "bert": with_bert,
+    "resnet": lambda _: {"vision_cfg": {"image_size": 32, "layers": [1, 1, 1, 2], "width": 4}},
+    "convnext": lambda _: {"vision_cfg": {"image_size": 32, "timm_model_name": "test_convnext", "timm_pool": ""}},
+}
+
+
+@pytest.mark.parametrize("tower", OTHER_TOWERS)
+def test_dropout_and_batch_statistics_do_not_disturb_gradient_caching(setup, tmp_path, tower):
+    config = toy.MODELS["clip"] | OTHER_TOWERS[tower](tmp_path / "bert")
+    common = {"model.name": toy.write_model(tmp_path / "model", config)}
+    full, last = (
+        setup(common),
+        setup(common | {"train.scope": "last_blocks", "train.blocks": 1, "train.micro_batch_size": 5}),
+    )
+    assert_same(gradients(last)[:4], gradients(full)[:4])
+    learning = {name: it.grad for name, it in last.model.backbone.named_parameters() if it.requires_grad}
+    assert_same(learning, {name: full.model.backbone.get_parameter(name).grad for name in learning})
+    assert 0 < len(learning) < len(full.learner.parameters) - 4
 
 
 def slow_loss(image, text, captions, weights, scale, bias, loss):

@@ -30,7 +30,7 @@ def results(runs, team):
     """Raw gradients, which Adam would hide a wrong scale in, and then two steps' losses, for each model and loss."""
     found = []
     for values in runs:
-        made = set_up(Job(settings_from(values)), team, None)
+        made = set_up(Job(settings_from(values)), team, Path())
         for loss in ("infonce", "sigmoid"):
             recipe = replace(made.recipe, loss=loss, steps=2)
             for rows in BATCHES:

@@ -15,7 +15,7 @@ from clipsieve.models.card import write_card
 from clipsieve.models.split import save_joined
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
-from clipsieve.progress import log, progress
+from clipsieve.progress import log
 from clipsieve.training.checkpoints import Checkpoints
 from clipsieve.training.heads import followed_by
 from clipsieve.training.interpolation import Scores, choose_mix, set_mix, trade_off
@@ -79,8 +79,7 @@ def _fit_and_mix(job: Job, setup: Setup, checkpoints: Checkpoints) -> Outcome:
     train, learner, recipe = job.settings.train, setup.learner, setup.recipe
     learner.give_bias(recipe)
     base = learner.weights_now()
-    with progress("train", recipe.steps, "steps") as advance:
-        history = fit(learner, recipe, checkpoints, advance)
+    history = fit(learner, recipe, checkpoints, show_progress=True)
     loss_after = learner.loss(learner.first_batch(recipe), recipe)
     require_finite(loss_after, recipe.steps)
 

@@ -7,7 +7,7 @@ graph from the first pass, so a batch that fits in one is computed only once.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -59,7 +59,7 @@ class Learner:
         caption_ids: np.ndarray,
         weights: Tensor,
         *,
-        backbone: Iterable[nn.Parameter] = (),
+        backbone: Sequence[nn.Parameter] = (),
         bias: float | None = None,
         team: Team | None = None,
     ) -> None:
@@ -69,7 +69,7 @@ class Learner:
         self.weights = weights.to(self.device, torch.float32)
         self.bias = nn.Parameter(torch.tensor(bias or 0.0, device=self.device))
         self.parameters = [*vars(self.heads).values(), self.bias, *backbone]
-        self._has_bias = bias is not None
+        self._has_bias, self._towers_learn = bias is not None, bool(backbone)
         self._largest_log_scale = max(math.log(LARGEST_SCALE), float(heads.log_scale))
 
     def load(self, rows: np.ndarray) -> Batch:
@@ -113,8 +113,7 @@ class Learner:
         for parameter in self.parameters:
             parameter.grad = None
         outputs = self._first_pass(batch, keep_last_graph=True)
-        towers_learn = len(self.parameters) > 4
-        features = [it.requires_grad_(towers_learn) for it in self._joined(batch, outputs)]
+        features = [it.requires_grad_(self._towers_learn) for it in self._joined(batch, outputs)]
         contrast = self._contrast(batch, *self.heads.embed(*features), recipe)
 
         # Blocks of the loss go back only as far as these copies, so the heads are gone through once.
@@ -123,7 +122,7 @@ class Learner:
         loss = self._loss(batch, replace(contrast, image_ND=image, text_ND=text, scale=scale), recipe)
         torch.autograd.backward(inner, [_gradient(it) for it in copies])
 
-        if towers_learn:
+        if self._towers_learn:
             self.team.add_up(*(_gradient(it) for it in features))
             self._second_pass(batch, outputs, [_gradient(it)[self.team.share(len(it))] for it in features])
         self.team.add_up(*(_gradient(it) for it in self.parameters))

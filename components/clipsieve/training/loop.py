@@ -1,14 +1,16 @@
 """The training loop of every scope."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from clipsieve.errors import UserError
+from clipsieve.progress import log, progress
 from clipsieve.training.checkpoints import Checkpoints, State
 from clipsieve.training.learner import Batch, Learner
 from clipsieve.training.recipe import Recipe
@@ -26,7 +28,7 @@ def fit(
     learner: Learner,
     recipe: Recipe,
     checkpoints: Checkpoints | None = None,
-    advance: Callable[[int], None] = lambda _: None,
+    show_progress: bool = False,
 ) -> History:
     """Train on the rows that have a weight, from the checkpoint if there is one. Stops on a non-finite value."""
     checkpoints = checkpoints or Checkpoints()
@@ -40,17 +42,21 @@ def fit(
         optimizer.load_state_dict(saved.pop("optimizer"))
         curve = saved["curve"]
     resumed_at = len(curve)
-    advance(resumed_at)
+    if resumed_at:
+        log.info("train: resumed after step %d of %d", resumed_at, recipe.steps)
 
     def state() -> State:
         require_finite(float(torch.nn.utils.get_total_norm(learner.parameters, math.inf).detach()), len(curve))
         return {"weights": learner.weights_now(), "optimizer": optimizer.state_dict(), "curve": curve}
 
     batches = _loaded_ahead(learner, recipe.batches(pairs, resumed_at))
-    with checkpoints.guarding(state):
+    pairs_left = (recipe.steps - resumed_at) * len(next(recipe.batches(pairs)))
+    bar = progress("train", pairs_left, "pairs") if show_progress else nullcontext(lambda _: None)
+    with checkpoints.guarding(state), bar as advance:
         for step in range(resumed_at, recipe.steps):
             with checkpoints.weights_unchanged():
-                loss = float(learner.backward(next(batches), recipe))
+                batch = next(batches)
+                loss = float(learner.backward(batch, recipe))
                 gradient_norm = float(torch.nn.utils.get_total_norm([it.grad for it in learner.parameters]))
             require_finite(loss + gradient_norm, step + 1)
             rate, scale = recipe.learning_rate_at(step), float(learner.heads.log_scale.detach().exp())
@@ -60,7 +66,7 @@ def fit(
             learner.limit_scale()
             curve.append({"step": step + 1, "loss": loss, "learning_rate": rate, "logit_scale": scale})
             checkpoints.after_step(learner.device, last=len(curve) == recipe.steps)
-            advance(1)
+            advance(len(batch.rows))
     optimizer.zero_grad()
     return History(curve, resumed_at)
 

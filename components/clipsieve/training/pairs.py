@@ -1,19 +1,30 @@
-"""Captions and images by row. Only captions and the images' places are held; images are fetched as they are needed."""
+"""Captions and images by row. Only the captions and the images' places are held in memory.
 
-from collections.abc import Callable, Sequence
+Training reads images in random order, which only plain local tar shards do cheaply: Parquet reads a row group for one
+image, and a remote shard a request. From all others, the images needed are first copied into one file.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from filelock import FileLock
 
 from clipsieve.data.features import Features
 from clipsieve.data.images import UnreadableImage, decode_image
 from clipsieve.data.pairs import Pair, Shard
+from clipsieve.data.tars import TarShard
 from clipsieve.errors import UserError
 from clipsieve.progress import progress
 
-SCANNED = pa.schema({"uid": pa.string(), "caption": pa.large_string(), "locator": pa.string(), "shard": pa.int32()})
+COPY_FORMAT = 1
+IMAGES_PER_FETCH = 1024
 
 
 @dataclass(frozen=True)
@@ -31,40 +42,39 @@ class ImagePairs:
         return np.asarray(self.all_captions.dictionary_encode().indices)
 
 
-def embedded_images(features: Features) -> ImagePairs:
+def embedded_images(features: Features, copy: Path) -> ImagePairs:
     """Embed noted where each image lies, so the rest of the pool is never read."""
     rows = np.arange(len(features))
     captions, locators = (pa.array(features.column(name, rows), pa.large_string()) for name in ("caption", "locator"))
-    return ImagePairs(captions, lambda rows: features.images(rows, locators.take(rows).to_pylist()))
+    in_place = ImagePairs(captions, lambda rows: features.images(rows, locators.take(rows).to_pylist()))
+    if all(_seeks_cheaply(shard) for shard in features.job.shards(features.role)):
+        return in_place
+
+    def as_stored() -> Iterator[tuple[str, str, bytes]]:
+        order = np.lexsort((features.index["place"].to_numpy(), features.index["shard"].to_numpy()))
+        for rows in np.array_split(order, math.ceil(len(order) / IMAGES_PER_FETCH)):
+            uids = features.uids.take(rows).to_pylist()
+            yield from zip(uids, in_place.captions(rows), in_place.images(rows), strict=True)
+
+    return _read_copy(copy, _copied(as_stored(), len(features), copy))
 
 
-def scanned_images(shards: Sequence[Shard], wanted: Features | None) -> ImagePairs:
+def scanned_images(shards: Sequence[Shard], wanted: Features | None, copy: Path) -> ImagePairs:
     """Pairs whose images embed never saw: those with the uids of `wanted`, or all. Only these are decoded."""
     uids = None if wanted is None else set(wanted.uids.to_pylist())
-    tables = []
-    with progress("find images", len(shards), "shards") as advance:
-        for number, shard in enumerate(shards):
-            pairs = (it for it in shard.read() if isinstance(it, Pair) and (uids is None or it.uid in uids))
-            found = [vars(pair) | {"image": None, "shard": number} for pair in pairs if _is_readable(pair.image)]
-            tables.append(pa.Table.from_pylist(found, SCANNED))
-            advance(1)
-    table = pa.concat_tables(tables).sort_by("uid").combine_chunks()
+    pairs = (it for shard in shards for it in shard.read() if isinstance(it, Pair) and (uids is None or it.uid in uids))
+    readable = ((pair.uid, pair.caption, pair.image) for pair in pairs if _is_readable(pair.image))
+    index = _copied(readable, sum(shard.count() for shard in shards) if uids is None else len(uids), copy)
     if wanted is not None:
-        places = pc.index_in(wanted.uids.cast(pa.string()), table["uid"].combine_chunks())
+        places = pc.index_in(wanted.uids, index["uid"].combine_chunks())
         if places.null_count:
             example = wanted.uids.filter(places.is_null())[0]
             raise UserError(
                 f"train.{wanted.role}_images has no readable image for {places.null_count:,} of the pairs needed, such "
                 f"as uid {example}; add them, or take their rows out of {wanted.role}.path"
             )
-        table = table.take(places)
-    locators, fetchers = table["locator"], [shard.fetch for shard in shards]
-    shard_of = table["shard"].to_numpy()
-
-    def images(rows: np.ndarray) -> list[bytes]:
-        return _gathered(shard_of[rows], lambda shard, at: fetchers[shard](locators.take(rows[at]).to_pylist()))
-
-    return ImagePairs(table["caption"].combine_chunks(), images)
+        index = index.take(places)
+    return _read_copy(copy, index)
 
 
 def one_after_another(parts: Sequence[ImagePairs]) -> ImagePairs:
@@ -72,18 +82,45 @@ def one_after_another(parts: Sequence[ImagePairs]) -> ImagePairs:
 
     def images(rows: np.ndarray) -> list[bytes]:
         part_of = np.searchsorted(starts, rows, side="right") - 1
-        return _gathered(part_of, lambda part, at: parts[part].images(rows[at] - starts[part]))
+        files = {part: iter(parts[part].images(rows[part_of == part] - starts[part])) for part in np.unique(part_of)}
+        return [next(files[part]) for part in part_of]
 
     return ImagePairs(pa.concat_arrays([part.all_captions for part in parts]), images)
 
 
-def _gathered(owners: np.ndarray, fetch: Callable[[int, np.ndarray], list[bytes]]) -> list[bytes]:
-    """Ask each owner once, for the positions that it owns."""
-    images: dict[int, bytes] = {}
-    for owner in np.unique(owners):
-        positions = np.flatnonzero(owners == owner)
-        images.update(zip(positions.tolist(), fetch(owner, positions), strict=True))
-    return [images[position] for position in range(len(owners))]
+def _copied(pairs: Iterable[tuple[str, str, bytes]], count: int, copy: Path) -> pa.Table:
+    """Write each (uid, caption, image) to `copy`, unless another process or an earlier try did. Returns its index."""
+    index = copy.with_suffix(f".v{COPY_FORMAT}.parquet")
+    with FileLock(copy.with_suffix(".lock")):
+        if not index.is_file():
+            uids, captions, places = [], [], [0]
+            with copy.open("wb") as stream, progress(f"copy {copy.name}", count, "images") as advance:
+                for uid, caption, image in pairs:
+                    uids.append(uid)
+                    captions.append(caption)
+                    places.append(places[-1] + stream.write(image))
+                    advance(1)
+                stream.flush()
+                os.fsync(stream.fileno())
+            texts = {"uid": pa.array(uids, pa.large_string()), "caption": pa.array(captions, pa.large_string())}
+            table = pa.table(texts | {"start": np.array(places[:-1], np.int64), "size": np.diff(places)})
+            pq.write_table(table.sort_by("uid"), draft := index.with_suffix(".draft"))
+            draft.replace(index)
+    return pq.read_table(index)
+
+
+def _read_copy(copy: Path, index: pa.Table) -> ImagePairs:
+    starts, sizes = index["start"].to_numpy(), index["size"].to_numpy()
+
+    def images(rows: np.ndarray) -> list[bytes]:
+        with copy.open("rb") as stream:
+            return [os.pread(stream.fileno(), sizes[row], starts[row]) for row in rows]
+
+    return ImagePairs(index["caption"].combine_chunks(), images)
+
+
+def _seeks_cheaply(shard: Shard) -> bool:
+    return isinstance(shard, TarShard) and not (shard.file.is_remote or shard.file.compression)
 
 
 def _is_readable(image: bytes) -> bool:

@@ -49,7 +49,8 @@ def set_up(job: Job, team: Team, scratch: Path) -> Setup:
     sources = choose_sources(job)
     parts = sources.training | sources.validation
     pairs = {
-        name: it.images() if train.needs_images or it.features is None else it.features for name, it in parts.items()
+        name: it.images(scratch / name) if train.needs_images or it.features is None else it.features
+        for name, it in parts.items()
     }
     sizes = {name: len(pairs[name]) for name in sources.training}
     weights = loss_weights(list(sources.training.values()), list(sizes.values()))

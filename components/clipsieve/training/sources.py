@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -32,11 +33,12 @@ class Part:
     shards: list[Shard] | None = None  # where the images are, if not where `features` came from
     weights: np.ndarray | None = None
 
-    def images(self) -> ImagePairs:
+    def images(self, copy: Path) -> ImagePairs:
+        """`copy` is where the images are put if they cannot be read in place."""
         if self.shards:
-            return scanned_images(self.shards, self.features)
+            return scanned_images(self.shards, self.features, copy)
         assert self.features is not None
-        return embedded_images(self.features)
+        return embedded_images(self.features, copy)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,9 @@ from clipsieve.training.blocks import (
     freeze_before,
 )
 
+# A CPU is a fifth faster on pieces whose temporaries stay in its cache.
+CPU_IMAGES, CPU_CAPTIONS = 8, 24
+
 Loaded = tuple[list[int], list[int], Tensor | None]  # the rows, those of them that were read, and their inputs
 
 
@@ -37,11 +40,12 @@ class BackboneTower:
     pools_by_input: bool  # a text tower looks at its tokens again after the blocks, so it always needs them
     dtype: torch.dtype
     micro_batch_size: int
+    piece_size: int  # inputs in one call of the model
     frozen: FrozenBlocks | None = None
 
     def load(self, rows: np.ndarray) -> Loaded:
-        unread = self.frozen if self.frozen and not self.pools_by_input else ()
-        wanted = [row for row in rows.tolist() if row not in unread]
+        remembered = self.frozen if self.frozen and not self.pools_by_input else ()
+        wanted = [row for row in rows.tolist() if row not in remembered]
         inputs = self.read(np.array(wanted)) if wanted else None
         if inputs is not None and self.blank.is_cuda:
             with torch.cuda.device(self.blank.device):  # a new thread starts on the first GPU
@@ -52,9 +56,13 @@ class BackboneTower:
         rows, read_rows, on_host = loaded
         inputs = self.blank[:0] if on_host is None else on_host.to(self.blank.device, non_blocking=True)
         if self.frozen is None:
-            return self._encode(inputs)
-        by_row = dict(zip(read_rows, inputs, strict=True))
-        return self.frozen.run(self._encode, rows, by_row, inputs if self.pools_by_input else self.blank)
+            return torch.cat([self._encode(piece) for piece in inputs.split(self.piece_size)])
+        by_row, features = dict(zip(read_rows, inputs, strict=True)), []
+        for start in range(0, len(rows), self.piece_size):
+            piece = slice(start, start + self.piece_size)
+            stand_in = inputs[piece] if self.pools_by_input else self.blank
+            features.append(self.frozen.run(self._encode, rows[piece], by_row, stand_in))
+        return torch.cat(features)
 
     def _encode(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
@@ -88,6 +96,7 @@ def backbone_towers(
         pools_by_input=False,
         dtype=dtype,
         micro_batch_size=micro_batch_size,
+        piece_size=CPU_IMAGES if device.type == "cpu" else micro_batch_size,
     )
     text = replace(
         image,
@@ -96,6 +105,7 @@ def backbone_towers(
         blocks=find_blocks(backbone, TEXT_STACKS),
         blank=inputs.tokens(["a"]).to(device),
         pools_by_input=True,
+        piece_size=CPU_CAPTIONS if device.type == "cpu" else micro_batch_size,
     )
     return image, text
 

@@ -113,7 +113,7 @@ class Train(StageSection):
         if not (self.needs_images and source.embeddings and path):
             return None
         try:
-            return open_pool(source.model_copy(update={"path": path, "embeddings": None}), role)
+            return open_pool(source.model_copy(update={"path": path, "embeddings": None}), role, job.settings)
         except UserError as error:
             raise UserError(str(error).replace(f"{role}.path", f"train.{role}_images")) from None
 
