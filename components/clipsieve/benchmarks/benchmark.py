@@ -59,7 +59,7 @@ class Contents:
         return self.task in ("classification", "multilabel")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Benchmark:
     name: str
     kind: Kind

@@ -35,7 +35,7 @@ def _shard(settings: "Settings", wanted: str) -> "BenchmarkShard":
     return BenchmarkShard(benchmark, split)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BenchmarkShard:
     benchmark: Benchmark
     split: str
