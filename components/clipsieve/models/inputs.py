@@ -40,11 +40,13 @@ class ModelInputs:
         return picture
 
     def pixels(self, pictures: Sequence[Image.Image], device: torch.device) -> Tensor:
-        return self.normalized(torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).to(device))
+        batch = torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures]))
+        # From pinned memory the copy does not wait for the GPU to finish the batch before.
+        return self.normalized(batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else batch)
 
     def normalized(self, batch_NHWC: Tensor) -> Tensor:
-        device = batch_NHWC.device
-        return (batch_NHWC.permute(0, 3, 1, 2) / 255 - self._mean.to(device)) / self._std.to(device)
+        self._mean, self._std = self._mean.to(batch_NHWC.device), self._std.to(batch_NHWC.device)  # moved once
+        return (batch_NHWC.permute(0, 3, 1, 2) / 255 - self._mean) / self._std
 
     def tokens(self, captions: Sequence[str]) -> Tensor:
         """Always at the model's full length: SigLIP reads its padding."""
