@@ -5,6 +5,7 @@ WORKDIR/partial/KIND/KEY/       work in progress, which no reader looks at
 WORKDIR/digests/                remembered hashes of input files
 """
 
+import errno
 import hashlib
 import json
 import os
@@ -18,7 +19,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from clipsieve.errors import UserError
+from clipsieve.errors import ServiceError, UserError
 
 MARKER = "artifact.json"
 MARKER_FORMAT = 1
@@ -105,6 +106,13 @@ class Store:
         self._being_made.append(set())
         try:
             summary = write(draft) or {}
+        except Exception as error:
+            if not _is_out_of_space(error):
+                raise
+            shutil.rmtree(draft, ignore_errors=True)
+            raise ServiceError(
+                f"there is no space left for {self.workdir}; free some, as with `clipsieve gc`"
+            ) from None
         finally:
             parts = tuple(sorted(self._being_made.pop()))
         files = {file.relative_to(draft).as_posix(): _flush(file) for file in draft.rglob("*") if file.is_file()}
@@ -132,6 +140,12 @@ class Store:
         if settled:
             write_whole(memo, digest)
         return digest
+
+
+def _is_out_of_space(error: BaseException | None) -> bool:
+    """safetensors and torch report it in exceptions of their own."""
+    causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    return error is not None and (any(cause in str(error) for cause in causes) or _is_out_of_space(error.__context__))
 
 
 def _sha256(file: Path) -> str:
