@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from clipsieve.commands import add_settings_arguments, read_settings
-from clipsieve.errors import ServiceError, UserError
+from clipsieve.errors import ServiceError, UserError, redact
 
 if TYPE_CHECKING:
     from clipsieve.benchmarks.catalog import Entry
@@ -65,7 +65,7 @@ def _fetch(arguments: argparse.Namespace, settings: "Settings") -> int:
         except (UserError, ServiceError) as error:  # the others are still worth having
             failures[entry.name] = error
     for name, failure in failures.items():
-        print(f"clipsieve: {name} is not ready: {failure}", file=sys.stderr)
+        print(redact(f"clipsieve: {name} is not ready: {failure}"), file=sys.stderr)
     return max((2 if isinstance(it, UserError) else 1 for it in failures.values()), default=0)
 
 
