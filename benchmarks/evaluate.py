@@ -49,7 +49,6 @@ def main() -> None:
 
         pool = write_jpeg_shards(folder / "pool", 16)
         settings |= {"pool.path": pool, "train.data": "pool", "train.scope": "heads", "train.steps": 2, "train.mix": 1}
-        settings |= {"hygiene.enabled": False}
         run_clipsieve(settings, "train")
         second, stages = run_clipsieve(settings, "evaluate")
 

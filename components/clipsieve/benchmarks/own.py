@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from clipsieve.benchmarks.benchmark import Benchmark, Contents, Kind
 from clipsieve.benchmarks.catalog import Entry, catalog
 from clipsieve.benchmarks.layouts.discover import discover
-from clipsieve.benchmarks.layouts.medmnist import set_name
 from clipsieve.data.files import absolute
 from clipsieve.data.labels import CLASS_LIST, DEFAULT_TEMPLATE
+from clipsieve.data.medmnist import published_name
 from clipsieve.data.splits import split_named
 from clipsieve.errors import UserError, suggestion
 
@@ -43,7 +43,7 @@ def own_benchmarks(settings: "Evaluate") -> list[Benchmark]:
 def _open(place: Path, contents: Contents, settings: "Evaluate") -> Benchmark:
     name = place.name if place.is_dir() else place.parent.name if split_named(place.stem) else place.stem
     is_medmnist = place.suffix == ".npz"
-    entry = _namesake(set_name(place) if is_medmnist else name)
+    entry = _namesake(published_name(place.name) if is_medmnist else name)
     kind: Kind = "general" if _plain(name) in ALSO_GENERAL else entry.kind if entry else "domain"
     kind = "general" if name in settings.general else "domain" if name in settings.domain else kind
     classes, templates = contents.classes, contents.templates
