@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -65,17 +66,22 @@ class Processes:
             time.sleep(1)
 
     def stop(self) -> None:
-        """Every descendant, since Airflow's workers and their stages have process groups of their own."""
-        family = psutil.Process().children(recursive=True)
+        """The last to start stops first, so that interrupted tasks can still tell the API server."""
+        everyone = psutil.Process().children(recursive=True)  # Airflow's workers have process groups of their own
         try:
-            for process in family:
-                with suppress(psutil.NoSuchProcess):
-                    process.terminate()
-            psutil.wait_procs(family, timeout=SECONDS_TO_STOP)
+            for server in reversed(self.running.values()):
+                if server.poll() is None:
+                    family = [leader := psutil.Process(server.pid), *leader.children(recursive=True)]
+                    _signal(family, signal.SIGTERM)
+                    psutil.wait_procs(family, timeout=SECONDS_TO_STOP)
         finally:  # also on a second Ctrl-C
-            for process in family + psutil.Process().children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            _signal(everyone + psutil.Process().children(recursive=True), signal.SIGKILL)
+
+
+def _signal(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def require_free_ports(ports: Mapping[str, int]) -> None:
@@ -94,6 +100,7 @@ def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_
     home = default_database(settings).with_name("airflow")
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     processes = Processes(home)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)  # a closed terminal must not leave the servers behind
     try:
         with FileLock(home / "up.lock", timeout=0):
             try:
