@@ -1,10 +1,12 @@
 """CHIPS (Zhuang et al., arXiv 2511.18519): alignment × learnability × relevance."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipsieve.methods.gradients import ContrastiveBatch
+from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
 from clipsieve.methods.heads import Heads
 
 
@@ -17,7 +19,8 @@ def chips_scores(
         "learnability": learnability(batch),
         "relevance": relevance(batch, image_mean, text_mean, beta),
     }
-    return scores | {"chips": scores["alignment"] * scores["learnability"] * scores["relevance"]}
+    learnable = scores["alignment"] * scores["learnability"]
+    return scores | {"alignment_learnability": learnable, "chips": learnable * scores["relevance"]}
 
 
 def learnability(batch: ContrastiveBatch) -> Tensor:
@@ -31,3 +34,23 @@ def learnability(batch: ContrastiveBatch) -> Tensor:
 def relevance(batch: ContrastiveBatch, image_mean: Tensor, text_mean: Tensor, beta: float) -> Tensor:
     image, text = batch.X @ F.normalize(image_mean, dim=0), batch.Y @ F.normalize(text_mean, dim=0)
     return torch.sigmoid((1 - beta) * image + beta * text)
+
+
+class OneHeadBatch(ContrastiveBatch):
+    """For the ablations: gradients in which the head `frozen`, "image" or "text", has no part."""
+
+    def __init__(self, image: Tensor, text: Tensor, heads: Heads, frozen: str) -> None:
+        super().__init__(image, text, heads)
+        self._frozen = frozen
+
+    def weighted_sum(self, weights: Tensor) -> Heads:
+        return without_head(super().weighted_sum(weights), self._frozen)
+
+
+def without_head(vector: Heads, frozen: str) -> Heads:
+    return replace(vector, **{frozen: torch.zeros_like(getattr(vector, frozen))})
+
+
+def sketch_without_head(signs: SignSketch, frozen: str) -> SignSketch:
+    b, a = getattr(signs, frozen)
+    return replace(signs, **{frozen: (torch.zeros_like(b), a)})

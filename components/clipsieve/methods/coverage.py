@@ -1,36 +1,107 @@
-"""Coverage: the target's pairs take turns, each taking the best-scored pool pair among its nearest."""
+"""Coverage: the few pairs from which the target's part of the pool is best learned.
+
+1. `reach` finds the pool pairs that are about as near to a target pair as that pair's nearest neighbours are.
+2. `regions` groups the target by its images, and `quotas` gives each group its share of the budget.
+3. Within a region, `most_instructive` keeps taking the pair that most improves a ridge regression from image to
+   caption on all the region's pairs. A repeat of what is taken adds nothing, and a wrong caption does harm.
+
+Pairs are (images, texts) of unit embeddings. The distance of two pairs is 2 − image cosine − text cosine.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
-NEIGHBOURS_PER_PICK = 8
+Pairs = tuple[Tensor, Tensor]
+
+NEIGHBOUR = 5  # the pool pair whose distance says what "near" means for a target pair
+CAPTION_SHARPNESS = 10.0  # the inverse temperature at which a target caption spreads its weight
+EVEN_WEIGHT = 16.0  # in target pairs, spread over a whole region: a small target misses classes that matter
+RIDGE = 2.0  # in pairs
+INTERCEPT = 0.1
 
 
-def nearest_pool_rows(target: Tensor, pool: Iterable[Tensor], count: int) -> np.ndarray:
-    """For each target vector, the rows of its `count` nearest pool vectors, nearest first. `pool` comes in blocks."""
-    best, best_rows, seen = target.new_empty(len(target), 0), torch.empty(len(target), 0, dtype=torch.long), 0
-    for block in pool:
-        rows = torch.arange(seen, seen + len(block)).expand(len(target), -1)
-        seen += len(block)
-        best, kept = torch.cat([best, target @ block.T], 1).topk(min(count, seen))
-        best_rows = torch.cat([best_rows, rows], 1).gather(1, kept)
-    return best_rows.numpy()
+def reach(target: Pairs, pool: Iterable[Pairs]) -> tuple[np.ndarray, np.ndarray]:
+    """For each pool pair, its nearest target pair and its closeness: 1 like a neighbour, 0 at the edge of reach.
+
+    The edge lies at twice a neighbour's distance, but no more than halfway to the average pool pair: when pool and
+    target differ in style, all distances are large and alike.
+    """
+    anchors = torch.cat(target, 1)
+    best, total = anchors.new_empty(len(anchors), 0), torch.zeros_like(anchors[0])
+    maxima = []
+    for pairs in pool:
+        block = torch.cat(pairs, 1)
+        similarities = anchors @ block.T
+        maxima.append([it.cpu() for it in similarities.max(0)])
+        best = _largest(torch.cat([best, _largest(similarities)], 1))
+        total += block.sum(0)
+    similarity, nearest = (torch.cat(it) for it in zip(*maxima, strict=True))
+    neighbour, average = best[:, -1].cpu(), (anchors @ total / len(nearest)).cpu()
+    span = torch.minimum(2 - neighbour, (neighbour - average) / 2).clamp(min=1e-4)
+    return nearest.numpy(), (1 - (neighbour[nearest] - similarity) / span[nearest]).numpy()
 
 
-def take_turns(neighbours: np.ndarray, scores: np.ndarray, budget: int) -> np.ndarray:
-    """Pool rows in the order taken. If the neighbourhoods run out, the best of the rest fill the budget."""
-    by_score = np.take_along_axis(neighbours, np.argsort(-scores[neighbours], axis=1, kind="stable"), 1)
-    queues = [iter(rows) for rows in by_score]
-    taken: dict[int, None] = {}
-    while len(taken) < budget:
-        queues = queues or [iter(np.argsort(-scores, kind="stable"))]
-        for queue in list(queues):
-            row = next((row for row in queue if row not in taken), None)
-            if row is None:
-                queues.remove(queue)
-            else:
-                taken[row] = None
-    return np.array(list(taken)[:budget])
+def regions(images: Tensor, count: int) -> np.ndarray:
+    """A region number for each target image. Captions play no part, so look-alike classes share a region."""
+    if min(count, len(images)) < 2:
+        return np.zeros(len(images), np.int64)
+    distances = torch.cdist(images, images).cpu().numpy()[np.triu_indices(len(images), 1)]
+    return np.asarray(fcluster(linkage(distances, "ward"), count, "maxclust") - 1)
+
+
+def quotas(shares: np.ndarray, sizes: np.ndarray, budget: int) -> np.ndarray:
+    """The budget in proportion to `shares`. What a group is too small to take goes to the others."""
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    return np.bincount(groups[in_turns(shares, sizes)[:budget]], minlength=len(sizes))
+
+
+def in_turns(shares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The order in which groups, laid end to end, take turns in proportion to `shares`."""
+    turns = [(np.arange(size) + 0.5) / share for share, size in zip(shares, sizes, strict=True)]
+    return np.argsort(np.concatenate(turns), kind="stable")
+
+
+def caption_weights(texts: Tensor, target_texts: Tensor) -> Tensor:
+    """Weights, with a mean of 1, under which the captions are about as frequent as in the target."""
+    pool, target = (F.normalize(it - it.mean(0), eps=1e-4) for it in (texts, target_texts))
+    weights = (CAPTION_SHARPNESS * pool @ target.T).softmax(0).sum(1) + EVEN_WEIGHT / len(texts)
+    return weights / weights.mean()
+
+
+def most_instructive(pairs: Pairs, weights: Tensor, count: int) -> np.ndarray:
+    """Greedy forward selection for the weighted squared error over all pairs, with exact gains.
+
+    C is the posterior covariance of the predictions, and G the Gram matrix of the residuals r. Taking pair j moves
+    r_i by −r_j C_ij / (C_jj + ridge_j), so each pick is a few passes over two n × n matrices.
+    """
+    C, G = _gram(pairs[0], weights) + INTERCEPT, _gram(pairs[1], weights)
+    ridge = RIDGE / weights.sqrt()  # a pair of a class that the pool lacks counts for more
+    barred, product, rows = torch.zeros_like(weights), torch.empty_like(C), []
+    for _ in range(count):
+        spread = C.diagonal() + ridge
+        agreement = torch.mul(C, G, out=product) @ weights
+        overshoot = torch.mul(C, C, out=product) @ weights * G.diagonal() / spread
+        row = int(((2 * agreement - overshoot) / spread + barred).argmax())
+        rows.append(row)
+        barred[row] = -torch.inf
+        step = C[row] / spread[row]
+        change = torch.stack([step, G[row] - step * G[row, row] / 2])
+        C.addr_(step, C[row].clone(), alpha=-1)
+        G.addmm_(change.T, change.flip(0), alpha=-1)
+    return np.array(rows, dtype=np.int64)
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.topk(min(NEIGHBOUR, values.shape[1])).values
+
+
+def _gram(vectors: Tensor, weights: Tensor) -> Tensor:
+    """Of the centred vectors, scaled to a mean square of 1."""
+    centred = vectors - weights @ vectors / len(vectors)
+    gram = centred @ centred.T
+    return gram / (weights @ gram.diagonal() / len(vectors)).clamp(min=1e-8)

@@ -1,47 +1,29 @@
-"""select: choose the subset."""
+"""select: choose the subset, and say of every other pair why it was left out."""
 
 from pathlib import Path
 
-import numpy as np
-import pyarrow.parquet as pq
-import torch
-
-from clipsieve.data.features import Features, load_heads
+from clipsieve.data.clean import write_fates
+from clipsieve.data.features import Features
 from clipsieve.data.subsets import write_subset
-from clipsieve.errors import UserError
-from clipsieve.methods.coverage import NEIGHBOURS_PER_PICK, nearest_pool_rows, take_turns
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
+from clipsieve.selection.choose import choose
 
 
 def run(job: Job, out: Path) -> Summary:
-    settings, pool = job.settings.select, Features(job, "pool")
-    budget = int(settings.fraction * len(pool) + 0.5)
-    if not budget:
-        raise UserError(f"select.fraction {settings.fraction} of {len(pool)} pairs is no pair at all; raise it")
-    scores = _scores(job, pool)
-    rows = _cover(job, pool, scores, budget) if settings.method == "coverage" else np.argsort(-scores, kind="stable")
-    rows = rows[:budget]
-    identity = write_subset(out, pool.uids.take(rows), scores[rows], np.ones(budget))
-    return {"pairs": budget, "subset": identity, "headline": f"{budget:,} of {len(pool):,} pairs, by {settings.method}"}
-
-
-def _scores(job: Job, pool: Features) -> np.ndarray:
-    if job.settings.select.method == "random":
-        # Not the run's own order, whose first batches estimated the curvature.
-        return np.argsort(pool.shuffled(job.settings.seed + 2**32)) / len(pool)
-    name = "clip_score" if job.settings.select.method == "clip" else "chips"
-    files = sorted(job.artifact("score").path.glob("*.parquet"))
-    scores = pq.read_table(files, columns=["uid", name]).sort_by("uid")[name].to_numpy()
-    if not np.isfinite(scores).all() or scores.min() == scores.max():
-        raise UserError(f"the {name} scores are constant or not finite, so they rank nothing; check the pool")
-    return np.asarray(scores)
-
-
-def _cover(job: Job, pool: Features, scores: np.ndarray, budget: int) -> np.ndarray:
-    heads = load_heads(job)
-    target = torch.cat(heads.embed(*Features(job, "target").take()), 1)
-    blocks = np.array_split(np.arange(len(pool)), -(-len(pool) // 4096))
-    embedded = (torch.cat(heads.embed(*block), 1) for block in pool.stream(blocks))
-    count = round(NEIGHBOURS_PER_PICK * max(1, budget / len(target)))
-    return take_turns(nearest_pool_rows(target, embedded, count), scores, budget)
+    settings, chosen, pool = job.settings.select, choose(job), Features(job, "pool")
+    pairs = len(chosen.rows)
+    lines = [f"{pairs:,} of {len(pool):,} pairs, by {settings.method}"]
+    if chosen.refilled:
+        lines.append(
+            f"{chosen.refilled:,} that hygiene dropped fill the budget; lower select.fraction to keep them out"
+        )
+    if short := settings.budget(len(pool)) - pairs:
+        lines.append(f"{short:,} short of the budget, because all the rest copy test images")
+    return {
+        "pairs": pairs,
+        "subset": write_subset(out, pool.uids.take(chosen.rows), chosen.scores, chosen.weights),
+        "left_out": write_fates(out / "left_out.parquet", pool, chosen.fates),
+        "refilled": chosen.refilled,
+        "headline": "\n".join(lines),
+    }

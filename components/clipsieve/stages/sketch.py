@@ -1,54 +1,101 @@
-"""sketch: the direction in the heads that helps the target, bent by the pool's curvature."""
+"""sketch: the directions in the heads that help the target, one for each gradient score that is wanted."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from clipsieve.data.batches import contrastive_batches
+from clipsieve.data.batches import blocks, contrastive_batches, unit_embeddings
 from clipsieve.data.clean import clean_features
 from clipsieve.data.directions import TargetSketch
 from clipsieve.data.features import Features, load_heads
 from clipsieve.errors import UserError
 from clipsieve.hardware import best_device
+from clipsieve.methods.chips import OneHeadBatch, sketch_without_head, without_head
 from clipsieve.methods.curvature import Solution, mean_gradient, solve_exact, solve_sketched
-from clipsieve.methods.gradients import SignSketch
+from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
 from clipsieve.methods.heads import Heads
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
 from clipsieve.progress import progress
+from clipsieve.training.heads import train_heads
+from clipsieve.training.recipe import Recipe
+
+FROZEN_HEAD = {"chips_image": "text", "chips_text": "image"}
+TRACIN_CHECKPOINTS, STEPS_BETWEEN_CHECKPOINTS = 3, 50
+CHEAP_STEP = 5e8  # pairs × parameters
+USUAL_STEPS = 30
 
 
 def run(job: Job, out: Path) -> Summary:
-    settings, seed = job.settings.sketch, job.settings.seed
     heads = load_heads(job).to(best_device())
     pool, target = Features(job, "pool"), clean_features(job, "target")
     for features in (pool, target):
         if len(features) < 2:
-            raise UserError(f"the {features.role} has {len(features)} usable pair; CHIPS needs two or more")
+            raise UserError(f"the {features.role} has {len(features)} usable pair; gradient scores need two or more")
 
-    target_batches = list(contrastive_batches(target, target.batch_rows(settings.batch_size, seed), heads))
-    u = mean_gradient(target_batches, heads)
-    image_mean = torch.cat([batch.X for batch in target_batches]).mean(0)
-    text_mean = torch.cat([batch.Y for batch in target_batches]).mean(0)
-    del target_batches
-    solution = _solve(job, pool, heads, u, settings.alpha)
-    TargetSketch({"chips": solution.direction}, image_mean, text_mean).save(out)
+    wanted, u = job.settings.sketch.directions(job.settings), _target_gradient(target, heads)
+    solutions = {name: _solve(pool, heads, u, name) for name in wanted if name not in ("dot", "tracin")}
+    directions = {"dot": u} | {name: it.direction for name, it in solutions.items()}
+    checkpoints = [(at, _target_gradient(target, at)) for at in _checkpoints(pool, heads)] if "tracin" in wanted else []
+    TargetSketch(directions, checkpoints, *_means(target)).save(out)
 
-    if not solution.residuals:
-        return {"ridge": solution.ridge, "headline": f"solved in {settings.dim:,} dimensions"}
-    steps, residual = len(solution.residuals), solution.residuals[-1]
-    headline = f"solved in {steps} steps, to a residual of {residual:.2%}"
-    return {"ridge": solution.ridge, "steps": steps, "residual": residual, "headline": headline}
+    summary: Summary = {name: {"ridge": it.ridge} for name, it in solutions.items()}
+    lines = []
+    for name, it in solutions.items():
+        if it.residuals:
+            summary[name] |= {"steps": len(it.residuals), "residual": it.residuals[-1]}
+            lines.append(f"{name}: solved in {len(it.residuals)} steps, to a residual of {it.residuals[-1]:.2%}")
+        else:
+            lines.append(f"{name}: solved in {job.settings.sketch.dim:,} dimensions")
+    return summary | {"headline": "\n".join(lines) or "the target's mean gradient"}
 
 
-def _solve(job: Job, pool: Features, heads: Heads, u: Heads, alpha: float) -> Solution:
-    settings, seed = job.settings.sketch, job.settings.seed
+def _target_gradient(target: Features, heads: Heads) -> Heads:
+    rows = target.batch_rows(target.job.settings.sketch.batch_size, target.job.settings.seed)
+    return mean_gradient(contrastive_batches(target, rows, heads), heads)
+
+
+def _means(target: Features) -> tuple[Tensor, Tensor]:
+    sums = [torch.stack(pairs).sum(1) for pairs in unit_embeddings(target, blocks(np.arange(len(target))))]
+    image, text = torch.stack(sums).sum(0)
+    return image / len(target), text / len(target)
+
+
+def _checkpoints(pool: Features, heads: Heads) -> Iterator[Heads]:
+    """The model's own heads, then heads along a short training on a sample of the pool."""
+    seed = pool.job.settings.seed
+    sample = pool.take(pool.shuffled(seed)[: pool.job.settings.sketch.sample])
+    yield heads
+    for number in range(1, TRACIN_CHECKPOINTS):
+        heads = train_heads(heads, *sample, Recipe(steps=STEPS_BETWEEN_CHECKPOINTS, seed=seed + number))
+        yield heads.to(best_device())
+
+
+def _solve(pool: Features, heads: Heads, u: Heads, name: str) -> Solution:
+    settings, seed, frozen = pool.job.settings.sketch, pool.job.settings.seed, FROZEN_HEAD.get(name)
+    alpha = 0 if name == "trak" else settings.alpha
     rows = pool.batch_rows(settings.batch_size, seed)  # the batches that the score stage forms
-    batches = contrastive_batches(pool, rows[: -(-settings.sample // len(rows[-1]))], heads)
+    rows = rows[: -(-settings.sample // len(rows[-1]))]
+    batches: Iterator[ContrastiveBatch] = contrastive_batches(pool, rows, heads)
+    if frozen:
+        u = without_head(u, frozen)
+        batches = (OneHeadBatch(x.to(u.image), y.to(u.image), heads, frozen) for x, y in pool.stream(rows))
     # A sketch with a row for every parameter loses nothing, but its matrix is singular.
-    if settings.solver == "jl" and settings.dim < len(u.flat()):
-        return solve_sketched(batches, u, SignSketch.draw(heads, settings.dim, seed), alpha=alpha, ridge=settings.ridge)
-    with progress("sketch", settings.max_steps, "steps") as advance:
+    if settings.solver == "jl" and settings.dim < len(u.flat()) - (getattr(u, frozen).numel() if frozen else 0):
+        signs = SignSketch.draw(heads, settings.dim, seed)
+        signs = sketch_without_head(signs, frozen) if frozen else signs
+        return solve_sketched(batches, u, signs, alpha=alpha, ridge=settings.ridge)
+    tolerance = settings.tolerance or (1e-5 if sum(map(len, rows)) * len(u.flat()) < CHEAP_STEP else 1e-2)
+    with progress(f"sketch {name}", USUAL_STEPS, "steps") as advance:
         return solve_exact(
-            list(batches), u, alpha=alpha, ridge=settings.ridge, max_steps=settings.max_steps, advance=advance
+            list(batches),
+            u,
+            alpha=alpha,
+            ridge=settings.ridge,
+            max_steps=settings.max_steps,
+            tolerance=tolerance,
+            advance=advance,
         )

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from clipsieve.errors import UserError
 from clipsieve.pipeline.config.section import StageSection
 
 if TYPE_CHECKING:
     from clipsieve.pipeline.config import Settings
     from clipsieve.pipeline.job import Job
+
+GRADIENT_SCORES = {"chips", "chips_image", "chips_text", "dot", "tracin", "trak"}
 
 
 class Sketch(StageSection):
@@ -19,20 +20,26 @@ class Sketch(StageSection):
     """k, the rows of the `jl` sketch. Memory grows with its square."""
     alpha: float = Field(0.7, ge=0, le=1)
     """α, the weight of the cross moment between different pairs in the curvature."""
-    ridge: float = Field(1e-5, gt=0)
+    ridge: float = Field(1e-4, gt=0)
     """λ, as a share of the mean squared gradient norm."""
     batch_size: int = Field(256, ge=2)
     """Pairs per contrastive batch, here and in the score stage."""
     sample: int = Field(8192, ge=2)
     """About how many pool pairs estimate the curvature."""
-    max_steps: int = Field(100, ge=1)
+    max_steps: int = Field(200, ge=1)
     """The most conjugate-gradient steps that `exact` takes."""
+    tolerance: float | None = Field(None, gt=0, lt=1)
+    """The relative residual at which `exact` stops. Unset: 0.01, or 1e-5 where steps cost next to nothing."""
+
+    def directions(self, settings: "Settings") -> list[str]:
+        """The scores that need one."""
+        return [name for name in settings.score.needed(settings) if name in GRADIENT_SCORES]
 
     def is_on(self, settings: "Settings") -> bool:
-        return "chips" in settings.score.needed(settings)
+        return bool(self.directions(settings))
+
+    def identity(self, job: "Job") -> object:
+        return super().identity(job), self.directions(job.settings)
 
     def check(self, job: "Job") -> None:
-        if "target" not in job.roles:
-            raise UserError(
-                "target.path is not set; name a few hundred pairs of your domain, or use select.method=clip"
-            )
+        job.settings.score.check(job)  # a missing target shows here too, when the run ends with this stage

@@ -1,0 +1,1 @@
+"""Hygiene, scores and selectors over stored features: what streams the pool through `methods`."""

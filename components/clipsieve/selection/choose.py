@@ -1,0 +1,110 @@
+"""From scores and hygiene's verdicts to a subset."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+
+from clipsieve.data.batches import sample_embeddings, unit_embeddings
+from clipsieve.data.clean import Fate, read_fates
+from clipsieve.data.features import Features
+from clipsieve.errors import UserError
+from clipsieve.hardware import best_device
+from clipsieve.methods.coresets import herding, k_center
+from clipsieve.methods.coverage import in_turns, quotas
+from clipsieve.methods.density import importance_weights
+from clipsieve.pipeline.config.select import RANKINGS, Select
+from clipsieve.pipeline.job import Job
+from clipsieve.selection.cover import cover
+
+CORESETS = {"k_center": k_center, "herding": herding}
+CORESET_PART = 8192  # both take time in the square of this, so a larger pool is cut into random parts
+TAKEN_BACK = Fate.DUPLICATE, Fate.CAPTION_MISMATCH  # least harmful first; copies of test images never are
+
+
+@dataclass(frozen=True)
+class Selection:
+    rows: np.ndarray  # of the whole pool, best first
+    scores: np.ndarray
+    weights: np.ndarray
+    fates: np.ndarray  # of every row of the pool; KEPT for the selected
+    refilled: int  # the last rows, which hygiene had dropped
+
+
+def choose(job: Job, select: Select | None = None, seed: int | None = None) -> Selection:
+    """The job's score stage must have finished with `select.scores()`. `seed` gives `random` another draw."""
+    best_device()
+    select, pool = select or job.settings.select, Features(job, "pool")
+    budget = select.budget(len(pool))
+    if not budget:
+        raise UserError(f"select.fraction {select.fraction} of {len(pool)} pairs is no pair at all; raise it")
+    if select.method != "random":
+        _require_variety(pool)
+
+    fates = read_fates(pool)
+    eligible = np.flatnonzero(fates == Fate.KEPT)
+    if select.gate_by:
+        passing = max(budget, round(select.gate_fraction * len(eligible)))
+        fates[_best_first(eligible, read_scores(job, select.gate_by))[passing:]] = Fate.GATE
+        eligible = np.flatnonzero(fates == Fate.KEPT)
+
+    rows, scores = _pick(pool, eligible, min(budget, len(eligible)), select.method, seed)
+    fates[eligible] = Fate.BUDGET
+    spare = np.concatenate([_best_first(np.flatnonzero(fates == fate), scores) for fate in TAKEN_BACK])
+    spare = spare[: budget - len(rows)]
+    rows = np.concatenate([rows, spare])
+    fates[rows] = Fate.KEPT
+    weights = np.ones(len(rows))
+    if select.method == "iwl":
+        weights = importance_weights(torch.from_numpy(scores[rows]), select.iwl_scale).numpy()
+    return Selection(rows, scores[rows], weights, fates, len(spare))
+
+
+def read_scores(job: Job, ranking: str) -> np.ndarray:
+    """The column that `ranking` goes by, for each row of the pool."""
+    column = RANKINGS[ranking].column
+    files = sorted(job.artifact("score").path.glob("*.parquet"))
+    scores = pq.read_table(files, columns=["uid", column]).sort_by("uid")[column].to_numpy()
+    if not np.isfinite(scores).all() or np.ptp(scores) <= 1e-6 * np.abs(scores).max():
+        raise UserError(f"the {column} scores are constant or not finite, so they rank nothing; check the pool")
+    return np.asarray(scores)
+
+
+def _pick(pool: Features, eligible: np.ndarray, count: int, method: str, seed: int | None) -> tuple[np.ndarray, ...]:
+    """`count` of the eligible rows, best first, and a score for every row of the pool."""
+    if method in RANKINGS:
+        scores = read_scores(pool.job, method)
+    elif method == "random":
+        # Not the run's own order, whose first batches estimated the curvature.
+        scores = np.argsort(pool.shuffled((pool.job.settings.seed if seed is None else seed) + 2**32)) / len(pool)
+    else:
+        candidates = pool.only(eligible)
+        rows, picked = cover(candidates, count) if method == "coverage" else _coreset(candidates, count, method)
+        scores = np.full(len(pool), picked.min())
+        scores[eligible[rows]] = picked
+        return eligible[rows], scores
+    return _best_first(eligible, scores)[:count], scores
+
+
+def _coreset(pool: Features, count: int, method: str) -> tuple[np.ndarray, np.ndarray]:
+    """Rows in the order picked, and scores that fall from 1 in that order."""
+    parts = pool.batch_rows(CORESET_PART, pool.job.settings.seed)
+    sizes = np.array([len(part) for part in parts])
+    counts = quotas(sizes, sizes, count)
+    picks = [
+        part[CORESETS[method](torch.cat(pairs, 1), int(share)).numpy()]
+        for part, pairs, share in zip(parts, unit_embeddings(pool, parts, best_device()), counts, strict=True)
+    ]
+    return np.concatenate(picks)[in_turns(sizes, counts)], 1 - np.arange(count) / count
+
+
+def _best_first(rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(-scores[rows], kind="stable")]
+
+
+def _require_variety(pool: Features) -> None:
+    """Scores of identical pairs differ by rounding alone, which would pass for a ranking."""
+    pairs = torch.cat(sample_embeddings(pool, 2048), 1)
+    if (pairs - pairs[0]).abs().max() < 1e-5:
+        raise UserError("the pool's pairs are all the same to the model, so every score is constant; check the pool")

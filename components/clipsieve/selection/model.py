@@ -1,0 +1,24 @@
+"""What needs the model itself, beside the stored features: prompts and test images."""
+
+from torch import Tensor
+
+from clipsieve.benchmarks.features import BenchmarkFeatures
+from clipsieve.data.features import load_heads
+from clipsieve.errors import UserError
+from clipsieve.pipeline.job import Job
+
+
+def embed_prompt(job: Job, prompt: str) -> Tensor:
+    model = model_features(job, "the prompt", "leave select.prompt out")
+    return model.heads.embed_text(model.texts([prompt], "prompt"))[0]
+
+
+def model_features(job: Job, what: str, other_way: str) -> BenchmarkFeatures:
+    """Stored features of the run's model, for things that are to be compared with the pool's."""
+    model = BenchmarkFeatures(job, job.model_folder())
+    if model.heads.image.shape[1] != load_heads(job).image.shape[1]:
+        raise UserError(
+            f"the stored embeddings are not of {job.settings.model.name}, so {what} cannot be compared with them; "
+            f"set model.name to their model, or {other_way}"
+        )
+    return model
