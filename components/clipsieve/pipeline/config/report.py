@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from clipsieve.pipeline.config.section import StageSection
 
 if TYPE_CHECKING:
@@ -9,5 +11,14 @@ if TYPE_CHECKING:
 
 
 class Report(StageSection):
+    enabled: bool = True
+    """Whether the run ends with an HTML page about it. MLflow gets a copy."""
+    pictures: bool = True
+    """Whether the page shows small copies of your images. Turn it off if MLflow's readers may not see them."""
+    sample: int = Field(4000, ge=100, le=50_000)
+    """The most pairs of the pool, and of the subset, that the charts are drawn from."""
+    prototypes: int = Field(60, ge=0)
+    """The most synthesized pairs on the contact sheet. Each adds about 20 kB."""
+
     def is_on(self, settings: "Settings") -> bool:
-        return False
+        return self.enabled

@@ -1,0 +1,75 @@
+"""How well the subset's images cover the target's, beside a random subset of the same size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clipsieve.methods.kmeans import fit_centres, nearest_centre
+from clipsieve.report.cards import Card, cards
+from clipsieve.report.charts import Axis, Chart
+from clipsieve.report.sample import Sample, Samples
+
+MOST_TARGET = 1000
+MOST_GROUPS, PAIRS_PER_GROUP = 8, 10
+OUTLYING_SHARE = 0.05  # of the target; an image that is further from it than these belongs to no group
+LEAST_COVERED = 8
+
+
+@dataclass(frozen=True)
+class Group:
+    typical: Card | None  # None for the images that are unlike the target
+    shares: dict[str, float]  # of the target, the subset and the pool
+
+
+@dataclass(frozen=True)
+class Coverage:
+    chart: Chart
+    compared: int  # pairs on each side
+    medians: dict[str, float]
+    groups: list[Group]
+    least_covered: list[Card]
+
+
+def measure_coverage(samples: Samples) -> Coverage | None:
+    if samples.target is None:
+        return None
+    target, count = samples.target.image[:MOST_TARGET], len(samples.subset)
+    sides = {"pool": samples.pool.image[:count], "subset": samples.subset.image}
+    nearest = {series: _nearest(target, image).numpy() for series, image in sides.items()}
+
+    x = Axis.around(np.concatenate(list(nearest.values())), "cosine to the nearest chosen image")
+    chart = Chart("Target images with a neighbour at least this close", x, Axis(0, 100, unit="%"), height=400)
+    levels = np.linspace(0, 100, 101)
+    for series, cosines in nearest.items():
+        chart.line(np.percentile(cosines, levels), 100 - levels, series)
+
+    worst = np.argsort(nearest["subset"])[:LEAST_COVERED]
+    notes = [f"nearest {cosine:.2f}" for cosine in nearest["subset"][worst]]
+    medians = {series: float(np.median(cosines)) for series, cosines in nearest.items()}
+    least_covered = cards(samples.target.features, samples.target.rows[worst], notes)
+    return Coverage(chart, count, medians, _groups(samples, samples.target), least_covered)
+
+
+def _groups(samples: Samples, sample: Sample) -> list[Group]:
+    target = sample.image[:MOST_TARGET]
+    if len(target) < 2 * PAIRS_PER_GROUP:
+        return []
+    centres = fit_centres(target, min(MOST_GROUPS, len(target) // PAIRS_PER_GROUP))
+    group_of, outside = nearest_centre(target, centres), len(centres)
+    reach = (target @ target.T).fill_diagonal_(-1).amax(1).quantile(OUTLYING_SHARE)
+
+    members = {"target": group_of}
+    for series, it in (("subset", samples.subset), ("pool", samples.pool)):
+        cosines, neighbours = (it.image @ target.T).max(1)
+        members[series] = torch.where(cosines >= reach, group_of[neighbours], outside)
+    shares = {series: (it.bincount(minlength=outside + 1) / len(it)).tolist() for series, it in members.items()}
+
+    typical = cards(sample.features, sample.rows[nearest_centre(centres, target).numpy()])
+    groups = [Group(card, {name: it[row] for name, it in shares.items()}) for row, card in enumerate([*typical, None])]
+    return sorted(groups, key=lambda group: -group.shares["target"])
+
+
+def _nearest(queries: Tensor, vectors: Tensor) -> Tensor:
+    return (queries @ vectors.T).amax(1)

@@ -1,0 +1,59 @@
+"""Caption diversity by decile of KL divergence. Captions that say more about their image tend to be more varied."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from clipsieve.methods.density import divergences
+from clipsieve.report.cards import shortened
+from clipsieve.report.sample import Samples
+
+DECILES = 10
+FEWEST_PER_DECILE = 2
+KL_CANDIDATES = 1024  # when the score stage gave no KL
+
+
+@dataclass(frozen=True)
+class Decile:
+    low: float
+    high: float
+    distinct: float  # the share of trigrams
+    words: float  # per caption
+    example: str
+
+
+def caption_deciles(samples: Samples, scale: float) -> list[Decile]:
+    pool = samples.pool
+    if len(pool) < DECILES * FEWEST_PER_DECILE:
+        return []
+    if "kl_text" in samples.scores:
+        kl = samples.scores["kl_text"][0]
+    else:
+        kl = divergences(pool.text, pool.image[:KL_CANDIDATES], scale)[0].numpy()
+    captions = pool.features.column("caption", pool.rows)
+    # Within a decile, back to the sample's own order, which is random.
+    parts = [np.sort(it) for it in np.array_split(np.argsort(kl, kind="stable"), DECILES)]
+    groups = [[captions[it] for it in part] for part in parts]
+    lengths = [float(np.mean([len(_words(it)) for it in group])) for group in groups]
+    return [
+        Decile(float(kl[part].min()), float(kl[part].max()), distinct, words, shortened(group[0]))
+        for part, group, distinct, words in zip(parts, groups, distinct_trigrams(groups), lengths, strict=True)
+    ]
+
+
+def distinct_trigrams(groups: Sequence[Sequence[str]]) -> list[float]:
+    """For each group, the distinct share of equally many trigrams: the share falls as more are counted."""
+    trigrams = [[trigram for caption in group for trigram in _trigrams(caption)] for group in groups]
+    count = min(map(len, trigrams))
+    return [len(set(it[:count])) / count for it in trigrams]
+
+
+def _trigrams(caption: str) -> list[tuple[str, ...]]:
+    words = _words(caption)
+    return [tuple(words[start : start + 3]) for start in range(max(1, len(words) - 2))]
+
+
+def _words(caption: str) -> list[str]:
+    return re.findall(r"\w+", caption.casefold())

@@ -1,0 +1,44 @@
+"""Where the pairs went: every pair that was read is counted once, as kept or under its reason."""
+
+from dataclasses import dataclass
+
+from clipsieve.pipeline.job import Job, Role
+
+REASONS = {
+    "budget": "Beyond the budget",
+    "gate": "Below the gate",
+    "duplicate": "Near-duplicate",
+    "caption_mismatch": "Caption does not fit",
+    "test_copy": "Copy of a test image",
+    "held_out": "Held out",
+}
+
+
+@dataclass(frozen=True)
+class Fate:
+    label: str
+    pairs: int
+    series: str
+
+
+def pool_fates(job: Job) -> list[Fate]:
+    select = job.artifact("select").summary
+    return [Fate("Selected", select["pairs"], "subset"), *_left_out(select["left_out"]), *_skipped(job, "pool")]
+
+
+def target_fates(job: Job) -> list[Fate]:
+    if "target" not in job.roles:
+        return []
+    counts = {"kept": job.artifact("embed").summary["target"]["pairs"]}
+    if "hygiene" in job.needs("report"):
+        counts |= job.artifact("hygiene").summary["target"]
+    return [Fate("Used", counts.pop("kept"), "target"), *_left_out(counts), *_skipped(job, "target")]
+
+
+def _left_out(counts: dict[str, int]) -> list[Fate]:
+    return [Fate(label, counts[reason], reason) for reason, label in REASONS.items() if counts.get(reason)]
+
+
+def _skipped(job: Job, role: Role) -> list[Fate]:
+    reasons = job.artifact("embed").summary[role]["reasons"]
+    return [Fate(f"Skipped: {reason}", count, "skipped") for reason, count in sorted(reasons.items())]

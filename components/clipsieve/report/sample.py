@@ -1,0 +1,65 @@
+"""The bounded samples from which the page is drawn, so that its cost does not follow the pool's size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from torch import Tensor
+
+from clipsieve.data.clean import clean_features
+from clipsieve.data.features import Features, load_heads
+from clipsieve.data.subsets import read_subset
+from clipsieve.pipeline.job import Job
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Pairs in random order, so that any first few are a sample too."""
+
+    features: Features
+    rows: np.ndarray
+    total: int  # of the pairs that it stands for
+    image: Tensor  # unit embeddings
+    text: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def uids(self) -> list[str]:
+        return list(self.features.uids.take(self.rows).to_pylist())
+
+
+@dataclass(frozen=True)
+class Samples:
+    pool: Sample
+    subset: Sample
+    target: Sample | None
+    ranked: np.ndarray  # the whole subset's rows, best first
+    scores: dict[str, tuple[np.ndarray, np.ndarray]]  # of `pool` and of `subset`
+
+
+def draw_samples(job: Job) -> Samples:
+    heads, size = load_heads(job), job.settings.report.sample
+    # Not the order of any selector or batching, or the sample would lean towards the subset.
+    chance = np.random.default_rng([job.settings.seed, *b"report"])
+
+    def draw(features: Features, among: np.ndarray | None = None) -> Sample:
+        total = len(features) if among is None else len(among)
+        rows = chance.choice(total if among is None else among, min(size, total), replace=False)
+        return Sample(features, rows, total, *heads.embed(*features.take(rows)))
+
+    features = Features(job, "pool")
+    ranked = features.rows_of(read_subset(job.artifact("select").path)["uid"])
+    pool, subset = draw(features), draw(features, ranked)
+    target = draw(clean_features(job, "target")) if "target" in job.roles else None
+    return Samples(pool, subset, target, ranked, _scores(job, pool.uids, subset.uids))
+
+
+def _scores(job: Job, pool: list[str], subset: list[str]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    files = sorted(job.artifact("score").path.glob("*.parquet"))
+    table = pq.read_table(files, filters=pc.field("uid").isin(pool + subset))
+    of_pool, of_subset = (table.take(pc.index_in(uids, table["uid"].combine_chunks())) for uids in (pool, subset))
+    names = [name for name in table.column_names if name != "uid"]
+    return {name: (of_pool[name].to_numpy(), of_subset[name].to_numpy()) for name in names}
