@@ -16,12 +16,12 @@ from clipsieve.benchmarks.layouts.wording import TEMPLATES_FILE
 from clipsieve.data.labels import CLASS_LIST
 
 CLASSES = 8
+POOL_PAIRS = 16  # to train the second model's heads on
 
 
-def write_suite(folder: Path, sets: int, images: int) -> list[str]:
+def write_suite(folder: Path, shards: list[Path]) -> list[str]:
     """Every image and every prompt is distinct, so neither side can reuse one. The labels mean nothing."""
-    shards = write_jpeg_shards(folder.with_name("jpegs"), sets * images, per_shard=images)
-    for number, shard in enumerate(sorted(shards.iterdir())):
+    for number, shard in enumerate(shards):
         test = folder / f"set{number}" / "test"
         test.mkdir(parents=True)
         with webdataset.TarWriter(str(test / "0.tar")) as writer:
@@ -30,7 +30,7 @@ def write_suite(folder: Path, sets: int, images: int) -> list[str]:
         (test / "nshards.txt").write_text("1\n")
         (test.parent / CLASS_LIST).write_text("".join(f"finding {number}.{it}\n" for it in range(CLASSES)))
         (test.parent / TEMPLATES_FILE).write_text("an image of {c}.\na scan that shows {c}.\n")
-    return [f"set{number}" for number in range(sets)]
+    return [f"set{number}" for number in range(len(shards))]
 
 
 def main() -> None:
@@ -42,12 +42,13 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        names = write_suite(folder / "suite", arguments.sets, arguments.images)
+        count = arguments.sets * arguments.images + POOL_PAIRS
+        *shards, pool = sorted(write_jpeg_shards(folder / "jpegs", count, per_shard=arguments.images).iterdir())
+        names = write_suite(folder / "suite", shards[: arguments.sets])
         settings = {"workdir": folder / "work", "model.name": arguments.model, "evaluate.path": folder / "suite"}
         options = [word for key, value in settings.items() for word in ("-s", f"{key}={json.dumps(str(value))}")]
         ours = measure(sys.executable, "-m", "clipsieve", "benchmarks", "score", "-p", empty_params(settings), *options)
 
-        pool = write_jpeg_shards(folder / "pool", 16)
         settings |= {"pool.path": pool, "train.data": "pool", "train.scope": "heads", "train.steps": 2, "train.mix": 1}
         run_clipsieve(settings, "train")
         second, stages = run_clipsieve(settings, "evaluate")
