@@ -114,6 +114,26 @@ def test_a_table_with_unknown_columns_is_not_passed_over_for_folder_names(tmp_pa
     assert captions_of(folder, image_column="bild", caption_column="BEFUND") == ["normal"]
 
 
+def test_captions_come_before_classes_and_no_table_of_a_series_is_passed_over(tmp_path):
+    pools.write_files("a", {"0.png": PAIRS[0][0], "0.txt": "written", "x.csv": "file,label\n0.png,cyst"})
+    assert (captions_of("a"), captions_of("a", templates=["{c}"])) == (["written"], ["cyst"])
+    pools.write_files("a", {"part1.csv": "file,text\n0.png,a", "part2.csv": "0.png,b"})
+    pools.write_zip(tmp_path / "b.zip", {"x/0.png": PAIRS[0][0], "y/0.png": PAIRS[1][0], "metadata.csv": ""})
+    for path, named in (("a", "part2.csv has no image column"), ("b.zip", "unpack it")):
+        with pytest.raises(UserError, match=named):
+            pools.shards(path)
+
+
+def test_a_folder_is_a_split_or_not_by_what_is_around_it():
+    class_folders("data/val", "train", "truck")
+    assert captions_of("data/val", "target", templates=["{c}"]) == ["train", "truck"]
+    for folder in ("data/test", "mine/test"):
+        pools.write_files(folder, {"0.png": PAIRS[0][0], "a.csv": "file,text\n0.png,a"})
+    assert captions_of("mine/test/a.csv", "target") == ["a"]
+    with pytest.raises(UserError, match="test data"):
+        pools.shards("data/test/a.csv", "target")
+
+
 def test_tables_and_shards_of_classes(tmp_path):
     table = pa.table({"image": [{"bytes": it, "path": ""} for it, _ in PAIRS[:3]], "label": [1, 0, -1]})
     about = {"info": {"features": {"label": {"names": ["cyst", "mass"], "_type": "ClassLabel"}}}}

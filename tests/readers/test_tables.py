@@ -107,7 +107,7 @@ def test_paths_from_the_current_folder_or_from_another_machine(cell):
     assert pools.contents("pool/a.csv") == [(IMAGES[0], "a")]
 
 
-def test_rows_that_point_into_a_test_folder_are_left_out(caplog):
+def test_rows_that_point_into_a_test_folder_are_left_out():
     files = {f"{split}/0.png": image for split, image in zip(("train", "val", "test"), IMAGES, strict=True)}
     table = pools.as_csv([("image", "text"), *((name, name[:-6]) for name in files)])
     assert [it.caption for it in pools.read(pools.write_files("pool", files | {"a.csv": table}))[0]] == ["train", "val"]

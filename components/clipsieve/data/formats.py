@@ -1,12 +1,13 @@
 """Tells what format a set of files is in, and opens it as shards."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from clipsieve.data.archives import list_members
-from clipsieve.data.files import File, find_file
+from clipsieve.data.files import File, find_file, suffix_of
 from clipsieve.data.folders import captioned_entries, class_entries
 from clipsieve.data.images import may_be_image
 from clipsieve.data.labels import with_class_list
@@ -100,22 +101,29 @@ class Listing:
 
     def _tables(self) -> Found | None:
         is_alone = len(self.files) == 1 and self.files[0].suffix in (".json", ".txt", ".xlsx", ".xls", ".ods")
-        tables, unread = [], []
+        tables, unread = [], {}
         for file in self.files if is_alone else self._with_suffix(*TABLES):
             try:
                 tables.append(table_columns(file, self.source, self.role))
             except MissingColumn as error:
-                unread.append(file)
-                self.doubts.append(self._with_hint(str(error), file))
-        # Beside tables of captions, a table of classes describes the same images once more.
-        chosen = [it for it in tables if it[1].caption] or tables
+                unread[file] = self._with_hint(str(error), file)
+        self.doubts += unread.values()
+        # Beside captions, a table of classes only describes the same images once more.
+        chosen = [it for it in tables if it[1].caption] or ([] if self._has_caption_files() else tables)
         if not chosen:
             return None
-        self._note_unread(
-            unread + [table.file for table, columns in tables if chosen[0][1].caption and not columns.caption]
-        )
+        series = {_without_numbers(table.file) for table, _ in chosen}
+        if fault := next((fault for file, fault in unread.items() if _without_numbers(file) in series), None):
+            raise UserError(fault)
+        self._note_unread(sorted({*unread, *(it.file for it, _ in tables)} - {it.file for it, _ in chosen}))
         shards = [shard for table in chosen for shard in table_shards(*table, self.source, self.role)]
         return Found("table" if len(chosen) == 1 else f"{len(chosen)} tables", shards)
+
+    def _has_caption_files(self) -> bool:
+        if self.source.templates or self.source.label_column:
+            return False
+        texts = {file.name for file in self._with_suffix(".txt")}
+        return any(file.beside(".txt") in texts for file in self.files if texts and may_be_image(file.name))
 
     def _with_hint(self, doubt: str, file: File) -> str:
         if file.suffix == ".parquet" and find_file(file.beside(".npz")):
@@ -123,13 +131,12 @@ class Listing:
         return doubt
 
     def _medmnist(self) -> Found | None:
-        files = [] if self.doubts else list(filter(holds_images, self._with_suffix(".npz")))
+        files = list(filter(holds_images, self._with_suffix(".npz")))
         shards = [shard for file in files for shard in medmnist_shards(file, self.source, self.role)]
         return Found("MedMNIST", shards, has_pairs=bool(shards)) if files else None
 
     def _images(self) -> Found | None:
         source = self.source
-        has_doubts = self.doubts and not (source.templates or source.class_level or source.class_names)
         files = [it for it in self.files if it.suffix != ".tar" or not source.image_column]
         members = {it.path.removeprefix(f"{self.root}/"): it for it in list_members(files)}
         if not any(map(may_be_image, members)):
@@ -140,8 +147,10 @@ class Listing:
         wanted.report(self.root, "files", kept=any(map(may_be_image, members)))
         if not source.templates and (entries := captioned_entries(members, source)):
             return Found("images with caption files", cut_into_shards(entries, self.root, source))
-        if has_doubts:  # folder names would make captions, but the user more likely meant the table
-            return None
+        packed = (it for name, it in members.items() if it.inner and suffix_of(name) in TABLES)
+        self.doubts += [f"{it.path} is a table within an archive; unpack it" for it in packed]
+        if self.doubts and not (source.templates or source.class_level or source.class_names):
+            return None  # folder names would make captions, but the user more likely meant the table
         source = with_class_list(source, next(it.file for name, it in members.items() if may_be_image(name)))
         entries = class_entries(members, self.root, source, self.role)
         self._note_unread([it.file for name, it in members.items() if "/" in name and not may_be_image(name)])
@@ -154,6 +163,11 @@ class Listing:
         if files:
             more = f" and {len(files) - 1:,} more files" if files[1:] else ""
             log.warning("%s: no pairs are read from %s%s", self.role, files[0].name, more)
+
+
+def _without_numbers(file: File) -> str:
+    """The same for `part-1.csv` and `part-2.csv`."""
+    return re.sub(r"\d+", "", file.name)
 
 
 def _has_pair(shard: TarShard) -> bool:

@@ -66,7 +66,7 @@ def is_dicom(data: bytes) -> bool:
 def may_be_image(path: str) -> bool:
     """Scanners name DICOM files `IM0001` or `1.2.840.7`."""
     extension = suffix_of(path)[1:]
-    return extension in IMAGE_EXTENSIONS or re.fullmatch(r"\D*\d[\d._-]*", path.rpartition("/")[2]) is not None
+    return extension in IMAGE_EXTENSIONS or re.fullmatch(r"[^.]*(\d|(\.\d+)+)", path.rpartition("/")[2]) is not None
 
 
 def without_header(data: bytes) -> bytes:

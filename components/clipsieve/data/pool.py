@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clipsieve.data.files import File, find_file, fixed_part, list_files
+from clipsieve.data.files import File, find_file, fixed_part, is_url, list_files
 from clipsieve.data.formats import Found, Listing
 from clipsieve.data.images import may_be_image
 from clipsieve.data.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
@@ -58,24 +59,33 @@ def pairs_with(shards: Iterable[Shard], uids: Collection[str]) -> Iterator[Pair]
 
 def _guard_test_split(root: str, source: Source, role: str) -> Source:
     """A path that itself names a split asks for that split."""
-    *_, parent, name = ["", *root.split("/")]
-    in_benchmark = split_named(parent) and find_file(f"{root.rpartition('/')[0]}/nshards.txt")
-    split = source.split or split_named(name) or (split_named(parent) if in_benchmark else None)
-    if "test" in (split, split_named(name)):
+    folder, _, name = root.rpartition("/")
+    named = split_of([name, folder.rpartition("/")[2]] if _is_split_folder(folder) else [name])
+    if "test" in (source.split, named):
         if role == "target":
             raise UserError(
                 f"target.path {root} is test data, and learning from it spoils its scores; use val or train"
             )
         log.warning("%s: %s is test data, so scores on it will mean nothing", role, root)
-    return source.model_copy(update={"split": split})
+    return source.model_copy(update={"split": source.split or named})
+
+
+def _is_split_folder(folder: str) -> bool:
+    """People also keep their experiments in folders called `test`, but not beside one called `train`."""
+    if not split_named(folder.rpartition("/")[2]):
+        return False
+    if is_url(folder) or find_file(f"{folder}/nshards.txt"):
+        return True
+    return len({split_named(it.name) for it in Path(folder).parent.iterdir()} - {None}) > 1
 
 
 def _of_wanted_splits(files: list[File], root: str, source: Source, role: str) -> list[File]:
     def split(file: File) -> str | None:
         *folders, name = file.name.removeprefix(f"{root}/").split("/")
         belongs_to_image = may_be_image(name) or file.suffix in (".txt", ".json", ".caption")
-        return split_of(folders if belongs_to_image else [*folders, name])
+        return split_of([*outer, *folders, *([] if belongs_to_image else [name])])
 
+    outer = [it for it in root.split("/")[-1:] if split_named(it) == source.split]  # `val/train/` is then a class
     splits = [split(file) for file in files]
     wanted = split_filter(source, role, splits)
     kept = [file for file, name in zip(files, splits, strict=True) if wanted.keeps(name)]

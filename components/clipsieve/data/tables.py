@@ -38,7 +38,9 @@ def as_text(value: object) -> str:
         return next(filter(None, map(as_text, value)), "")
     if value is None or value != value:
         return ""
-    return value.hex() if isinstance(value, bytes) else str(value).strip()
+    return (
+        value.hex() if isinstance(value, bytes) else str(value).rstrip("\0").strip()
+    )  # fixed-width exports pad with NUL
 
 
 class Table(ABC):
@@ -157,7 +159,7 @@ class _SeparatedTable(Table):
         width, line = len(self.columns), self._header_line + 2
         try:
             for cells in reader:
-                cells = [cell.strip() for cell in cells] + [""] * (width - len(cells))
+                cells = [as_text(cell) for cell in cells] + [""] * (width - len(cells))
                 if any(cells[width:]):
                     raise UserError(
                         f"line {line} of {self.file.name} has {len(cells)} cells under {width} headings; "
@@ -184,8 +186,6 @@ def text_lines(file: File, encoding: str) -> Iterator[str]:
             while line := text.readline(MAX_RECORD_BYTES):
                 if len(line) == MAX_RECORD_BYTES and file.suffix != ".json":
                     raise UserError(f"{file.name} has a line of over {MAX_RECORD_BYTES:,} characters; remove it")
-                if "\0" in line:
-                    raise UnicodeError
                 yield line
         except UnicodeError:
             raise UserError(
