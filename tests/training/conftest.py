@@ -30,6 +30,7 @@ def settings(pools, tmp_path, tiny_siglip):
         "workdir": str(tmp_path / "work"),
         "model.name": tiny_siglip,
         "embed.precision": "fp32",
+        "hygiene": {"duplicates": False, "captions": False},
         "select.method": "random",
         "select.fraction": 0.2,
         "tracking.enabled": False,

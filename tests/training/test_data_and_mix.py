@@ -105,7 +105,7 @@ def test_a_subsets_weights_shift_emphasis_within_it_alone():
 
 
 def test_validation_pairs_are_never_trained_on_and_general_ones_are_far_from_the_target(stored_run):
-    values = stored_run | MIXING | {"select.method": "random"}
+    values = stored_run | MIXING | {"select.method": "random", "hygiene": {"duplicates": False, "captions": False}}
     clipsieve.run(values, until="select")
     sources = choose_sources(Job(settings_from(values | {"train.scope": "heads"})))
     uids = [uid for part in (sources.training | sources.validation).values() for uid in part.features.uids.to_pylist()]
