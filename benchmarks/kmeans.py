@@ -80,7 +80,8 @@ def write_pool(folder: Path, pairs: int) -> None:
 def memory() -> None:
     with tempfile.TemporaryDirectory() as folder:
         settings = ["pool.path=pool", "pool.embeddings=clip", "model.logit_scale=100", "tracking.enabled=false"]
-        settings += ["hygiene.enabled=false", f"synthesize.pairs={CLUSTERS}", "synthesize.decoder=nearest"]
+        settings += ["hygiene.duplicates=false", "hygiene.captions=false"]
+        settings += [f"synthesize.pairs={CLUSTERS}", "synthesize.decoder=nearest"]
         for pairs in (PAIRS, 10 * PAIRS):
             write_pool(Path(folder) / "pool", pairs)
             for stage in ("embed", "synthesize"):

@@ -20,6 +20,7 @@ COLUMNS = {
     "nearest_distances": pa.list_(pa.float32()),
     "prototype_distance": pa.float32(),
     "copy": pa.bool_(),
+    "copy_of": pa.string(),
     "missed": pa.bool_(),
 }
 

@@ -1,0 +1,96 @@
+"""Finds a job's prototypes from its stored features, once for all pods and decoders."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from clipsieve.data.clean import clean_features
+from clipsieve.data.features import Features, hash64, load_heads
+from clipsieve.data.subsets import read_subset
+from clipsieve.hardware import best_device
+from clipsieve.methods.heads import Heads
+from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
+from clipsieve.pipeline.config.synthesize import too_few_pairs
+from clipsieve.pipeline.job import Job
+from clipsieve.pipeline.store import Summary, key_of
+from clipsieve.progress import log
+
+PROTOTYPES_FORMAT = 1
+ROWS_PER_BLOCK = 4096
+
+
+def source_features(job: Job) -> Features:
+    """The pairs to distil. The rows in `Prototypes` are rows of these."""
+    if job.settings.synthesize.source == "pool":
+        return clean_features(job, "pool")
+    pool = Features(job, "pool")
+    return pool.only(pool.rows_of(read_subset(job.artifact("select").path)["uid"]))
+
+
+def prototypes_key(job: Job) -> str:
+    upstream = [job.key(need) for need in job.needs("synthesize")]
+    return key_of(PROTOTYPES_FORMAT, upstream, job.settings.synthesize.clustering(job))
+
+
+def distil(job: Job, source: Features) -> tuple[Prototypes, Summary]:
+    """The prototypes, and how many pairs each step left out."""
+    settings = job.settings.synthesize
+
+    def write(out: Path) -> Summary:
+        best_device()
+        distinct, cosines = _distinct_rows(source)
+        if len(distinct) < settings.pairs:
+            raise too_few_pairs(settings.pairs, len(distinct), settings.source)
+        kept = distinct[best_aligned(cosines, settings.drop, settings.pairs)]
+        shuffled = source.shuffled(job.settings.seed)
+        log.info("synthesize: clustering %s pairs", f"{len(kept):,}")
+        found = find_prototypes(partial(unit_vectors, source), shuffled[np.isin(shuffled, kept)], settings.pairs)
+        sizes = [len(it) for it in found.members]
+        np.savez(out / "prototypes.npz", **vars(found) | {"members": np.concatenate(found.members), "sizes": sizes})
+        return {
+            "repeated": len(source) - len(distinct),
+            "low_cosine": len(distinct) - len(kept),
+            "between_prototypes": len(kept) - sum(sizes),
+        }
+
+    artifact = job.store.make("prototypes", prototypes_key(job), write)
+    with np.load(artifact.path / "prototypes.npz") as stored:
+        image, text = (torch.from_numpy(stored[name]) for name in ("image", "text"))
+        members = np.split(stored["members"], stored["sizes"].cumsum()[:-1])
+        rows, figures = (stored["pair_rows"], stored["caption_rows"]), (int(stored["matched"]), float(stored["reach"]))
+    return Prototypes(image, text, members, *rows, *figures), artifact.summary
+
+
+def unit_vectors(features: Features, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+    """The image and text embeddings of these rows, a block at a time."""
+    heads = _real_heads(features.job)
+    return (_embed(heads, *block) for block in features.stream(in_blocks(rows)))
+
+
+def _distinct_rows(source: Features) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each set of pairs with equal features, and its image-text cosine."""
+    heads, rows = _real_heads(source.job), np.arange(len(source))
+    fingerprints, cosines = np.empty(len(rows), np.uint64), np.empty(len(rows), np.float32)
+    for block, (image, text) in zip(in_blocks(rows), source.stream(in_blocks(rows)), strict=True):
+        fingerprints[block] = [hash64(pair.tobytes()) for pair in torch.cat([image, text], 1).numpy()]
+        cosines[block] = torch.linalg.vecdot(*_embed(heads, image, text)).numpy()
+    distinct = np.sort(np.unique(fingerprints, return_index=True)[1])
+    return distinct, cosines[distinct]
+
+
+def in_blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + ROWS_PER_BLOCK] for start in range(0, len(rows), ROWS_PER_BLOCK)]
+
+
+def _real_heads(job: Job) -> Heads | None:
+    """None for identity heads, whose products would cost more than the clustering."""
+    return None if job.identity_heads else load_heads(job)
+
+
+def _embed(heads: Heads | None, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+    return heads.embed(image, text) if heads else (F.normalize(image), F.normalize(text))

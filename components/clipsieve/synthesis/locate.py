@@ -1,0 +1,48 @@
+"""Finds the folder of a Stable unCLIP pipeline. Imports no torch, unless it must download one."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from clipsieve.errors import UserError
+from clipsieve.pipeline.store import Store, key_of
+
+NETWORKS = ("image_encoder", "image_normalizer", "text_encoder", "unet", "vae")
+WEIGHTS_SUFFIXES = (".safetensors", ".bin")
+ADVICE = "check synthesize.model, or use synthesize.decoder=nearest"
+
+
+def locate_decoder(name: str) -> Path:
+    scheme, _, place = name.partition(":")
+    folder = _from_hub(place) if scheme == "hf-hub" else Path(place).expanduser()
+    if missing := _missing(folder):
+        raise UserError(f"{name} is not a Stable unCLIP image pipeline: it lacks {', '.join(missing)}; {ADVICE}")
+    return folder.resolve()
+
+
+def weights_identity(folder: Path, store: Store) -> str:
+    """A hash of the weights, configurations and vocabularies under a pipeline's folder, or under one network's."""
+    files = (it for pattern in ("[!.]*", "[!.]*/*") for it in sorted(folder.glob(pattern)))
+    return key_of([store.digest(it) for it in files if it.suffix in (*WEIGHTS_SUFFIXES, ".json", ".txt")])
+
+
+def _missing(folder: Path) -> list[str]:
+    if not (folder / "model_index.json").is_file():
+        return ["model_index.json"]
+    return [name for name in NETWORKS if not any(it.suffix in WEIGHTS_SUFFIXES for it in folder.glob(f"{name}/*"))]
+
+
+def _from_hub(repository: str) -> Path:
+    """A downloaded revision is used without asking the Hub again, which pins it and lets pods run offline."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # a malformed name, which the download reports
+        index = try_to_load_from_cache(repository, "model_index.json")
+        if isinstance(index, str) and not _missing(Path(index).parent):
+            return Path(index).parent
+
+    from diffusers import DiffusionPipeline
+
+    try:
+        return Path(DiffusionPipeline.download(repository))
+    except (OSError, ValueError) as error:
+        raise UserError(f"hf-hub:{repository} could not be downloaded ({type(error).__name__}); {ADVICE}") from None
