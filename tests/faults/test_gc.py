@@ -1,0 +1,95 @@
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+import clipsieve
+import toy
+import whole_run
+from clipsieve.stages import embed
+
+
+def everything(workdir):
+    return {it for it in Path(workdir).rglob("*") if it.is_file() and "locks" not in it.parts}
+
+
+def age(paths, days):
+    for path in paths:
+        os.utime(path, (time.time() - days * 86400,) * 2)
+
+
+@pytest.fixture
+def two_runs(stored_run, tmp_path):
+    """An older run and a newer one, which differ in the last shard of the pool."""
+    older = stored_run | {"select.method": "clip"}
+    uids, image, text = toy.clustered_embeddings(300, seed=1)
+    newer = older | {"pool.path": toy.write_embeddings(tmp_path / "newer", uids[:250], image[:250], text[:250])}
+    clipsieve.run(older, until="select")
+    age(Path(older["workdir"]).glob("runs/*"), days=30)
+    clipsieve.run(newer, until="select")
+    return older, newer
+
+
+def is_cached(settings):
+    return all(result.cached for result in clipsieve.run(settings, until="select").values())
+
+
+def test_all_that_a_whole_run_uses_is_kept_however_old(clean, settings, command):
+    workdir = shutil.copytree(clean.workdir, Path(settings["workdir"]))
+    age(workdir.rglob("*"), days=400)
+    before = everything(workdir)
+    assert command("gc", "--delete", settings=settings).status == 0
+    assert everything(workdir) == before
+
+
+@pytest.mark.parametrize("choice", [("--keep-runs", 1), ("--keep-days", 7)])
+def test_an_old_run_is_shown_first_and_then_freed(two_runs, command, choice):
+    older, newer = two_runs
+    before = everything(older["workdir"])
+    shown = command("gc", *choice, settings=older).out
+    assert everything(older["workdir"]) == before
+    command("gc", *choice, "--delete", settings=older)
+    gone = {it.parent for it in before - everything(older["workdir"]) if it.name == "artifact.json"}
+    assert gone == {Path(line.split()[-1]) for line in shown.splitlines() if "/artifacts/" in line}
+    assert [it.parent.name for it in gone].count("features") == 1
+    assert is_cached(newer)
+    assert not is_cached(older)
+
+
+def test_the_work_of_an_interrupted_run_has_a_week(stored_run, command):
+    command("stage", "embed", "--part", 0, "--parts", 2, settings=stored_run)
+    workdir = Path(stored_run["workdir"])
+    (checkpoint := workdir / "partial" / "train" / "key").mkdir(parents=True)
+    for days, left in ((6, 2), (8, 0)):
+        age(workdir.rglob("*"), days)
+        command("gc", "--delete", settings=stored_run)
+        assert (len(whole_run.finished(workdir)), checkpoint.exists()) == (left, bool(left))
+
+
+def test_nothing_is_deleted_beside_a_running_job(two_runs, command, monkeypatch):
+    older, _ = two_runs
+    real, attempts = embed.build_index, []
+
+    def clean_up_meanwhile(*arguments):
+        attempts.append(command("gc", "--keep-days", 0, "--delete", settings=older))
+        return real(*arguments)
+
+    monkeypatch.setattr(embed, "build_index", clean_up_meanwhile)
+    clipsieve.run(older | {"model.logit_scale": 30}, until="embed")
+    assert [(it.status, "a job is running" in it.err) for it in attempts] == [(2, True)] * 2
+    assert is_cached(older)
+
+
+def test_a_registered_model_and_its_subset_outlive_their_run(settings, database, command):
+    import mlflow
+    import pandas as pd
+
+    results = clipsieve.run(settings | {"tracking.enabled": True})
+    for _ in range(2):
+        command("gc", "--keep-days", 0, "--delete", settings=settings)
+    assert {stage for stage, it in results.items() if it.path.exists()} == {"select", "synthesize", "publish"}
+    client = mlflow.MlflowClient(f"sqlite:///{database}", registry_uri=f"sqlite:///{database}")
+    model = mlflow.pyfunc.load_model(client.get_model_version_by_alias("clipsieve", "candidate").source)
+    assert len(model.predict(pd.DataFrame({"text": ["a red patch"]}))) == 1
