@@ -11,6 +11,7 @@ from PIL import Image
 from clipsieve.data.features import Features
 from clipsieve.data.images import decode_image
 
+PAIRS_PER_ROW = 8  # of a gallery
 PICTURE_SIDE = 160
 CAPTION_LIMIT = 300  # characters
 
@@ -36,7 +37,8 @@ def data_url(image: bytes) -> str:
     """Only pixels are copied, so no EXIF tag, comment or DICOM field reaches the page."""
     picture, file = decode_image(image), io.BytesIO()
     picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-    Image.fromarray(np.asarray(picture)).save(file, "JPEG", quality=80)
+    quality = 80 if max(picture.size) == PICTURE_SIDE else 95  # the page enlarges small images, and their blocks
+    Image.fromarray(np.asarray(picture)).save(file, "JPEG", quality=quality)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 

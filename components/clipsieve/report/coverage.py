@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from clipsieve.methods.kmeans import fit_centres, nearest_centre
-from clipsieve.report.cards import Card, cards
+from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards
 from clipsieve.report.charts import Axis, Chart
 from clipsieve.report.sample import Sample, Samples
 
 MOST_TARGET = 1000
 MOST_GROUPS, PAIRS_PER_GROUP = 8, 10
 OUTLYING_SHARE = 0.05  # of the target; an image that is further from it than these belongs to no group
-LEAST_COVERED = 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def measure_coverage(samples: Samples) -> Coverage | None:
         return None
     target, count = samples.target.image[:MOST_TARGET], len(samples.subset)
     sides = {"pool": samples.pool.image[:count], "subset": samples.subset.image}
-    nearest = {series: _nearest(target, image).numpy() for series, image in sides.items()}
+    nearest = {series: nearest_cosines(target, image) for series, image in sides.items()}
 
     x = Axis.around(np.concatenate(list(nearest.values())), "cosine to the nearest chosen image")
     chart = Chart("Target images with a neighbour at least this close", x, Axis(0, 100, unit="%"), height=400)
@@ -45,7 +44,7 @@ def measure_coverage(samples: Samples) -> Coverage | None:
     for series, cosines in nearest.items():
         chart.line(np.percentile(cosines, levels), 100 - levels, series)
 
-    worst = np.argsort(nearest["subset"])[:LEAST_COVERED]
+    worst = np.argsort(nearest["subset"])[:PAIRS_PER_ROW]
     notes = [f"nearest {cosine:.2f}" for cosine in nearest["subset"][worst]]
     medians = {series: float(np.median(cosines)) for series, cosines in nearest.items()}
     least_covered = cards(samples.target.features, samples.target.rows[worst], notes)
@@ -71,5 +70,5 @@ def _groups(samples: Samples, sample: Sample) -> list[Group]:
     return sorted(groups, key=lambda group: -group.shares["target"])
 
 
-def _nearest(queries: Tensor, vectors: Tensor) -> Tensor:
-    return (queries @ vectors.T).amax(1)
+def nearest_cosines(queries: Tensor, vectors: Tensor) -> np.ndarray:
+    return torch.cat([(block @ vectors.T).amax(1) for block in queries.split(1024)]).numpy()

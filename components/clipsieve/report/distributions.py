@@ -17,7 +17,7 @@ def _histograms(name: str, pool: np.ndarray, subset: np.ndarray) -> Chart:
     x = Axis.around(np.concatenate([np.quantile(it, [TAIL, 1 - TAIL]) for it in (pool, subset)]), ticks=4)
     edges = np.linspace(x.low, x.high, min(MOST_BINS, 4 + int(1.2 * len(subset) ** 0.5)) + 1)
     shares = [np.histogram(it.astype(float), edges)[0] / len(it) for it in (pool, subset)]
-    chart = Chart(name, x, Axis(0, max(np.max(shares), 1e-3), ticks=0), width=330, height=150)
+    chart = Chart(name, x, Axis(0, max(np.max(shares), 1e-3), ticks=0), width=260, height=130)
     for series, heights in zip(("pool", "subset"), shares, strict=True):
         chart.histogram(edges, heights, series)
     return chart

@@ -1,5 +1,6 @@
 """The pairs to look at: the first picks, the lowest scores, and some that were dropped for each reason."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,12 +12,11 @@ from clipsieve.data.clean import RECORDS
 from clipsieve.data.features import Features
 from clipsieve.pipeline.config.select import RANKINGS
 from clipsieve.pipeline.job import Job
-from clipsieve.report.cards import Card, cards
+from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards
+from clipsieve.report.coverage import nearest_cosines
 from clipsieve.report.fates import REASONS
 from clipsieve.report.sample import Samples
 
-PAIRS_PER_GALLERY = 16
-PAIRS_PER_REASON = 8
 FAULTS = ("duplicate", "caption_mismatch", "test_copy")
 
 
@@ -29,9 +29,9 @@ class Gallery:
 
 
 def pick_galleries(job: Job, samples: Samples) -> list[Gallery]:
-    best = samples.ranked[:PAIRS_PER_GALLERY]
+    best = samples.ranked[: 2 * PAIRS_PER_ROW]
     first = cards(samples.pool.features, best, [f"rank {rank}" for rank in range(len(best))])
-    galleries = [Gallery("The best", "The first pairs that the selector took.", first), _worst(job, samples)]
+    galleries = [Gallery("The best", "The first pairs that the selector took.", first), *_worst(job, samples)]
     if "hygiene" in job.needs("report"):
         # The select stage may take dropped pairs back, so its own record says which stayed out.
         galleries += _dropped(job, samples.pool.features, job.artifact("select").path / "left_out.parquet")
@@ -40,19 +40,22 @@ def pick_galleries(job: Job, samples: Samples) -> list[Gallery]:
     return galleries
 
 
-def _worst(job: Job, samples: Samples) -> Gallery:
-    name = RANKINGS.get(job.settings.select.method, RANKINGS["clip"]).column
-    scores = samples.scores[name][0]
-    lowest = np.argsort(scores)[:PAIRS_PER_GALLERY]
-    worst = cards(samples.pool.features, samples.pool.rows[lowest], [f"{it:.3g}" for it in scores[lowest]])
-    return Gallery("The worst", f"The lowest {name} in the sample of the pool.", worst)
+def _worst(job: Job, samples: Samples) -> Iterator[Gallery]:
+    pool, column = samples.pool, RANKINGS.get(job.settings.select.method, RANKINGS["clip"]).column
+    measures = {column: samples.scores[column][0]}
+    if samples.target:
+        measures["cosine to the nearest target image"] = nearest_cosines(pool.image, samples.target.image)
+    for name, values in measures.items():
+        lowest = np.argsort(values)[:PAIRS_PER_ROW]
+        worst = cards(pool.features, pool.rows[lowest], [f"{it:.3g}" for it in values[lowest]])
+        yield Gallery(f"The worst by {name}", "The lowest in the sample of the pool.", worst)
 
 
 def _dropped(job: Job, features: Features, left_out: Path | None = None) -> list[Gallery]:
     record, galleries = ds.dataset(job.artifact("hygiene").path / RECORDS[features.role]), []
     for reason in FAULTS:
         source = ds.dataset(left_out) if left_out else record
-        uids = source.head(PAIRS_PER_REASON, columns=["uid"], filter=pc.field("reason") == reason)["uid"].to_pylist()
+        uids = source.head(PAIRS_PER_ROW, columns=["uid"], filter=pc.field("reason") == reason)["uid"].to_pylist()
         if not uids:
             continue
         shown = record.to_table(filter=pc.field("uid").isin(uids)).to_pydict()

@@ -1,0 +1,183 @@
+import base64
+import io
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+
+import clipsieve
+import toy
+
+QUICK = {"select.method": "random", "train.scope": "heads", "train.steps": 3}
+MARKUP = '</p></svg><script>alert("x")</script> " onload="x {{ 7 * 7 }} & $x$'
+
+
+class Page(HTMLParser):
+    def __init__(self, settings):
+        super().__init__()
+        self.result = clipsieve.run(settings, until="report")
+        self.source = (self.result["report"].path / "log" / "report.html").read_text(encoding="utf-8")
+        self.tags, self.attributes, self.text = [], [], ""
+        self.feed(self.source)
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, name):
+        return [value for key, value in self.attributes if key == name]
+
+    def pictures(self):
+        return [base64.b64decode(it.removeprefix("data:image/jpeg;base64,")) for it in self.values("src")]
+
+
+def with_patient_name(image):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x010E] = "PATIENT-NAME"
+    Image.open(io.BytesIO(image)).save(file, "JPEG", exif=exif, comment="PATIENT-NAME", quality=95)
+    return file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def full_run(tmp_path_factory, tiny_siglip):
+    """Every stage on. The pool has two duplicates, a copy of a test image and an unreadable image."""
+    folder = tmp_path_factory.mktemp("full")
+    pairs = [(uid, with_patient_name(image), f"{text} {MARKUP}") for uid, image, text in toy.colour_pairs(60)]
+    pairs += [(f"copy{number}", *pairs[number][1:]) for number in range(2)]
+    pairs += [("leak", toy.colour_image("red", 10_000), "a leaked patch"), ("broken", b"no image", "a broken patch")]
+    return QUICK | {
+        "workdir": str(folder / "work"),
+        "model.name": tiny_siglip,
+        "pool.path": toy.write_shards(folder / "pool", pairs),
+        "target.path": toy.write_shards(folder / "target", toy.colour_pairs(24, first=1000)),
+        "evaluate.path": toy.write_benchmark(folder / "colours"),
+        "hygiene.captions": False,
+        "select.fraction": 0.3,
+        "synthesize.pairs": 4,
+        "synthesize.decoder": "nearest",
+        "tracking.enabled": False,
+    }
+
+
+@pytest.fixture(scope="module")
+def page(full_run):
+    return Page(full_run)
+
+
+@pytest.fixture
+def stored(stored_run, tiny_siglip):
+    return stored_run | QUICK | {"model.name": tiny_siglip}
+
+
+def test_a_full_run_has_every_section(page):
+    sections = {"results", "fates", "map", "scores", "groups", "galleries", "diversity", "prototypes"}
+    assert sections <= set(page.values("id"))
+    assert "log/report.html" in page.result["report"].summary["headline"]
+
+
+def test_every_pair_is_accounted_for(page):
+    assert "Pool 64 pairs read" in page.text
+    for fate in ("Selected 19", "Beyond the budget 41", "Near-duplicate 2", "Copy of a test image 1"):
+        assert fate in page.text
+    assert re.search(r"Skipped: [a-z ]+ 1 1\.6%", page.text)
+
+
+def test_dropped_pairs_are_shown_with_their_reasons(page):
+    assert "Dropped from the pool: near-duplicate" in page.text
+    assert re.search("copy of a test image +colours ?a leaked patch", page.text)
+
+
+def test_results_are_those_of_the_evaluation(page):
+    scores = page.result["evaluate"].summary["benchmarks"]["colours"]
+    assert re.search(rf"colours \w+ {scores['base']:.1f} {scores['adapted']:.1f} ", page.text)
+
+
+def test_the_page_loads_nothing_and_captions_stay_text(page):
+    assert not {"script", "link", "iframe", "a"} & set(page.tags)
+    assert not [name for name, _ in page.attributes if name.startswith("on") or name.endswith("href")]
+    assert all(it.startswith("data:image/jpeg;") for it in page.values("src"))
+    assert "url(" not in page.source
+    assert MARKUP in page.text
+    assert any(it.endswith(MARKUP) for it in page.values("title"))
+
+
+def test_pictures_carry_no_header_fields(page):
+    assert len(page.pictures()) == page.result["report"].summary["pictures"] > 40
+    assert not any(b"PATIENT-NAME" in it for it in page.pictures())
+
+
+def test_pictures_can_be_left_out_and_nothing_else_reruns(full_run, page):
+    without = Page(full_run | {"report.pictures": False})
+    assert "base64" not in without.source
+    assert without.text == page.text
+    assert [stage for stage, it in without.result.items() if not it.cached] == ["report"]
+
+
+def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(page):
+    from clipsieve.synthesis.output import read_pairs
+
+    pairs = read_pairs(page.result["synthesize"].path).to_pylist()
+    articles = re.findall("<article>.*?</article>", page.source, re.DOTALL)
+    shown = [re.findall(r'<img [^>]*title="(\w+)"', it) for it in articles]
+    assert sorted(shown) == sorted([pair["uid"], *pair["nearest_uids"]] for pair in pairs)
+
+
+def test_the_limit_of_the_contact_sheet_never_hides_a_flagged_pair(full_run, page, monkeypatch):
+    from clipsieve.report import contact_sheet
+
+    pairs = contact_sheet.read_pairs(page.result["synthesize"].path).to_pylist()
+    flagged = [it | {"synthetic": True, "missed": row == 2, "copy": row == 3} for row, it in enumerate(pairs)]
+    monkeypatch.setattr(contact_sheet, "read_pairs", lambda *_: pa.Table.from_pylist(flagged))
+    short = Page(full_run | {"report.prototypes": 2})
+    assert "2 of 4" in short.text
+    assert re.findall('"flag">(.*?)<', short.source) == ["copy of a real image", "missed"]
+    assert short.text.count("Synthetic ·") == 2
+
+
+def test_stored_embeddings_need_no_target_hygiene_or_pictures(stored):
+    off = {"target.path": None, "target.embeddings": None, "hygiene.duplicates": False, "hygiene.captions": False}
+    page = Page(stored | off | {"synthesize.pairs": 3, "synthesize.decoder": "nearest"})
+    assert {"map", "scores", "diversity", "prototypes"} <= set(page.values("id"))
+    assert "groups" not in page.values("id")
+    assert not page.pictures()
+    assert "nan" not in " ".join(page.values("d"))
+
+
+def test_a_tiny_run_draws_no_broken_chart(stored, tmp_path):
+    pool = toy.write_embeddings(tmp_path / "few", *toy.clustered_embeddings(4, seed=3))
+    target = toy.write_embeddings(tmp_path / "one", *toy.clustered_embeddings(1, seed=4))
+    page = Page(stored | {"pool.path": pool, "target.path": target, "select.fraction": 0.25})
+    assert "1 of 4 pairs" in page.text
+    assert not re.search("nan|inf", " ".join(page.values("d")))
+
+
+def test_the_page_does_not_grow_with_the_pool(stored, tmp_path):
+    sizes = []
+    for count in (400, 4000):
+        pool = toy.write_embeddings(tmp_path / str(count), *toy.clustered_embeddings(count, 1), per_shard=1000)
+        sizes.append(len(Page(stored | {"pool.path": pool, "select.fraction": 0.5, "report.sample": 100}).source))
+    assert sizes[1] < 1.02 * sizes[0]
+
+
+def test_a_subset_chosen_for_the_target_is_shown_to_cover_it_better_than_chance(stored):
+    page = Page(stored | {"select.method": "normsim"})
+    subset, chance = map(float, re.findall(r"median (\d\.\d+)", page.text))
+    assert subset > chance
+    outside = re.search(r"of its own images 0\.0% ?([\d.]+)% ?([\d.]+)%", page.text)
+    assert float(outside[1]) < 20 < 50 < float(outside[2])  # five of the pool's eight topics are not the target's
+
+
+def test_kl_is_the_same_from_the_scores_or_worked_out(stored):
+    def bounds(page):
+        return np.array(re.findall(r"(\d+\.\d\d) to (\d+\.\d\d)", page.text), float)
+
+    worked_out, from_scores = bounds(Page(stored)), bounds(Page(stored | {"score.methods": ["kl"]}))
+    assert worked_out.shape == (10, 2)
+    np.testing.assert_allclose(worked_out, from_scores, atol=0.011)
