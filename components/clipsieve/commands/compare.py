@@ -1,0 +1,49 @@
+"""Compare selectors and budgets in minutes, by training heads on the stored features."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+
+from clipsieve.commands import add_settings_arguments, read_settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings_arguments(parser)
+    add = parser.add_argument
+    add("--methods", nargs="+", metavar="NAME", help="selectors (default: select.method, clip and random)")
+    add("--fractions", nargs="+", metavar="SHARE", type=float, default=[0.05, 0.1, 0.3], help="default: 0.05 0.1 0.3")
+    add("--seeds", metavar="N", type=int, default=3, help="trainings of each subset (default: 3)")
+    add("--steps", metavar="N", type=int, default=300, help="steps of every training (default: 300)")
+    add("--held-out", metavar="SHARE", type=float, default=0.3, help="the target's part that judges (default: 0.3)")
+    add("--choices", metavar="N", type=int, default=32, help="captions that an image picks from (default: 32)")
+    add("--with-target", action="store_true", help="add the rest of the target to each subset and to the whole pool")
+    add("--json", action="store_true", help="print the results as JSON")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.compare.output import as_children, as_table
+    from clipsieve.compare.request import Request
+    from clipsieve.pipeline.job import Job
+    from clipsieve.pipeline.runner import check
+    from clipsieve.tracking.nested import log_comparison
+
+    settings = read_settings(arguments)
+    request = Request(
+        methods=tuple(dict.fromkeys(arguments.methods or (settings.select.method, "clip", "random"))),
+        fractions=tuple(sorted(set(arguments.fractions))),
+        **{name: getattr(arguments, name) for name in ("seeds", "steps", "held_out", "choices", "with_target")},
+    )
+    job = Job(request.scoring_settings(settings))
+    with redirect_stdout(sys.stderr):
+        check(job, job.plan("score"))
+        from clipsieve.compare.comparison import compare  # torch, once the quick checks have passed
+
+        folder = compare(job, request)
+    comparison = json.loads((folder / "compare.json").read_bytes())
+    files = sorted(folder.glob("compare.*"))
+    if arguments.json:
+        print(json.dumps(comparison | {"path": str(folder)}), flush=True)
+    else:
+        print(as_table(comparison), "", *files, sep="\n", flush=True)
+    log_comparison(settings, "compare", as_children(comparison), files)
