@@ -81,7 +81,11 @@ def use_dvc(project: Path) -> None:
     run("dvc", "exp", "run", "--set-param", f"select.fraction={FRACTIONS[2]}", cwd=project)
     changes = json.loads(run("dvc", "metrics", "diff", "--json", cwd=project))
     assert changes["results/select.json"]["pairs"]["diff"] > 0 and "results/embed.json" not in changes
-    print("dvc metrics diff:", changes["results/select.json"]["pairs"], changes.get("results/evaluate.json", {}).keys())
+    print(
+        "dvc metrics diff:",
+        changes["results/select.json"]["pairs"],
+        changes["results/evaluate.json"].get("domain.adapted"),
+    )
     run("dvc", "plots", "diff", cwd=project)
     assert "train_curves" in (project / "dvc_plots" / "index.html").read_text()
 
@@ -91,8 +95,11 @@ def promote(project: Path, version: int) -> None:
 
     print(run("clipsieve", "promote", "--version", version, cwd=project))
     model = mlflow.pyfunc.load_model("models:/clipsieve@champion")
-    answer = model.predict(pd.DataFrame({"image": [toy.colour_image("red", 0)]}), params={"classes": list(toy.COLOURS)})
-    print("the champion calls a red patch", answer["label"][0])
+    answer = model.predict(
+        pd.DataFrame({"image": [toy.colour_image("red", 0)]}),
+        params={"classes": list(toy.COLOURS), "templates": ["a {c} patch"]},
+    )
+    assert answer["label"][0] == "red"
 
 
 def trace_back(folder: Path, subset: Path) -> None:
@@ -138,6 +145,7 @@ def isolate(folder: Path) -> None:
         AWS_SHARED_CREDENTIALS_FILE=str(empty),
         DVC_SITE_CACHE_DIR=str(folder / "dvc-site"),
         GIT_CONFIG_GLOBAL=str(gitconfig),
+        MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
         MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     )

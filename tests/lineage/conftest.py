@@ -1,11 +1,6 @@
-import json
-import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
-
-from clipsieve import cli
 
 
 @pytest.fixture(autouse=True)
@@ -19,37 +14,6 @@ def _own_configuration(tmp_path, monkeypatch):
         monkeypatch.delenv(f"GIT_{role}_EMAIL", raising=False)
     for name in ("SITE_CACHE", "GLOBAL_CONFIG", "SYSTEM_CONFIG"):
         monkeypatch.setenv(f"DVC_{name}_DIR", str(tmp_path / "dvc" / name))
-
-
-@pytest.fixture
-def command(capsys):
-    """Runs the command line in this process. Settings are given as a dictionary."""
-
-    def run(*arguments, settings=None):
-        overrides = [f"--set={key}={json.dumps(value)}" for key, value in (settings or {}).items()]
-        capsys.readouterr()
-        status = cli.main([*map(str, arguments), *overrides])
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=status, out=out, err=err)
-
-    return run
-
-
-@pytest.fixture(scope="session")
-def empty_database(tmp_path_factory):
-    """Making MLflow's tables takes seconds, so they are made once."""
-    from mlflow import MlflowClient
-
-    file = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
-    MlflowClient(f"sqlite:///{file}", registry_uri=f"sqlite:///{file}").search_registered_models()
-    return file
-
-
-@pytest.fixture
-def database(tmp_path, empty_database):
-    """The default database of the test's workdir."""
-    (tmp_path / "work").mkdir(exist_ok=True)
-    return shutil.copy(empty_database, tmp_path / "work")
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def test_a_worse_version_leaves_the_champion_its_alias(register, client, command
     decision = json.loads(refused.out)
     assert (refused.status, decision["against"], decision["champion"], champion(client)) == (3, 1, 1, 1)
     assert decision["domain"]["low"] < decision["domain"]["change"] == -10 < decision["domain"]["high"]
-    assert "candidate is version 2 of clipsieve; it meets version 1" in refused.err
+    assert "judging version 2 of clipsieve against version 1" in refused.err
     assert "refused: the gain on the domain" in refused.err
     assert client.get_model_version("clipsieve", 2).tags["promotion.summary"] == decision["summary"]
 
@@ -109,6 +109,7 @@ def test_rollback_walks_back_through_the_champions(register, client, command):
         command("promote")
     assert "never champion" in command("rollback", "--to", 3).err
     assert json.loads(command("rollback", "--json").out) == {"name": "clipsieve", "from": 4, "champion": 2}
+    assert "it was rolled back" in command("promote").out
     assert (command("rollback").status, champion(client)) == (0, 1)
     assert (command("rollback").status, champion(client)) == (2, 1)
     assert (command("rollback", "--to", 4).status, champion(client)) == (0, 4)
@@ -129,6 +130,19 @@ def test_a_real_run_is_judged_from_the_registry_alone(tracked_run, command, tmp_
     decision = json.loads(command("promote", "--json", settings={"promote.max_general_loss": None}).out)
     assert decision["domain"]["change"] == pytest.approx(gain)
     assert decision["champion"] == 1
+
+
+def test_a_champion_from_other_benchmarks_can_be_evaluated_afresh(tracked_run, client, command, tmp_path):
+    clipsieve.run(tracked_run | {"evaluate.path": toy.write_benchmark(tmp_path / "old")})
+    client.set_registered_model_alias("clipsieve", "champion", 1)
+    new = {"evaluate.path": toy.write_benchmark(tmp_path / "new", first=20_000), "promote.max_general_loss": None}
+    better = clipsieve.run(tracked_run | new | {"train.steps": 100, "train.learning_rate": 0.02})
+
+    assert "--evaluate-champion" in command("promote", settings=new).out
+    assert command("promote", "--evaluate-champion").status == 2
+    decision = json.loads(command("promote", "--evaluate-champion", "--json", settings=new).out)
+    scores = [it["evaluate"].summary["domain"]["adapted"] for it in (clipsieve.run(tracked_run | new), better)]
+    assert (decision["champion"], decision["domain"]["change"]) == (2, pytest.approx(scores[1] - scores[0]))
 
 
 @given(st.integers(0, 100), st.integers(0, 100), st.integers(0, 100))

@@ -166,6 +166,27 @@ def test_concurrent_runs_damage_neither_dvc_nor_each_other(stored_run, repositor
         assert read_subset(Path(tag)) == selected(it)
 
 
+@pytest.mark.parametrize("synthetic", [False, True])
+def test_prototypes_are_versioned_but_real_images_are_not(versioned_run, command, monkeypatch, synthetic):
+    from clipsieve.synthesis.output import read_pairs
+
+    def as_if_generated(folder):
+        """The first is a new picture, and the second a copy of a real one."""
+        pairs = read_pairs(folder).drop_columns(["synthetic", "copy"])
+        flags = {"synthetic": [True, True, False, False], "copy": [False, True, False, False]}
+        return pairs.append_column("synthetic", [flags["synthetic"]]).append_column("copy", [flags["copy"]])
+
+    settings = versioned_run | {"synthesize.pairs": 4, "synthesize.decoder": "nearest"}
+    prototypes = clipsieve.run(settings, until="synthesize")["synthesize"].path
+    if synthetic:
+        monkeypatch.setattr("clipsieve.stages.version.read_pairs", as_if_generated)
+    version(settings)
+    command("subset", "get", "colours", "-o", "got", settings=settings)
+    assert read_pairs(Path("got/synthetic")) == read_pairs(prototypes)
+    assert [it.name for it in Path("got").rglob("*.png")] == ["00000.png"] * synthetic
+    assert version(versioned_run).summary["tag"] == "colours@v2"
+
+
 def test_list_and_diff(versioned_run, command, git):
     git("tag", "other-tool@v1")
     each = [versioned_run, versioned_run | {"seed": 1, "select.fraction": 0.5}]

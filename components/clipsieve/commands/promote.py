@@ -14,6 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings_arguments(parser)
     parser.add_argument("--version", default="candidate", metavar="N", help="a version or alias (default: candidate)")
     parser.add_argument("--check", action="store_true", help="decide, but leave the champion as it is")
+    parser.add_argument(
+        "--evaluate-champion", action="store_true", help="run the champion on today's benchmarks, if they have changed"
+    )
     parser.add_argument("--json", action="store_true", help="print the decision as JSON")
 
 
@@ -21,7 +24,9 @@ def main(arguments: argparse.Namespace) -> int:
     settings = read_settings(arguments)
     from clipsieve.tracking.promotion import promote
 
-    decision = promote(settings, arguments.version, check_only=arguments.check)
+    decision = promote(
+        settings, arguments.version, check_only=arguments.check, evaluate_champion=arguments.evaluate_champion
+    )
     print(json.dumps(asdict(decision)) if arguments.json else decision.summary)
     if not decision.passed:
         print(f"clipsieve: version {decision.version} is refused: {'; '.join(decision.reasons)}", file=sys.stderr)

@@ -25,8 +25,9 @@ from clipsieve.tracking.values import public_settings
 def run(job: Job, out: Path) -> Summary:
     model, name = job.artifact("train"), job.settings.publish.name
     evaluation = job.artifact("evaluate").path if "evaluate" in job.needs("publish") else None
-    # The same training gives slightly different weights on other hardware, and predictions belong to one set of them.
-    identity = key_of(model.key, folder_identity(model.path, job.store))
+    subset = {"subset.identity": job.artifact("select").summary["subset"]} if "select" in job.needs("publish") else {}
+    # By the weights, not by the settings: on other hardware the same training gives a slightly different model.
+    identity = key_of(subset, folder_identity(model.path, job.store))
     run_id, inputs = mlflow_run_id(job), input_tags(job)
 
     with open_registry(job.settings) as registry, job.store.lock("model", name):
@@ -35,7 +36,7 @@ def run(job: Job, out: Path) -> Summary:
                 registry.attach_evaluation(version, evaluation, inputs[EVALUATION_TAG])
             registry.tag(version, inputs)
         else:
-            tags = {FORMAT_TAG: str(TAGS_FORMAT), IDENTITY_TAG: identity} | _origin_tags(job) | inputs
+            tags = {FORMAT_TAG: str(TAGS_FORMAT), IDENTITY_TAG: identity} | _origin_tags(job) | subset | inputs
             version = registry.add(run_id, model.path, evaluation, tags)
         registry.point(CANDIDATE, version)
 
@@ -50,12 +51,9 @@ def run(job: Job, out: Path) -> Summary:
 def _origin_tags(job: Job) -> dict[str, str]:
     settings = job.settings
     base = settings.train.base_model(settings)
-    tags = code_tags() | {
+    return code_tags() | {
         "settings": json.dumps(public_settings(settings)),
         "base_model.name": redact(" ".join(filter(None, (base.name, base.pretrained)))),
         "base_model.identity": job.model_identity(base),
         "train.data": settings.train.data,
     }
-    if "select" in job.needs("publish"):
-        tags["subset.identity"] = job.artifact("select").summary["subset"]
-    return tags

@@ -13,6 +13,7 @@ from clipsieve.data.features import Features
 from clipsieve.data.subsets import read_subset
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary, key_of
+from clipsieve.synthesis.output import read_pairs
 from clipsieve.tracking.code_version import code_tags
 from clipsieve.tracking.subset_files import CONTENT_FILE, SUBSET_FILES, SYNTHETIC_FOLDER
 from clipsieve.tracking.subset_versions import Record, data_path, tag_version
@@ -72,8 +73,6 @@ def _contents(pool: Features) -> np.ndarray:
 
 def _gather_synthetic(job: Job, folder: Path) -> str:
     """Copy the table and the generated images. Real images, and copies of them, stay where the pool is."""
-    from clipsieve.synthesis.output import read_pairs
-
     source = job.artifact("synthesize").path
     pairs = read_pairs(source).drop_columns("members").to_pylist()
     images = [it["image"] for it in pairs if it["synthetic"] and not it["copy"]]

@@ -29,7 +29,7 @@ def judge(incumbent: Path, challenger: Path, rule: Promote) -> Verdict:
     try:
         comparisons = compare_predictions(incumbent, challenger, rule.confidence)
     except UserError as error:
-        return Verdict([str(error)])
+        return Verdict([f"{error}, or add --evaluate-champion"])
     domain, general = (_change(comparisons, kind) for kind in ("domain", "general"))
 
     reasons = []

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import tempfile
 import warnings
 from importlib import metadata
@@ -16,19 +17,6 @@ from clipsieve.tracking.code_version import PACKAGE
 
 WEIGHTS_FOLDER = "artifacts/open_clip"
 
-# Listed by hand: MLflow would infer them by loading the whole model in another process.
-REQUIREMENTS = (
-    "numpy",
-    "open_clip_torch",
-    "pillow",
-    "pydicom",
-    "scipy",
-    "timm",
-    "torch",
-    "torchvision",
-    "transformers",
-)
-
 
 def save_without_weights(folder: Path) -> None:
     """All of the pyfunc but WEIGHTS_FOLDER. The caller uploads that from where it lies, which saves a copy."""
@@ -41,17 +29,23 @@ def save_without_weights(folder: Path) -> None:
             python_model=Path(__file__).with_name("pyfunc_model.py"),
             artifacts={"open_clip": str(empty)},
             code_paths=[str(PACKAGE)],  # so that images are decoded as they were in training
-            pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in REQUIREMENTS],
+            pip_requirements=_requirements(),
             signature=_signature(),
         )
 
 
+def _requirements() -> list[str]:
+    """Our own, as installed. MLflow would infer them by loading the whole model in another process."""
+    names = [re.split(r"[^\w.-]", it)[0] for it in metadata.requires("clipsieve") or () if ";" not in it]
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
+
+
 def _signature() -> ModelSignature:
-    vector = Array(DataType.float)
-    outputs = {"image_embedding": vector, "text_embedding": vector, "label": DataType.string, "probabilities": vector}
+    vectors = ("image_embedding", "text_embedding", "probabilities")
+    outputs = [ColSpec(Array(DataType.float), name, required=False) for name in vectors]
     return ModelSignature(
         Schema([ColSpec("binary", "image", required=False), ColSpec("string", "text", required=False)]),
-        Schema([ColSpec(kind, name, required=False) for name, kind in outputs.items()]),
+        Schema([*outputs, ColSpec("string", "label", required=False)]),
         ParamSchema(
             [ParamSpec("classes", "string", [], (-1,)), ParamSpec("templates", "string", ["a photo of {c}."], (-1,))]
         ),

@@ -12,6 +12,7 @@ from mlflow.entities.model_registry import ModelVersion
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.pipeline.config import Settings
 from clipsieve.pipeline.config.promote import Promote
+from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Store
 from clipsieve.progress import log
 from clipsieve.tracking.gate import Change, Verdict, judge
@@ -22,6 +23,7 @@ from clipsieve.tracking.runs import page_url
 DECISION_TAG, SUMMARY_TAG = "promotion.decision", "promotion.summary"
 REPLACED_TAG = "promotion.replaced"  # on a champion: the one before it, or "base"
 RETIRED_TAG = "promotion.retired"  # on a former champion: when it lost the alias
+ROLLED_BACK_TAG = "promotion.rolled_back_to"
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,22 @@ class Decision:
     url: str | None
 
 
-def promote(settings: Settings, reference: str = CANDIDATE, *, check_only: bool = False) -> Decision:
+def promote(
+    settings: Settings, reference: str = CANDIDATE, *, check_only: bool = False, evaluate_champion: bool = False
+) -> Decision:
     """Judge a version against the champion, or against its base model if there is none, and crown it if it passes."""
     with _exclusively(settings) as registry:
         challenger, champion = registry.resolve(reference), registry.holder(CHAMPION)
         version, against = int(challenger.version), _number(champion)
         rival = f"version {against}, the champion" if champion else "the base model"
-        log.info("%s is version %s of %s; it meets %s", reference, version, registry.name, rival)
+        log.info("judging version %s of %s against %s", version, registry.name, rival)
         holder = against
         if version == against:
             verdict, summary = Verdict([]), f"{registry.name} version {version} is the champion already"
         else:
-            verdict = _judge(registry, challenger, champion, settings.promote)
+            verdict = _judge(settings, registry, challenger, champion, evaluate_champion)
+            if ROLLED_BACK_TAG in challenger.tags and not reference.isdecimal():  # or a schedule would undo a rollback
+                verdict.reasons.append(f"it was rolled back; to promote it again, name it with --version {version}")
             decision = "refused" if verdict.reasons else "passed" if check_only else "promoted"
             heading = f"{registry.name} version {version} against {rival}: {decision}"
             summary = "\n".join([heading, *_figures(verdict, settings.promote), *verdict.reasons])
@@ -77,7 +83,7 @@ def roll_back(settings: Settings, to: str | None = None) -> tuple[int, int]:
             if RETIRED_TAG not in earlier.tags:
                 raise UserError(f"version {earlier.version} was never champion; use `clipsieve promote --version {to}`")
             _crown(registry, earlier, champion)
-            registry.tag(champion, {DECISION_TAG: "rolled back"})
+            registry.tag(champion, {DECISION_TAG: "rolled back", ROLLED_BACK_TAG: str(earlier.version)})
             registry.tag(earlier, {DECISION_TAG: "restored"})
     return int(champion.version), int(earlier.version)
 
@@ -88,15 +94,38 @@ def _exclusively(settings: Settings) -> Iterator[Registry]:
         yield registry
 
 
-def _judge(registry: Registry, challenger: ModelVersion, champion: ModelVersion | None, rule: Promote) -> Verdict:
-    sides = [(champion, "adapted") if champion else (challenger, "base"), (challenger, "adapted")]
-    with tempfile.TemporaryDirectory() as folder:
-        predictions = []
-        for place, (version, model) in enumerate(sides):
-            if (found := registry.download_predictions(version, model, Path(folder, str(place)))) is None:
-                return Verdict([f"version {version.version} was never evaluated; repeat its run with benchmarks set"])
-            predictions.append(found)
-        return judge(predictions[0], predictions[1], rule)
+def _judge(
+    settings: Settings, registry: Registry, challenger: ModelVersion, champion: ModelVersion | None, afresh: bool
+) -> Verdict:
+    with tempfile.TemporaryDirectory(dir=Store(settings.workdir).workdir) as folder:
+        old, new = Path(folder, "old"), Path(folder, "new")
+        if (second := registry.download_predictions(challenger, "adapted", new)) is None:
+            return Verdict([f"version {challenger.version} was never evaluated; repeat its run with benchmarks set"])
+        if champion is None:
+            first = registry.download_predictions(challenger, "base", old)
+        elif afresh:
+            first = _evaluate(settings, registry, champion, old)
+        else:
+            first = registry.download_predictions(champion, "adapted", old)
+        if first is None:
+            return Verdict(["the champion was never evaluated; add --evaluate-champion"])
+        return judge(first, second, settings.promote)
+
+
+def _evaluate(settings: Settings, registry: Registry, version: ModelVersion, folder: Path) -> Path:
+    """The predictions of a registered model on the benchmarks that the settings name."""
+    from clipsieve.benchmarks.features import BenchmarkFeatures
+    from clipsieve.benchmarks.find import named_benchmarks
+    from clipsieve.benchmarks.predictions import write_predictions
+    from clipsieve.stages.evaluate import predict_all
+
+    if not (job := Job(settings)).is_on("evaluate"):
+        raise UserError("--evaluate-champion needs benchmarks; give the evaluate settings of the candidate's run")
+    settings.evaluate.check(job)
+    features = BenchmarkFeatures(job, registry.download_weights(version, folder))
+    for predictions in predict_all(job, named_benchmarks(settings), features).values():
+        write_predictions(folder / "predictions", predictions)
+    return folder / "predictions"
 
 
 def _crown(registry: Registry, version: ModelVersion, champion: ModelVersion | None) -> None:

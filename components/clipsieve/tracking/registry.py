@@ -42,10 +42,8 @@ class Registry:
     def resolve(self, reference: str) -> ModelVersion:
         """A version by its number or by an alias."""
         try:
-            if reference.isdecimal():
-                version = self.client.get_model_version(self.name, reference)
-            else:
-                version = self.holder(reference)
+            by_number = reference.isdecimal()
+            version = self.client.get_model_version(self.name, reference) if by_number else self.holder(reference)
         except MlflowException as error:
             if error.error_code != NOT_FOUND:
                 raise
@@ -81,15 +79,23 @@ class Registry:
         return self.client.create_model_version(self.name, source, run_id, dict(tags))
 
     def attach_evaluation(self, version: ModelVersion, evaluation: Path, identity: str) -> None:
-        self._upload(version.run_id, evaluation, f"evaluations/{identity}")
+        self._upload(str(version.run_id), evaluation, f"evaluations/{identity}")
 
     def download_predictions(self, version: ModelVersion, model: str, into: Path) -> Path | None:
         """Those of the `base` or the `adapted` model, if the version was evaluated."""
         if identity := version.tags.get(EVALUATION_TAG):
             into.mkdir()
             place = f"evaluations/{identity}/predictions/{model}"
-            return Path(self.client.download_artifacts(version.run_id, place, str(into)))
+            return Path(self.client.download_artifacts(str(version.run_id), place, str(into)))
         return None
+
+    def download_weights(self, version: ModelVersion, into: Path) -> Path:
+        """The open_clip folder alone. None of the version's code is fetched or run."""
+        if IDENTITY_TAG not in version.tags:
+            raise UserError(f"version {version.version} of {self.name} is not clipsieve's; use another publish.name")
+        into.mkdir()
+        place = f"models/{version.tags[IDENTITY_TAG]}/{WEIGHTS_FOLDER}"
+        return Path(self.client.download_artifacts(str(version.run_id), place, str(into)))
 
     def tag(self, version: ModelVersion, tags: Mapping[str, str]) -> None:
         for key, value in tags.items():

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.pipeline.config import Settings
@@ -36,7 +37,8 @@ class Receipt:
 
 
 def tracking_uri(settings: Settings) -> str:
-    return settings.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{default_database(settings)}"
+    file = str(default_database(settings)).replace("%", "%25").replace("?", "%3F")
+    return settings.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{file}"
 
 
 def default_database(settings: Settings) -> Path:
@@ -45,7 +47,7 @@ def default_database(settings: Settings) -> Path:
 
 def sqlite_file(settings: Settings) -> Path | None:
     uri = tracking_uri(settings)
-    return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if uri.startswith("sqlite:///") else None
 
 
 def page_url(settings: Settings, page: str) -> str | None:
