@@ -15,7 +15,7 @@ from clipsieve.data.table_pool import ParquetShard
 from clipsieve.models import inputs
 from clipsieve.pipeline.config.load import settings_from
 from clipsieve.pipeline.job import Job
-from clipsieve.training.interpolation import choose_mix, retrieval_score
+from clipsieve.training.interpolation import choose_mix, retrieval_points
 from clipsieve.training.recipe import Recipe
 from clipsieve.training.sources import Part, choose_sources, loss_weights
 
@@ -143,12 +143,21 @@ def test_the_exported_weights_lie_at_the_chosen_mix(train, setup, tiny_clip):
 def test_choice_of_the_mix(domain, general, mix):
     scores = {name: values for name, values in (("domain", domain), ("general", general)) if values}
     curve = [{"mix": place} | {name: values[place] for name, values in scores.items()} for place in range(4)]
+    assert choose_mix([it | {"general_error": 0} for it in curve], 1.0) == mix
+
+
+@pytest.mark.parametrize(("error", "mix"), [(0.1, 0.2), (1.0, 0.6), (2.0, 1.0)])
+def test_forgetting_within_sampling_noise_does_not_lower_the_mix(error, mix):
+    rows = [(0, 36, 71), (0.2, 40, 70.5), (0.6, 62, 69), (1.0, 66, 67)]
+    curve = [
+        {"mix": mix, "domain": domain, "general": general, "general_error": error} for mix, domain, general in rows
+    ]
     assert choose_mix(curve, 1.0) == mix
 
 
 def test_a_collapsed_model_gets_no_credit_for_ties():
-    assert retrieval_score(torch.eye(4), torch.eye(4), np.arange(4)) == 100
-    assert retrieval_score(torch.ones(4, 2), torch.ones(4, 2), np.arange(4)) == 25
+    assert retrieval_points(torch.eye(4), torch.eye(4), np.arange(4)).mean() == 100
+    assert retrieval_points(torch.ones(4, 2), torch.ones(4, 2), np.arange(4)).mean() == 25
 
 
 def test_the_preset_is_the_papers_recipe_and_settings_override_it():

@@ -40,7 +40,7 @@ def run(job: Job, out: Path) -> Summary:
     write_card(out, job.settings.train.base_model(job.settings).name, summary, outcome.trade_off)
     _write_table(out / "log" / "curves.csv", outcome.history.curve, list(outcome.history.curve[0]))
     if outcome.trade_off:
-        _write_table(out / "log" / "tradeoff.csv", outcome.trade_off, ["mix", "domain", "general"])
+        _write_table(out / "log" / "tradeoff.csv", outcome.trade_off, ["mix", "domain", "general", "general_error"])
     return summary
 
 

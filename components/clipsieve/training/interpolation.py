@@ -1,5 +1,6 @@
 """Against forgetting: weights between the base model's and the adapted ones, with the mix chosen on validation data."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from clipsieve.training.learner import Learner
 
 MIXES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
-Scores = dict[str, float]  # `mix`, and a score for each validation set
+Scores = dict[str, float]  # `mix`, a score for each validation set, and the standard error of `general`'s change
 
 
 def set_mix(learner: Learner, base: Sequence[Tensor], adapted: Sequence[Tensor], mix: float) -> None:
@@ -22,25 +23,35 @@ def trade_off(
 ) -> list[Scores]:
     """The score of each validation set, given by its rows, at each mix."""
     batches = {name: learner.load(rows) for name, rows in validation.items()}
-    curve = []
+    curve: list[Scores] = []
+    base_points: dict[str, Tensor] = {}
     for mix in MIXES:
         set_mix(learner, base, adapted, mix)
-        scores = {name: retrieval_score(*learner.embed(it), it.caption_of_pair) for name, it in batches.items()}
-        curve.append({"mix": mix} | scores)
+        points = {name: retrieval_points(*learner.embed(it), it.caption_of_pair) for name, it in batches.items()}
+        base_points = base_points or points
+        curve.append({"mix": mix} | {name: float(it.mean()) for name, it in points.items()})
+        if "general" in points:
+            change = points["general"] - base_points["general"]
+            curve[-1]["general_error"] = float(change.std()) / math.sqrt(len(change))
     return curve
 
 
-def retrieval_score(image_ND: Tensor, captions_CD: Tensor, caption_of_pair: np.ndarray) -> float:
-    """The mean reciprocal rank of each image's own caption, in points. Unlike a loss, it ignores confidence."""
+def retrieval_points(image_ND: Tensor, captions_CD: Tensor, caption_of_pair: np.ndarray) -> Tensor:
+    """100 over the rank of each image's own caption. Unlike a loss, it ignores confidence."""
     cosine_NC = (image_ND @ captions_CD.T).cpu()
     own_N1 = cosine_NC.gather(1, torch.from_numpy(caption_of_pair)[:, None])
-    return 100 * float((1 / (cosine_NC >= own_N1).sum(1)).mean())
+    return 100 / (cosine_NC >= own_N1).sum(1)
 
 
 def choose_mix(curve: Sequence[Scores], max_forgetting: float) -> float:
-    """The best on the domain among those that forget little enough; if none does, the one that forgets least."""
+    """The best on the domain among those that forget little enough; if none does, the one that forgets least.
+
+    Only forgetting beyond sampling noise counts: a few unlucky pairs must not throw most of the gain away.
+    """
     base, *candidates = curve
-    allowed = [it for it in candidates if base.get("general", 0) - it.get("general", 0) <= max_forgetting]
-    if not allowed:
-        return max(candidates, key=lambda it: it["general"])["mix"]
+
+    def forgetting(scores: Scores) -> float:
+        return base["general"] - scores["general"] - 2 * scores["general_error"] if "general" in scores else 0
+
+    allowed = [it for it in candidates if forgetting(it) <= max_forgetting] or [min(candidates, key=forgetting)]
     return max(allowed, key=lambda it: (it.get("domain", 0), it["mix"]))["mix"]

@@ -66,7 +66,7 @@ class Train(StageSection):
     validation: float = Field(0.2, ge=0, lt=1)
     """The share of the target kept for choosing the mix, up to 512 pairs. None is kept if that is under 16."""
     max_forgetting: float = Field(1.0, ge=0)
-    """The points of retrieval score that the chosen mix may lose on unused pool pairs far from the target."""
+    """The points, beyond sampling noise, that the chosen mix may lose on unused pool pairs far from the target."""
     micro_batch_size: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
     """Pairs in memory at once. It does not change the gradient. Unset: 128, or 32 for `full` on a CPU."""
     activation_checkpointing: Annotated[bool, NOT_IDENTITY] = False
