@@ -2,7 +2,7 @@
 
 1. `reach` finds the pool pairs that are about as near to a target pair as that pair's nearest neighbours are.
 2. `regions` groups the target by its images, and `quotas` gives each group its share of the budget.
-3. Within a region, `most_instructive` keeps taking the pair that most improves a ridge regression from image to
+3. Within a region, `pick` keeps taking the pair that most improves a ridge regression from image to
    caption on all the region's pairs. A repeat of what is taken adds nothing, and a wrong caption does harm.
 
 Pairs are (images, texts) of unit embeddings. The distance of two pairs is 2 − image cosine − text cosine.
@@ -15,6 +15,8 @@ import torch
 import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
+
+from clipsieve.methods.caption_fit import RANDOM_CAPTIONS, lowest_good_fit
 
 Pairs = tuple[Tensor, Tensor]
 
@@ -64,6 +66,28 @@ def in_turns(shares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The order in which groups, laid end to end, take turns in proportion to `shares`."""
     turns = [(np.arange(size) + 0.5) / share for share, size in zip(shares, sizes, strict=True)]
     return np.argsort(np.concatenate(turns), kind="stable")
+
+
+def pick(pairs: Pairs, target_texts: Tensor, count: int) -> np.ndarray:
+    """`count` rows of one region's pairs, best first. Those with a doubtful caption come last."""
+    doubted = doubtful(pairs).cpu().numpy()
+    trusted = np.flatnonzero(~doubted)
+    images, texts = pairs[0][trusted], pairs[1][trusted]
+    picks = most_instructive((images, texts), caption_weights(texts, target_texts), min(count, len(trusted)))
+    return np.concatenate([trusted[picks], np.flatnonzero(doubted)])[:count]
+
+
+def doubtful(pairs: Pairs) -> Tensor:
+    """Hygiene's caption check against the region's own captions, which finds swaps between look-alike classes."""
+    even = torch.ones_like(pairs[0][:, 0])
+    C, G = _gram(pairs[0], even) + INTERCEPT, _gram(pairs[1], even)
+    inverse = torch.linalg.inv(C + RIDGE * even.diag())
+    from_others = even.diag() - inverse / inverse.diagonal()[:, None]  # predicts each caption, leaving it out
+    products = from_others @ G
+    fits = products / (torch.linalg.vecdot(products, from_others)[:, None] * G.diagonal()).clamp(min=1e-12).sqrt()
+    rows = torch.arange(len(fits))[:, None]
+    chance = fits[rows, (rows + 1 + torch.arange(RANDOM_CAPTIONS)) % len(fits)]
+    return fits.diagonal() < lowest_good_fit(fits.diagonal(), chance.flatten())
 
 
 def caption_weights(texts: Tensor, target_texts: Tensor) -> Tensor:

@@ -56,6 +56,5 @@ def _learn_cells(pool: Features, cells: list[np.ndarray], target_texts: Tensor, 
     sizes = np.array([len(cell) for cell in cells])
     counts, picks = coverage.quotas(sizes, sizes, count), []
     for cell, pairs, share in zip(cells, unit_embeddings(pool, cells, target_texts.device), counts, strict=True):
-        weights = coverage.caption_weights(pairs[1], target_texts)
-        picks.append(cell[coverage.most_instructive(pairs, weights, int(share))])
+        picks.append(cell[coverage.pick(pairs, target_texts, int(share))])
     return np.concatenate(picks)[coverage.in_turns(sizes, counts)]
