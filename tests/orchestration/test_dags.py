@@ -180,6 +180,7 @@ def test_each_pod_asks_for_its_own_needs(pods):
     for task in map(dag.get_task, ("train", "select")):
         task.execute(context_of(task, results=planned(train="due", select="due")))
         assert task.operator_extra_links[0].get_link(task, ti_key=None) == "http://mlflow/run"
+        assert task.do_xcom_push and len(pods.built[-1].spec.containers) == 1
     train, select = (pod.spec for pod in pods.built)
     assert train.containers[0].resources.limits["nvidia.com/gpu"] == "8" and dag.get_task("train").retries == 5
     assert train.tolerations[0].key == "nvidia.com/gpu" and train.containers[0].env[-1].name == "TOKEN"

@@ -39,6 +39,7 @@ class PodTask(Task, KubernetesPodOperator):
         except AirflowException:
             if not self._exit():
                 raise
+        self.do_xcom_push = True  # so that Airflow keeps our result; set any earlier, it would add a sidecar
         if ended := self._exit():
             return ended
         raise AirflowException("the pod went away before it finished")
