@@ -39,8 +39,8 @@ tokenizer = open_clip.get_tokenizer("local-dir:THIS_FOLDER")
 
 TRADE_OFF = """
 The share was chosen on these validation scores: the mean reciprocal rank of each image's caption, in points. `domain`
-is a held-out part of the target; `general` is unused pool pairs far from it, and `general_error` the standard error of its
-change.
+is a held-out part of the target; `general` is unused pool pairs far from it.
+`general_error` is the standard error of its change.
 
 """
 
