@@ -214,8 +214,29 @@ def test_mlflow_taken_away_in_mid_run(clean, settings, database, command, result
     assert result_of(settings) == clean.outcome
     client = MlflowClient(f"sqlite:///{database}", registry_uri=f"sqlite:///{database}")
     (version,) = client.search_model_versions()
-    (run,) = client.search_runs([it.experiment_id for it in client.search_experiments()])
+    (run,) = all_runs(client)
     assert (run.info.run_id, run.info.status) == (version.run_id, "FINISHED")
     assert {"embed", "select", "train", "evaluate"} <= {
         name.replace("/", ".").split(".")[0] for name in run.data.metrics
     }
+
+
+def test_a_run_that_mlflow_began_but_we_never_heard_of_is_taken_up(stored_run, database, monkeypatch):
+    from mlflow import MlflowClient
+
+    real = MlflowClient.create_run
+
+    def interrupted(*arguments, **options):
+        real(*arguments, **options)
+        raise KeyboardInterrupt
+
+    stored_run |= {"tracking.enabled": True}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(MlflowClient, "create_run", interrupted)
+        clipsieve.run(stored_run, until="embed")
+    clipsieve.run(stored_run, until="embed")
+    assert [run.info.status for run in all_runs(MlflowClient(f"sqlite:///{database}"))] == ["FINISHED"]
+
+
+def all_runs(client):
+    return client.search_runs([it.experiment_id for it in client.search_experiments()])
