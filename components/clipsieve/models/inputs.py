@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THUMBNAIL_SIDE = 16
+LONGEST_TOKEN = 64  # characters
 
 
 class ModelInputs:
@@ -50,13 +51,18 @@ class ModelInputs:
 
     def tokens(self, captions: Sequence[str]) -> Tensor:
         """Always at the model's full length: SigLIP reads its padding."""
-        tokens: Tensor = self._tokenizer(list(captions))
-        return tokens
+        return self._tokenize(captions, self._tokenizer.context_length)
 
     def is_cut(self, captions: Sequence[str]) -> np.ndarray:
         """Which captions pass the token limit: those whose tokens change when they are given one more place."""
-        longer = self._tokenizer(list(captions), context_length=self._tokenizer.context_length + 1)
+        longer = self._tokenize(captions, self._tokenizer.context_length + 1)
         return np.asarray((longer[:, :-1] != self.tokens(captions)).any(1))
+
+    def _tokenize(self, captions: Sequence[str], length: int) -> Tensor:
+        # Byte-pair encoding is quadratic in a word's length, so text far past the last token is not handed to it.
+        beginnings = [caption[: LONGEST_TOKEN * length] for caption in captions]
+        tokens: Tensor = self._tokenizer(beginnings, context_length=length)
+        return tokens
 
     @cached_property
     def _tokenizer(self) -> Any:
