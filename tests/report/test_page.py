@@ -2,6 +2,7 @@ import base64
 import io
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,6 @@ from PIL import Image
 import clipsieve
 import toy
 
-QUICK = {"select.method": "random", "train.scope": "heads", "train.steps": 3}
 MARKUP = '</p></svg><script>alert("x")</script> " onload="x {{ 7 * 7 }} & $x$'
 
 
@@ -52,14 +52,17 @@ def full_run(tmp_path_factory, tiny_siglip):
     pairs = [(uid, with_patient_name(image), f"{text} {MARKUP}") for uid, image, text in toy.colour_pairs(60)]
     pairs += [(f"copy{number}", *pairs[number][1:]) for number in range(2)]
     pairs += [("leak", toy.colour_image("red", 10_000), "a leaked patch"), ("broken", b"no image", "a broken patch")]
-    return QUICK | {
+    return {
         "workdir": str(folder / "work"),
         "model.name": tiny_siglip,
         "pool.path": toy.write_shards(folder / "pool", pairs),
         "target.path": toy.write_shards(folder / "target", toy.colour_pairs(24, first=1000)),
         "evaluate.path": toy.write_benchmark(folder / "colours"),
         "hygiene.captions": False,
+        "select.method": "random",
         "select.fraction": 0.3,
+        "train.scope": "heads",
+        "train.steps": 3,
         "synthesize.pairs": 4,
         "synthesize.decoder": "nearest",
         "tracking.enabled": False,
@@ -72,8 +75,8 @@ def page(full_run):
 
 
 @pytest.fixture
-def stored(stored_run, tiny_siglip):
-    return stored_run | QUICK | {"model.name": tiny_siglip}
+def stored(stored_run):
+    return stored_run | {"select.method": "random", "report.results": False}
 
 
 def test_a_full_run_has_every_section(page):
@@ -120,6 +123,18 @@ def test_pictures_can_be_left_out_and_nothing_else_reruns(full_run, page):
     assert [stage for stage, it in without.result.items() if not it.cached] == ["report"]
 
 
+def test_without_benchmarks_the_page_shows_the_training_alone(full_run):
+    page = Page(full_run | {"evaluate.path": None, "synthesize.pairs": 0})
+    assert "Trained for 3 steps" in page.text
+    assert "Zero-shot" not in page.text
+
+
+def test_mlflow_gets_the_page(stored, database):
+    page = Page(stored | {"tracking.enabled": True})
+    (uploaded,) = Path(database).parent.glob("mlflow/**/report/report.html")
+    assert uploaded.read_text(encoding="utf-8") == page.source
+
+
 def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(page):
     from clipsieve.synthesis.output import read_pairs
 
@@ -141,11 +156,12 @@ def test_the_limit_of_the_contact_sheet_never_hides_a_flagged_pair(full_run, pag
     assert short.text.count("Synthetic ·") == 2
 
 
-def test_stored_embeddings_need_no_target_hygiene_or_pictures(stored):
+def test_stored_embeddings_need_no_model_target_hygiene_or_training(stored):
     off = {"target.path": None, "target.embeddings": None, "hygiene.duplicates": False, "hygiene.captions": False}
     page = Page(stored | off | {"synthesize.pairs": 3, "synthesize.decoder": "nearest"})
     assert {"map", "scores", "diversity", "prototypes"} <= set(page.values("id"))
-    assert "groups" not in page.values("id")
+    assert not {"groups", "results"} & set(page.values("id"))
+    assert "train" not in page.result
     assert not page.pictures()
     assert "nan" not in " ".join(page.values("d"))
 

@@ -24,7 +24,7 @@ def draw_map(samples: Samples) -> Map:
     x, y = (Axis.around(it.numpy(), ticks=0) for it in points.T)
     chart = Chart("Images on their first two principal components", x, y, width=500, height=400)
     for series, part in zip(shown, points.split([len(it) for it in shown.values()]), strict=True):
-        chart.dots(*part.numpy().T, series)
+        chart.dots(part[:, 0].numpy(), part[:, 1].numpy(), series)
     return Map(chart, variance)
 
 

@@ -15,4 +15,5 @@ def run(job: Job, out: Path) -> Summary:
     (out / "log" / "report.html").write_text(page, encoding="utf-8")
     pictures = page.count("<img ")
     copy = "; MLflow has it as report/report.html" if job.settings.tracking.enabled else ""
-    return {"pictures": pictures, "headline": f"open log/report.html ({pictures:,} pictures of your data){copy}"}
+    holds = f"{pictures:,} pictures of your data" if pictures else "no pictures"
+    return {"pictures": pictures, "headline": f"open log/report.html ({holds}){copy}"}

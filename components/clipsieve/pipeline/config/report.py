@@ -15,10 +15,15 @@ class Report(StageSection):
     """Whether the run ends with an HTML page about it. MLflow gets a copy."""
     pictures: bool = True
     """Whether the page shows small copies of your images. Turn it off if MLflow's readers may not see them."""
+    results: bool = True
+    """Whether the page waits for training and evaluation. Without them, `--until report` shows the subset at once."""
     sample: int = Field(4000, ge=100, le=50_000)
     """The most pairs of the pool, and of the subset, that the charts are drawn from."""
     prototypes: int = Field(60, ge=0)
-    """The most synthesized pairs on the contact sheet. Each adds about 20 kB."""
+    """The most synthesized pairs on the contact sheet. Each adds about 25 kB."""
 
     def is_on(self, settings: "Settings") -> bool:
         return self.enabled
+
+    def unused_needs(self, settings: "Settings") -> set[str]:
+        return set() if self.results else {"train", "evaluate"}
