@@ -10,6 +10,7 @@ from clipsieve.tracking.nested import Child
 BASE, TARGET, POOL, CLEAN_POOL = "base model", "target alone", "whole pool", "clean pool"
 BASELINE_STYLES = {BASE: ":", TARGET: "-.", POOL: "-", CLEAN_POOL: "--"}
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+INK = "#3b4450"
 MARKERS = "osD^v"
 
 Comparison = dict[str, Any]  # the contents of `compare.json`
@@ -56,11 +57,12 @@ def write_plot(comparison: Comparison, file: Path) -> None:
         x, colour = [aside * it for it in fractions], COLOURS[number % len(COLOURS)]
         axes.vlines(x, low, high, colour, alpha=0.5)
         axes.plot(x, values, color=colour, marker=MARKERS[number % len(MARKERS)], label=method)
-    for row in comparison["results"]:
-        if style := BASELINE_STYLES.get(row["method"]):
-            axes.axhline(row["accuracy"]["value"], color="#3b4450", linestyle=style, linewidth=1, label=row["method"])
-            axes.axhspan(row["accuracy"]["low"], row["accuracy"]["high"], color="#3b4450", alpha=0.06, linewidth=0)
-    axes.set(xscale="log", xlim=(fractions[0] / 1.4, fractions[-1] * 1.4))
+    for number, row in enumerate(row for row in comparison["results"] if row["method"] in BASELINE_STYLES):
+        accuracy, style = row["accuracy"], BASELINE_STYLES[row["method"]]
+        x = fractions[-1] * 1.25 * 1.06**number  # its interval stands to the right of the selectors
+        axes.axhline(accuracy["value"], color=INK, linestyle=style, linewidth=1, label=row["method"])
+        axes.plot([x] * 3, [accuracy[it] for it in ("low", "value", "high")], f"_{style}", color=INK, linewidth=1)
+    axes.set(xscale="log", xlim=(fractions[0] / 1.25, fractions[-1] * 1.6))
     axes.set(xlabel="budget (share of the pool)", ylabel="accuracy (%), with 95% intervals")
     axes.set_xticks(fractions, list(map(_percent, fractions)))
     axes.set_title(_conditions(comparison), loc="left", fontsize=9)
@@ -86,8 +88,9 @@ def _conditions(comparison: Comparison) -> str:
     seeds = f"{request['seeds']} seed{'s' * (request['seeds'] > 1)}"
     return (
         f"Each of {comparison['held_out_pairs']:,} held-out images picks its caption from {among} {captions:,} "
-        f"distinct ones.\nHeads trained for {request['steps']:,} steps, {seeds}, "
-        f"{'with' if request['with_target'] else 'without'} the rest of the target beside the pool's pairs."
+        f"distinct ones.\nHeads trained for {request['steps']:,} steps, {seeds}."
+        + " The rest of the target is added to the pool's pairs."
+        * request["with_target"]
     )
 
 
