@@ -87,6 +87,12 @@ def test_globs_embeddings_and_mistakes_on_s3(s3, stored_run):
         assert "hush" not in str(raised.value)
 
 
+def test_a_local_table_may_name_images_on_s3(s3):
+    url = s3.upload(pools.write_files("images", {"0.png": PAIRS[0][0]}), "named")
+    pairs, skipped = pools.read(pools.write_files("table", {"a.csv": f"image,text\n{url}/0.png,a\n{url}/1.png,b"}))
+    assert ([it.image for it in pairs], skipped) == ([PAIRS[0][0]], [(f"{url}/1.png", "image is missing")])
+
+
 def test_a_shard_replaced_on_s3_has_a_new_identity(s3, tmp_path):
     before = pools.identities(url := s3.upload(pools.webdataset(tmp_path / "a", PAIRS), "replaced"))
     s3.upload(pools.webdataset(tmp_path / "b", [PAIRS[1], PAIRS[0], *PAIRS[2:]]), "replaced")

@@ -88,8 +88,8 @@ def _sample(shard: Shard) -> Iterator[tuple[Pair | Skipped, tuple[int, int] | No
 
 
 def _first_whole_samples(shard: TarShard) -> list[Pair | Skipped]:
-    *whole, last = list(shard.peek()) or [None]
-    return [*whole, last] if isinstance(last, Pair) else whole  # the peek may have ended within a sample
+    items = list(shard.peek())
+    return items[:-1] if items and isinstance(items[-1], Skipped) else items  # the peek may have ended within a sample
 
 
 def _is_at_hand(shard: TarShard) -> bool:
