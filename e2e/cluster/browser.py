@@ -16,8 +16,10 @@ def trigger_and_approve(form: dict[str, Any], promote_overrides: list[str], scre
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         login = {"username": "admin", "password": password("mlflow"), "origin": MLFLOW}
-        page = browser.new_page(viewport={"width": 1280, "height": 900}, http_credentials=login)
+        page = browser.new_page(viewport={"width": 1280, "height": 900}, http_credentials=login, locale="en-US")
         page.set_default_timeout(PATIENCE_MS)
+        # With only loopback the browser says that it is offline, and the pages would wait for that to change.
+        page.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
         try:
             _log_in(page)
             run = _trigger(page, "adapt", form, screenshots / "airflow-form.png")

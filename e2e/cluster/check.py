@@ -113,6 +113,9 @@ def two_runs_and_a_kill() -> None:
     passed("GPU stages alone were given a GPU", asked == {name: stage.gpu for name, stage in STAGES.items()})
     passed("two pods trained together", [first.task("train_part", node)["state"] for node in (0, 1)] == ["success"] * 2)
 
+
+def their_results() -> None:
+    first, second = map(Airflow().latest, ("adapt", "curate"))
     for run, fraction in ((first, 0.2), (second, 0.3)):
         expected = _reference_subset(fraction)
         passed(f"the subset of {fraction} is `clipsieve run`'s", _subset(run.result("select")["path"]) == expected)
@@ -200,7 +203,7 @@ def _watch_pods() -> dict[tuple[str, str], int]:
     def follow() -> None:
         config.load_kube_config()
         pods = client.CoreV1Api().list_namespaced_pod
-        for event in watch.Watch().stream(pods, "default", label_selector="app=clipsieve-task"):
+        for event in watch.Watch().stream(pods, "default", label_selector="app=clipsieve-task", resource_version="0"):
             labels, spec = event["raw_object"]["metadata"]["labels"], event["raw_object"]["spec"]
             if spec.get("nodeName"):
                 gpus = spec["containers"][0]["resources"]["limits"].get(GPU_RESOURCE, 0)
@@ -259,11 +262,12 @@ def _aliases() -> dict[str, str]:
     return {it["alias"]: it["version"] for it in model["aliases"]}
 
 
-CHECKS = {it.__name__: it for it in (install, wrong_input, two_runs_and_a_kill, refusals, in_a_browser, kubeflow)}
+CHECKS = (install, wrong_input, two_runs_and_a_kill, their_results, refusals, in_a_browser, kubeflow)
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"  # as in the pods
     os.chdir(STATE)  # away from any params.yaml
-    for name in sys.argv[2:] or CHECKS:
+    by_name = {check.__name__: check for check in CHECKS}
+    for name in sys.argv[2:] or by_name:
         print(f"== {name}", flush=True)
-        CHECKS[name]()
+        by_name[name]()

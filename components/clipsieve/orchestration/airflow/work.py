@@ -42,19 +42,11 @@ def part(task: Task, context: Context) -> None:
 
 
 def node(task: Task, context: Context) -> None:
-    """One node of several that train together. They meet in a file on the shared volume, so none needs a name."""
+    """One node of several that train together."""
     name, planned = _planned(task, context)
-    # When one node fails they all do, and their next tries must not meet in what these left behind.
-    meeting = key_of(context["dag"].dag_id, context["run_id"], context["ti"].try_number)
-    torchrun = [
-        *("-m", "clipsieve.orchestration.torchrun"),
-        f"--nnodes={task.deployment.train_nodes}",
-        f"--nproc-per-node={max(1, task.needs.gpus)}",
-        f"--rdzv-id={meeting}",
-        f"--rdzv-endpoint={Path(planned['params']).with_name(f'{meeting}.rendezvous')}",
-        f"--rdzv-conf=store_type=file,join_timeout={task.needs.timeout_minutes * 60}",
-        "--rdzv-backend=c10d",
-    ]
+    meeting = Path(planned["params"]).with_name(f"{key_of(context['dag'].dag_id, context['run_id'])}.leader")
+    size = [f"--nnodes={task.deployment.train_nodes}", f"--nproc-per-node={max(1, task.needs.gpus)}"]
+    torchrun = ["-m", "clipsieve.orchestration.torchrun", str(meeting), str(task.part), *size]
     task.clipsieve(context, ["stage", name, "-p", planned["params"]], launcher=torchrun)
 
 
