@@ -57,10 +57,14 @@ def experiment_id(client: MlflowClient, settings: Settings) -> str:
         return client.create_experiment(name, artifact_location=None if has_server else files.as_uri())
 
 
-def start_run(client: MlflowClient, settings: Settings, name: str) -> RunInfo:
-    run = client.create_run(experiment_id(client, settings), run_name=name).info
-    log_params(client, run.run_id, public_settings(settings))
-    return run
+def start_run(client: MlflowClient, settings: Settings, name: str, ticket: str | None = None) -> RunInfo:
+    """A run with this `ticket` is taken up if there is one: its maker was killed before it could note the id."""
+    experiment, tags = experiment_id(client, settings), {"clipsieve.ticket": ticket} if ticket else {}
+    begun = client.search_runs([experiment], f"tags.`clipsieve.ticket` = '{ticket}'") if ticket else []
+    run = begun[0] if begun else client.create_run(experiment, tags=tags, run_name=name)
+    missing = {key: it for key, it in public_settings(settings).items() if key not in run.data.params}
+    log_params(client, run.info.run_id, missing)
+    return run.info
 
 
 def is_active(client: MlflowClient, run_id: str) -> bool:

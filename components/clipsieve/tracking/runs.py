@@ -6,6 +6,7 @@ cached run from importing MLflow, and let a rerun record what an outage made it 
 
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -27,6 +28,7 @@ class Receipt:
     stages: dict[str, str] = field(default_factory=dict)  # the key of each finished stage
     recorded: dict[str, str] = field(default_factory=dict)  # those of them that the MLflow run holds
     unfinished: dict[str, str] = field(default_factory=dict)  # the status of each stage that was begun
+    ticket: str = field(default_factory=lambda: uuid.uuid4().hex)  # finds the run until its id is noted
     mlflow_run: str | None = None
     mlflow_experiment: str | None = None
 
@@ -34,6 +36,9 @@ class Receipt:
     def status(self) -> str:
         """Stages run side by side, and one that ends well must not hide one that did not."""
         return next((it for it in WORST_STATUS_FIRST if it in self.unfinished.values()), "FINISHED")
+
+    def save(self, path: Path) -> None:
+        write_whole(path, json.dumps(asdict(self), indent=1))
 
 
 def tracking_uri(settings: Settings) -> str:
@@ -103,8 +108,8 @@ def _update_run(job: Job, receipt: Receipt) -> str:
 
     with mlflow_log.mlflow_client(job.settings) as client:
         if receipt.mlflow_run is None or not mlflow_log.is_active(client, receipt.mlflow_run):
-            select = job.settings.select
-            run = mlflow_log.start_run(client, job.settings, f"{select.method} {select.fraction * 100:g}%")
+            name = f"{job.settings.select.method} {job.settings.select.fraction * 100:g}%"
+            run = mlflow_log.start_run(client, job.settings, name, receipt.ticket)
             receipt.mlflow_run, receipt.mlflow_experiment, receipt.recorded = run.run_id, run.experiment_id, {}
         for stage, key in receipt.stages.items():
             if receipt.recorded.get(stage) != key and (artifact := job.store.find(stage, key)):
@@ -126,9 +131,11 @@ def _receipt(job: Job) -> Iterator[Receipt]:
         if stored.get("format", RECEIPT_FORMAT) > RECEIPT_FORMAT:
             raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
         receipt = Receipt(**stored)
+        if not stored:  # the ticket must be on disk before MLflow hears of it
+            receipt.save(path)
         if (database := sqlite_file(settings)) and not database.exists():
             receipt.mlflow_run, receipt.recorded = None, {}
         try:
             yield receipt
         finally:
-            write_whole(path, json.dumps(asdict(receipt), indent=1))
+            receipt.save(path)
