@@ -49,4 +49,4 @@ def _ward_centres(vectors: Tensor, count: int) -> Tensor:
 
 
 def _distinct(tree: np.ndarray) -> int:
-    return 1 + np.count_nonzero(tree[:, 2])
+    return 1 + int(np.count_nonzero(tree[:, 2]))

@@ -87,7 +87,7 @@ def choose_cells(image_labels: np.ndarray, text_labels: np.ndarray, count: int) 
     shared = np.bincount(labels, minlength=count**2).reshape(count, count)
     matches = match_clusters(shared)
     chosen = np.flatnonzero(matches).tolist()
-    has_image, has_text = matches.any(1), matches.any(0)
+    has_image, has_text = matches.sum(1) > 0, matches.sum(0) > 0
     spare = np.flatnonzero((shared > 0) & ~matches)
     spare = spare[np.argsort(-shared.ravel()[spare], kind="stable")]
     while len(chosen) < count and len(spare):

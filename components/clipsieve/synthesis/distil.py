@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,7 +52,8 @@ def distil(job: Job, source: Features) -> tuple[Prototypes, Summary]:
         log.info("synthesize: clustering %s pairs", f"{len(kept):,}")
         found = find_prototypes(partial(unit_vectors, source), shuffled[np.isin(shuffled, kept)], settings.pairs)
         sizes = [len(it) for it in found.members]
-        np.savez(out / "prototypes.npz", **vars(found) | {"members": np.concatenate(found.members), "sizes": sizes})
+        arrays: dict[str, Any] = vars(found) | {"members": np.concatenate(found.members), "sizes": sizes}
+        np.savez(out / "prototypes.npz", **arrays)
         return {
             "repeated": len(source) - len(distinct),
             "low_cosine": len(distinct) - len(kept),

@@ -46,7 +46,7 @@ class Backbone:
 
     def __init__(self, network: nn.Module, precision: str) -> None:
         self.device, self._precision = best_device(), precision
-        self.network = network.eval().to(self.device, memory_format=torch.channels_last)
+        self.network = network.eval().to(self.device).to(memory_format=torch.channels_last)
         self.batch_size = 128 if self.device.type == "cuda" else 8
         self._transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
         self._known: dict[int, Tensor] = {}
@@ -116,7 +116,7 @@ def train_student(
         (image_tower, _FrozenTower((text - student.text_mean).numpy(), device)),
         np.unique(text.numpy(), axis=0, return_inverse=True)[1],
         torch.ones(len(text)),
-        backbone=student.backbone.network.parameters() if train_backbone else (),
+        backbone=list(student.backbone.network.parameters()) if train_backbone else (),
     )
     fit(learner, Recipe(steps=steps, learning_rate=LEARNING_RATE, seed=seed))
     return replace(student, heads=learner.heads_now())

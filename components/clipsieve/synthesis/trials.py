@@ -93,9 +93,10 @@ def as_table(results: Sequence[Result]) -> str:
 
 def _varied(job: Job, pairs: int, seed: int) -> Job:
     """Untracked, since a trial is not a run of the pipeline that anyone would look up."""
-    values = job.settings.model_dump()
-    values["synthesize"]["pairs"], values["seed"], values["tracking"]["enabled"] = pairs, seed % 2**32, False
-    return Job(type(job.settings).model_validate(values))
+    settings = job.settings
+    synthesize = settings.synthesize.model_copy(update={"pairs": pairs})
+    tracking = settings.tracking.model_copy(update={"enabled": False})
+    return Job(settings.model_copy(update={"synthesize": synthesize, "tracking": tracking, "seed": seed % 2**32}))
 
 
 def _tests(job: Job, benchmarks: Sequence[Benchmark]) -> Iterator[_Test]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import diffusers
 import numpy as np
 import torch
+import transformers
 from PIL import Image
 from torch import Tensor
 
@@ -41,6 +42,8 @@ class Unclip:
         self._dtype = torch.float16 if on_gpu else torch.float32
         self.batch_size = settings.batch_size or (8 if on_gpu else 1)
         self.encoder = weights_identity(folder / "image_encoder", store)
+        for library in (diffusers, transformers):  # their bars fill a pod's log with control codes
+            library.utils.logging.disable_progress_bar()
         try:
             pipeline = diffusers.StableUnCLIPImg2ImgPipeline.from_pretrained(folder, dtype=self._dtype)
         except Exception as error:  # each library under diffusers has its own error for a damaged file
@@ -71,7 +74,7 @@ class Unclip:
                 f"but was given vectors of {min(foreign)}; embed the images with its encoder"
             )
         # Rounding depends on a batch's shape, and an image must not depend on how the work was shared out.
-        batch, settings = [*requests, *requests[:1] * (self.batch_size - len(requests))], self._settings
+        batch, settings = [*requests, *[requests[0]] * (self.batch_size - len(requests))], self._settings
         images = self._pipeline(
             image_embeds=torch.stack([it.vector for it in batch]).to(self._device, self._dtype),
             prompt=[it.caption for it in batch],
