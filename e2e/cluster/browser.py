@@ -9,6 +9,7 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu", "--disable-sync"]
 PATIENCE_MS = 120_000
+WINDOW = {"width": 1280, "height": 800}
 
 
 def trigger_and_approve(form: dict[str, Any], promote_overrides: list[str], screenshots: Path) -> None:
@@ -16,7 +17,7 @@ def trigger_and_approve(form: dict[str, Any], promote_overrides: list[str], scre
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         login = {"username": "admin", "password": password("mlflow"), "origin": MLFLOW}
-        page = browser.new_page(viewport={"width": 1280, "height": 900}, http_credentials=login, locale="en-US")
+        page = browser.new_page(viewport=WINDOW, http_credentials=login, locale="en-US")
         page.set_default_timeout(PATIENCE_MS)
         # With only loopback the browser says that it is offline, and the pages would wait for that to change.
         page.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
@@ -56,15 +57,17 @@ def _trigger(page: Page, dag: str, form: dict[str, Any], screenshot: Path | None
     page.goto(f"{AIRFLOW}/dags/clipsieve_{dag}")
     page.get_by_role("button", name="Trigger").first.click()
     for name, value in form.items():
-        field = page.locator(f"[id=element_{name}]")
+        field = page.locator(f"[name=element_{name}]")
         if name == "method":
-            field.click()
+            page.locator("#element_method").click()
             page.get_by_role("option", name=value, exact=True).click()
         else:
             field.fill("\n".join(value) if name == "overrides" else str(value))
             field.blur()
     if screenshot:
-        page.screenshot(path=screenshot)
+        page.set_viewport_size({"width": 1280, "height": 1400})
+        page.get_by_role("dialog").screenshot(path=screenshot)
+        page.set_viewport_size(WINDOW)
     with page.expect_response(lambda it: it.request.method == "POST" and it.url.endswith("/dagRuns")):
         page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
     page.goto("about:blank")

@@ -123,7 +123,7 @@ def test_every_stage_is_a_pod_that_waits_for_what_it_needs():
 
 def test_curating_trains_nothing():
     tasks = set(dags()["curate"].task_ids)
-    assert {"embed", "select", "version"} <= tasks and not {"train", "publish"} & tasks
+    assert {"embed", "select", "version", "report"} <= tasks and not {"train", "publish"} & tasks
 
 
 @pytest.mark.parametrize("wrong", [{"fraction": 30}, {"fraction": 0}, {"method": "best"}, {"overrides": "seed=1"}])
@@ -147,7 +147,7 @@ def test_a_run_fans_out_and_selects_what_clipsieve_run_does(stored_run, commands
 
     commands.clear()
     run_dag(dag, form | {"overrides": ["select.fraction=0.5"]})
-    assert [command[1] for command in commands[1:]] == ["select"]
+    assert [command[1] for command in commands[1:]] == ["select", "report"]
 
 
 @pytest.mark.parametrize(
@@ -194,6 +194,12 @@ def test_only_wrong_input_is_not_retried(pods, status, retried):
     with pytest.raises(AirflowException, match="why" if status else "pod failed") as caught:
         task.execute(context_of(task, results=planned(select="due")))
     assert isinstance(caught.value, AirflowFailException) != retried
+
+
+def test_finished_work_starts_no_pod(pods):
+    task = dags(**CLUSTER)["adapt"].get_task("embed")
+    assert task.execute(context_of(task, results=planned(embed="cached"))) == {"cached": True}
+    assert task.do_xcom_push and not pods.built
 
 
 def test_several_nodes_train_under_torchrun(pods):

@@ -99,6 +99,9 @@ class Deployment(Section):
         given = (*layers, self.tasks.get(task, Needs()))
         return Needs(**{name: getattr(layer, name) for layer in given for name in layer.model_fields_set})
 
+    def fixing(self, settings: Mapping[str, object]) -> Self:
+        return self.model_copy(update={"fixed": flatten(self.fixed) | dict(settings)})
+
     def settings_arguments(self) -> list[str]:
         """The deployment's own settings, as the arguments of a command."""
         params = [f"--params={self.params}"] if self.params else []

@@ -14,6 +14,7 @@ from clipsieve.pipeline.graph import STAGES
 
 
 def build_pipeline(name: str, deployment: Deployment) -> Any:
+    deployment = deployment.fixing(PIPELINES[name].fixed)
     stages, defaults = PIPELINES[name].stages, flatten(deployment.defaults)
     components = {stage: _stage_pipeline(stage, deployment) for stage in stages}
 

@@ -1,6 +1,6 @@
 """The pipelines that people trigger, as parts of the one graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clipsieve.pipeline.graph import STAGES
 
@@ -9,6 +9,7 @@ from clipsieve.pipeline.graph import STAGES
 class Pipeline:
     about: str
     stages: list[str]
+    fixed: dict[str, object] = field(default_factory=dict)
 
 
 def _without(left_out: str) -> list[str]:
@@ -21,6 +22,8 @@ def _without(left_out: str) -> list[str]:
 
 
 PIPELINES = {
-    "curate": Pipeline("Choose the subset and version it", _without("train")),
+    "curate": Pipeline(
+        "Choose the subset, version it and report on it", [*_without("train"), "report"], {"report.results": False}
+    ),
     "adapt": Pipeline("Choose the subset, train on it, evaluate and register the model", list(STAGES)),
 }

@@ -122,9 +122,7 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
     if own_mlflow := not mlflow_url.startswith(("http", "databricks")):
         _start_mlflow(processes, settings, mlflow_port)
         mlflow_url = fixed["tracking.ui_url"] = f"http://{HOST}:{mlflow_port}"
-    write_whole(
-        home / "deployment.yaml", deployment.model_copy(update={"fixed": fixed}).model_dump_json(exclude_unset=True)
-    )
+    write_whole(home / "deployment.yaml", deployment.fixing(fixed).model_dump_json(exclude_unset=True))
     write_whole(home / "dags" / "clipsieve_dags.py", DAG_FILE)
 
     environment, password = _airflow_environment(home, port)

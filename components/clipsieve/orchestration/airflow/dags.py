@@ -24,6 +24,7 @@ def build_dags(deployment: Deployment | None = None) -> list[DAG]:
 
 def _stages_dag(name: str, deployment: Deployment) -> DAG:
     pipeline = PIPELINES[name]
+    deployment = deployment.fixing(pipeline.fixed)
     with _dag(name, pipeline.about, form_params(RUN_FORM, deployment)) as dag:
         plan = _operator(deployment)(task_id="plan", **_options(work.plan, deployment, deployment.needs("plan")))
         ends: dict[str, BaseOperator] = {}

@@ -22,6 +22,7 @@ def form_params(form: Mapping[str, FormField], deployment: Deployment, **others:
         schema.pop("anyOf", None)
         if "enum" in schema:
             schema["enum"].append(None)
+            schema["values_display"] = {"null": "as in the settings"}
         usual = f" Unless the settings say otherwise: {setting.default}." if setting.default else ""
         params[name] = Param(defaults.get(field.setting), title=name.title(), description=field.about + usual, **schema)
     overrides = Param(

@@ -22,6 +22,7 @@ class PodTask(Task, KubernetesPodOperator):
 
     def __init__(self, *, deployment: Deployment, needs: Needs, **options: Any) -> None:
         super().__init__(deployment=deployment, needs=needs, **options)
+        self.do_xcom_push = True
         self.namespace = deployment.pods.namespace
         self.pod_template_dict = pod_template(deployment, needs)
         self.automount_service_account_token = False
@@ -34,12 +35,13 @@ class PodTask(Task, KubernetesPodOperator):
 
     def run_python(self, context: Context, arguments: Sequence[str]) -> tuple[int, str]:
         self.cmds, self.arguments = list(PYTHON_WITH_RESULT), [_literal(it) for it in arguments]
+        self.do_xcom_push = False  # while the pod runs, since it would get a sidecar
         try:
             KubernetesPodOperator.execute(self, context)
         except AirflowException:
             if not self._exit():
                 raise
-        self.do_xcom_push = True  # so that Airflow keeps our result; set any earlier, it would add a sidecar
+        self.do_xcom_push = True
         if ended := self._exit():
             return ended
         raise AirflowException("the pod went away before it finished")
