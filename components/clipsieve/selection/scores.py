@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.batches import contrastive_batches, sample_embeddings, unit_embeddings
+from clipsieve.data.batches import blocks, contrastive_batches, sample_embeddings, unit_embeddings
 from clipsieve.data.clean import clean_features
 from clipsieve.data.directions import TargetSketch
 from clipsieve.data.features import Features, load_heads
@@ -74,7 +74,8 @@ class Block:
 
 
 def _clip(block: Block) -> Columns:
-    return {"clip_score": torch.linalg.vecdot(*block.embeddings)}
+    pairs = unit_embeddings(block.references.pool, blocks(block.rows), block.references.device)
+    return {"clip_score": torch.cat([torch.linalg.vecdot(*it) for it in pairs])}
 
 
 def _chips_parts(name: str, block: Block) -> Columns:
