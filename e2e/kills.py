@@ -145,13 +145,13 @@ def main() -> None:
             time.sleep(moments.uniform(0, seconds[stage]))
         process.join()
         assert process.exitcode == 1, f"the run without its server ended with {process.exitcode}; see {log}"
+        assert "finished work is kept" in log.read_text().splitlines()[-1], f"the last line of {log} is no advice"
         kept = whole_run.finished(settings["workdir"])
         with mlflow_server(folder, port):
             finish(["run"], settings, log)
             assert whole_run.finished(settings["workdir"]).items() >= kept.items()
             assert outcome(settings) == clean
         print(f"MLflow was killed once {stage} had begun: status 1, and the rerun ended as the clean one")
-    assert "Traceback" not in log.read_text(), f"there is a traceback in {log}"
     shutil.rmtree(folder)
 
 

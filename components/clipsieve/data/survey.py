@@ -1,6 +1,5 @@
 """What a sample of a pool shows, in seconds and without a model."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from clipsieve.data.stored import StoredShard
 from clipsieve.data.tars import TarShard
 
 SHARDS_SAMPLED, ITEMS_PER_SHARD = 4, 100
-SECONDS_PER_SHARD = 1.0
+PIXELS_PER_SHARD = 50_000_000  # about a second of decoding
 EXAMPLES = 5
 TAR_BYTES_PER_SAMPLE = 3072  # beside the image: headers, padding, the caption and a small JSON record
 
@@ -76,14 +75,14 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
 def _sample(shard: Shard) -> Iterator[tuple[Pair | Skipped, tuple[int, int] | None]]:
     """Items, with the size of each image that decodes."""
     items = _first_whole_samples(shard) if isinstance(shard, TarShard) and not _is_at_hand(shard) else shard.read()
-    deadline = None
+    pixels = 0
     for item in islice(items, ITEMS_PER_SHARD):
-        deadline = deadline or time.monotonic() + SECONDS_PER_SHARD
         try:
-            yield item, decode_image(item.image).size if isinstance(item, Pair) and item.image else None
+            size = decode_image(item.image).size if isinstance(item, Pair) and item.image else None
         except UnreadableImage as error:
-            yield Skipped(getattr(item, "name", "") or item.uid, str(error)), None
-        if time.monotonic() > deadline:
+            item, size = Skipped(getattr(item, "name", "") or item.uid, str(error)), None
+        yield item, size
+        if (pixels := pixels + (size[0] * size[1] if size else 0)) > PIXELS_PER_SHARD:
             return
 
 
