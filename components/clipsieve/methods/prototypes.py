@@ -6,6 +6,7 @@ and a prototype is the mean of a cell. The vectors are read block by block, so o
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -60,7 +61,8 @@ def find_prototypes(read: Read, rows: np.ndarray, count: int) -> Prototypes:
         sums.index_add_(0, owner, vectors)
     means = sums / torch.tensor(sizes)[:, None, None]
     directions = F.normalize(means, dim=2)
-    cosines = torch.cat([torch.linalg.vecdot(vectors, directions[owner]) for owner, vectors in owned_blocks()])
+    to_own = (torch.linalg.vecdot(vectors, directions[owner]) for owner, vectors in owned_blocks())
+    cosines = _joined(to_own, len(member_rows))
 
     def best_members(scores: Tensor) -> np.ndarray:
         return np.array([cell[it.argmax()] for cell, it in zip(members, scores.split(sizes), strict=True)])
@@ -108,6 +110,16 @@ def choose_cells(image_labels: np.ndarray, text_labels: np.ndarray, count: int) 
 def _cluster(read: Read, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's image cluster and text cluster."""
     sample = rows[: sample_size(count)]
-    centres = [fit_centres(torch.cat([block[side] for block in read(sample)]), count) for side in (0, 1)]
-    labels = torch.cat([torch.stack(list(map(nearest_centre, block, centres))) for block in read(rows)], 1).numpy()
-    return labels[0], labels[1]
+    centres = [fit_centres(_joined((it[side] for it in read(sample)), len(sample)), count) for side in (0, 1)]
+    labels = _joined((torch.stack(list(map(nearest_centre, it, centres)), 1) for it in read(rows)), len(rows)).numpy()
+    return labels[:, 0], labels[:, 1]
+
+
+def _joined(blocks: Iterator[Tensor], length: int) -> Tensor:
+    """`torch.cat` that holds one block at a time. Each small result that is kept pins a freed block in the heap."""
+    first = next(blocks)
+    joined, done = first.new_empty(length, *first.shape[1:]), 0
+    for block in chain([first], blocks):
+        joined[done : done + len(block)] = block
+        done += len(block)
+    return joined
