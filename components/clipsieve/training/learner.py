@@ -26,7 +26,8 @@ LARGEST_SCALE = 100  # open_clip's limit; a model that starts above it is held a
 class Tower(Protocol):
     """Gives the features that enter one head, for pairs named by row."""
 
-    micro_batch_size: int
+    @property
+    def micro_batch_size(self) -> int: ...
 
     def load(self, rows: np.ndarray) -> Any:
         """Read and decode. Runs in another thread, a step ahead."""
@@ -127,6 +128,9 @@ class Learner:
             self._second_pass(batch, outputs, [_gradient(it)[self.team.share(len(it))] for it in features])
         self.team.add_up(*(_gradient(it) for it in self.parameters))
         return loss
+
+    def gradient_norm(self) -> float:
+        return float(torch.nn.utils.get_total_norm([_gradient(it) for it in self.parameters]))
 
     @torch.no_grad()
     def limit_scale(self) -> None:

@@ -57,7 +57,7 @@ def fit(
             with checkpoints.weights_unchanged():
                 batch = next(batches)
                 loss = float(learner.backward(batch, recipe))
-                gradient_norm = float(torch.nn.utils.get_total_norm([it.grad for it in learner.parameters]))
+                gradient_norm = learner.gradient_norm()
             require_finite(loss + gradient_norm, step + 1)
             rate, scale = recipe.learning_rate_at(step), float(learner.heads.log_scale.detach().exp())
             for group in optimizer.param_groups:

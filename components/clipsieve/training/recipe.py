@@ -39,7 +39,7 @@ class Recipe:
         grown = 2 ** int(math.log2(max(1, pairs / BATCHES_PER_EPOCH)))
         batch_size = chosen.get("batch_size") or min(max(recipe.batch_size, grown), LARGEST_BATCH)
         steps = math.ceil((epochs or EPOCHS) * _batches_per_epoch(pairs, batch_size))
-        sized = {"batch_size": batch_size, "steps": steps if epochs else max(steps, recipe.steps)}
+        sized: dict[str, Any] = {"batch_size": batch_size, "steps": steps if epochs else max(steps, recipe.steps)}
         return replace(recipe, **sized | chosen)
 
     def learning_rate_at(self, step: int) -> float:
