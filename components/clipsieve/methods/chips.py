@@ -53,4 +53,5 @@ def without_head(vector: Heads, frozen: str) -> Heads:
 
 def sketch_without_head(signs: SignSketch, frozen: str) -> SignSketch:
     b, a = getattr(signs, frozen)
-    return replace(signs, **{frozen: (torch.zeros_like(b), a)})
+    blank = torch.zeros_like(b), a
+    return replace(signs, image=blank) if frozen == "image" else replace(signs, text=blank)

@@ -59,7 +59,8 @@ class Block:
 
     def in_batches(self, score: Callable[[ContrastiveBatch], Columns], heads: Heads | None = None) -> Columns:
         """A score that depends on a pair's batch, averaged over the batchings."""
-        references, totals = self.references, {}
+        references = self.references
+        totals: Columns = {}
         for order in self._orders():
             rows = np.array_split(self.rows[order], self._count)
             scored = [score(it) for it in contrastive_batches(references.pool, rows, heads or references.heads)]

@@ -61,12 +61,12 @@ def run(job: Job, out: Path) -> Summary:
     if job.settings.hygiene.target_holdout:
         _drop_test_copies(verdicts.values(), _hold_out(verdicts["target"], job.settings.hygiene.target_holdout))
     _clean_pool(job, verdicts["pool"])
-    counts = {role: it.write(out) for role, it in verdicts.items()}
+    counts: Summary = {role: it.write(out) for role, it in verdicts.items()}
     lines = (
         f"{role}: " + ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts[role].items())
         for role in job.roles
     )
-    return {**counts, "headline": "\n".join(lines)}
+    return counts | {"headline": "\n".join(lines)}
 
 
 def _benchmark_images(job: Job) -> TestImages | None:

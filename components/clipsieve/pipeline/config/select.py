@@ -36,7 +36,8 @@ NO_TARGET = (
 
 
 if TYPE_CHECKING:  # to the type checker, a Literal cannot come from a table
-    Selector = Gate = str
+    Selector = str
+    Gate = str
 else:
     Selector, Gate = Literal[SELECTORS], Literal[tuple(RANKINGS)]
 
