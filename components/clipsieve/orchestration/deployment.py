@@ -36,14 +36,14 @@ class SecretKey(Section):
 class Needs(Section):
     """What one task asks for. As it stands, a light one."""
 
-    gpus: int = Field(0, ge=0)
-    cpu: str = Field("1", pattern=_QUANTITY)
-    memory: str = Field("8Gi", pattern=_QUANTITY)
+    gpus: int = Field(default=0, ge=0)
+    cpu: str = Field(default="1", pattern=_QUANTITY)
+    memory: str = Field(default="8Gi", pattern=_QUANTITY)
     tolerations: tuple[Toleration, ...] = ()
     node_selector: dict[str, str] = Field(default_factory=dict)
     secrets: dict[str, SecretKey] = Field(default_factory=dict)  # by the name of an environment variable
-    retries: int = Field(2, ge=0)
-    timeout_minutes: int = Field(240, ge=1)
+    retries: int = Field(default=2, ge=0)
+    timeout_minutes: int = Field(default=240, ge=1)
 
 
 GPU_NEEDS = Needs(
@@ -76,9 +76,9 @@ class Deployment(Section):
     params: Path | None = None
     defaults: dict[str, Any] = Field(default_factory=dict)
     fixed: dict[str, Any] = Field(default_factory=dict)
-    parts: int = Field(1, ge=1, le=1024)
-    train_nodes: int = Field(1, ge=1)
-    retry_delay_seconds: int = Field(30, ge=0)
+    parts: int = Field(default=1, ge=1, le=1024)
+    train_nodes: int = Field(default=1, ge=1)
+    retry_delay_seconds: int = Field(default=30, ge=0)
     pods: Pods = Pods()
     light: Needs = Needs()
     gpu: Needs = Needs()

@@ -47,8 +47,9 @@ class PodTask(Task, KubernetesPodOperator):
         raise AirflowException("the pod went away before it finished")
 
     def _exit(self) -> tuple[int, str] | None:
+        pod: Any = self.remote_pod
         with suppress(AttributeError, TypeError):  # any of these is unset if the container never ended
-            ended = self.remote_pod.status.container_statuses[0].state.terminated
+            ended = pod.status.container_statuses[0].state.terminated
             if ended.reason == "OOMKilled":
                 return ended.exit_code, f"out of memory; give the task more than {self.needs.memory}"
             return ended.exit_code, ended.message or ""
