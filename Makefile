@@ -6,7 +6,7 @@ EXTRAS := airflow demo dvc s3 server synth
 
 export DO_NOT_TRACK := 1
 
-.PHONY: install demo test lint cluster kills
+.PHONY: install demo test lint kills lineage cluster bench bench-gpu
 
 install: .venv/installed
 
@@ -29,11 +29,30 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Slow end-to-end runs, which CI leaves out.
+# Slow runs, which CI leaves out.
 
 kills: install
 	$(BIN)/python e2e/kills.py work/kills
 
-cluster: install  # needs root on Debian
+lineage: install  # needs seaweedfs's `weed` on PATH
+	rm -rf work/lineage
+	$(BIN)/python e2e/lineage.py work/lineage
+
+cluster: install  # needs root on Debian, and micromamba
 	.ci/platform
 	e2e/cluster/run.sh work/cluster
+
+# clip-benchmark fails on NumPy 2.4, so it gets an older one for its one command.
+bench: install
+	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/embed.py
+	$(BIN)/python benchmarks/score.py
+	$(BIN)/python benchmarks/kl.py
+	$(BIN)/python benchmarks/curate.py
+	$(UV) run --no-sync --with clip-benchmark==1.6.2 --with 'numpy<2.3' python benchmarks/evaluate.py
+	$(BIN)/python benchmarks/kmeans.py speed
+
+bench-gpu: install
+	$(BIN)/python benchmarks/gpu_agreement.py
+	$(BIN)/python benchmarks/embed.py
+	$(BIN)/python benchmarks/train.py
