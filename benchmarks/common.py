@@ -40,20 +40,17 @@ def measure(*command: object) -> Measured:
     return Measured(time.perf_counter() - started, usage.ru_maxrss / 1e6, output)
 
 
-def run_clipsieve(settings: dict[str, object], until: str) -> tuple[Measured, dict[str, float]]:
-    """`clipsieve run` on the defaults and `settings`: the whole command, and the seconds of each stage."""
+def measure_clipsieve(settings: dict[str, object], *command: str) -> Measured:
+    """A command on the defaults and `settings`."""
     values = {"tracking.enabled": False} | settings
-    options = [word for key, value in values.items() for word in ("-s", f"{key}={json.dumps(value, default=str)}")]
-    measured = measure(
-        sys.executable, "-m", "clipsieve", "run", "-p", empty_params(settings), "--until", until, "--json", *options
-    )
+    options = [f"--set={key}={json.dumps(value, default=str)}" for key, value in values.items()]
+    return measure(sys.executable, "-m", "clipsieve", *command, "-p", os.devnull, *options)
+
+
+def run_clipsieve(settings: dict[str, object], until: str) -> tuple[Measured, dict[str, float]]:
+    """The whole command, and the seconds of each stage."""
+    measured = measure_clipsieve(settings, "run", "--until", until, "--json")
     return measured, {stage: result["seconds"] for stage, result in json.loads(measured.output).items()}
-
-
-def empty_params(settings: dict[str, object]) -> Path:
-    file = Path(f"{settings['workdir']}.yaml")
-    file.touch()
-    return file
 
 
 def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, width: int = 768) -> Path:

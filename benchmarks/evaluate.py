@@ -4,13 +4,12 @@ Each side is a whole process, start-up included. Needs `clip-benchmark`.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from pathlib import Path
 
 import webdataset
-from common import empty_params, measure, run_clipsieve, write_jpeg_shards
+from common import measure, measure_clipsieve, run_clipsieve, write_jpeg_shards
 
 from clipsieve.benchmarks.layouts.wording import TEMPLATES_FILE
 from clipsieve.data.labels import CLASS_LIST
@@ -46,8 +45,7 @@ def main() -> None:
         *shards, pool = sorted(write_jpeg_shards(folder / "jpegs", count, per_shard=arguments.images).iterdir())
         names = write_suite(folder / "suite", shards[: arguments.sets])
         settings = {"workdir": folder / "work", "model.name": arguments.model, "evaluate.path": folder / "suite"}
-        options = [word for key, value in settings.items() for word in ("-s", f"{key}={json.dumps(str(value))}")]
-        ours = measure(sys.executable, "-m", "clipsieve", "benchmarks", "score", "-p", empty_params(settings), *options)
+        ours = measure_clipsieve(settings, "benchmarks", "score")
 
         settings |= {"pool.path": pool, "train.data": "pool", "train.scope": "heads", "train.steps": 2, "train.mix": 1}
         run_clipsieve(settings, "train")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from common import measure, run_clipsieve, write_jpeg_shards
 
-
 DAGS = Path(__file__).resolve().parents[1] / "dags" / "clipsieve_dags.py"
 # Airflow's DAG processor has imported Airflow before it reads a file.
 PARSE = "import runpy, sys, time, airflow.sdk; t = time.time(); runpy.run_path(sys.argv[1]); print(time.time() - t)"

@@ -53,7 +53,7 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, object]:
 
 
 def read_params(path: Path) -> Mapping[str, object]:
-    if not path.is_file():
+    if not path.exists() or path.is_dir():
         raise UserError(f"there is no settings file {path}; check the path")
     values = _parse_yaml(path.read_bytes(), str(path))
     if not isinstance(values, dict | None):
