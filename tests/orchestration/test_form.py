@@ -61,6 +61,7 @@ def test_a_tasks_own_needs_go_over_those_of_its_kind(tmp_path):
         ("light: {memory: 8 GB}", "light.memory"),
         ("train_nodes: 2", "needs `runner: kubernetes`"),
         ("format: 2", "format"),
+        ("", "is empty"),
     ],
 )
 def test_mistakes_in_the_deployment(tmp_path, text, message):

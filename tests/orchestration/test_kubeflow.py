@@ -48,7 +48,7 @@ def test_plan_writes_every_output_that_the_pipeline_reads(compiled, stored_run):
 
 @pytest.mark.parametrize(
     ("deployment", "message"),
-    [({}, "no pods.volumes"), (DEPLOYMENT | {"runner": "kubernetes", "train_nodes": 2}, "one pod trains")],
+    [({"parts": 2}, "no pods.volumes"), (DEPLOYMENT | {"runner": "kubernetes", "train_nodes": 2}, "one pod trains")],
 )
 def test_what_kubeflow_cannot_run_is_refused(deployment, message, capsys):
     Path("deployment.yaml").write_text(json.dumps(deployment))

@@ -119,8 +119,11 @@ def set_arguments(values: Mapping[str, object]) -> list[str]:
 def load_deployment(path: str | Path | None = None) -> Deployment:
     """Read `path`, or else the file that CLIPSIEVE_DEPLOYMENT names. With neither, tasks are local processes."""
     path = path or os.environ.get(ENVIRONMENT_VARIABLE)
+    values = read_params(Path(path)) if path else {}
+    if path and not values:  # a failed export must not move the stages into Airflow's workers
+        raise UserError(f"{path} is empty; it needs at least `runner: kubernetes` or `runner: local`")
     try:
-        return Deployment.model_validate(read_params(Path(path)) if path else {})
+        return Deployment.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"]))
