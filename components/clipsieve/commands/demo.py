@@ -20,8 +20,9 @@ def main(arguments: argparse.Namespace) -> None:
 
     values = prepare(arguments.folder) | parse_overrides(arguments.set)
     job = Job(settings_from(values))
-    # The baseline is only for comparison, so it is not registered as a candidate.
-    baseline = Job(settings_from(values | {"select.method": "random"}))
+    # Drawn from the pool as it came. It is only for comparison, so it stops before being registered.
+    uncurated = {"select.method": "random", "hygiene.duplicates": False, "hygiene.captions": False}
+    baseline = Job(settings_from(values | uncurated))
     with redirect_stdout(sys.stderr):
         results = run_pipeline(job)
         selected, random = results["evaluate"].summary, run_pipeline(baseline, "evaluate")["evaluate"].summary
