@@ -3,16 +3,22 @@
 import io
 import textwrap
 
-from ruamel.yaml import YAML, CommentedMap
+from ruamel.yaml import YAML, CommentedMap, RoundTripRepresenter, SafeRepresenter
 
 from clipsieve.pipeline.config import Settings
 from clipsieve.pipeline.config.section import Section
 
 
+class _SpelledOutNull(RoundTripRepresenter):
+    """A subclass, since representers are registered on the class and would change every other YAML file's nulls."""
+
+
+_SpelledOutNull.add_representer(type(None), SafeRepresenter.represent_none)
+
+
 def as_params(settings: Settings) -> str:
     yaml, text = YAML(), io.StringIO()
-    yaml.width = 1000
-    yaml.representer.add_representer(type(None), lambda it, _: it.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml.width, yaml.Representer = 1000, _SpelledOutNull
     yaml.dump(_commented(settings, indent=0), text)
     return text.getvalue()
 
