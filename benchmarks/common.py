@@ -16,6 +16,10 @@ import pyarrow.parquet as pq
 import webdataset
 from PIL import Image
 
+from clipsieve.models.locate import locate_model
+from clipsieve.pipeline.config.embed import Model
+from clipsieve.pipeline.store import Store
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -51,6 +55,11 @@ def run_clipsieve(settings: dict[str, object], until: str) -> tuple[Measured, di
     """The whole command, and the seconds of each stage."""
     measured = measure_clipsieve(settings, "run", "--until", until, "--json")
     return measured, {stage: result["seconds"] for stage, result in json.loads(measured.output).items()}
+
+
+def local_model(name: str, scratch: Path) -> str:
+    """The model as a folder, so that no side's time includes asking the Hub."""
+    return f"local-dir:{locate_model(Model(name=name), Store(scratch))}"
 
 
 def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, width: int = 768) -> Path:

@@ -10,13 +10,11 @@ from pathlib import Path
 import open_clip
 import torch
 import webdataset
-from common import measure, run_clipsieve, seconds_of, write_jpeg_shards
+from common import local_model, measure, run_clipsieve, seconds_of, write_jpeg_shards
 from torch.utils.flop_counter import FlopCounterMode
 
 from clipsieve.hardware import compute_dtype
-from clipsieve.models.locate import locate_model
 from clipsieve.pipeline.config.embed import Model
-from clipsieve.pipeline.store import Store
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PEERS = (
@@ -67,7 +65,7 @@ def peak_flop_rate() -> float:
 
 
 def compare(model: str, sizes: list[int], folder: Path) -> None:
-    name, ours = f"local-dir:{locate_model(Model(name=model), Store(folder))}", []
+    name, ours = local_model(model, folder), []
     for pairs in sizes:
         pool = write_jpeg_shards(folder / f"pool{pairs}", pairs)
         settings = {"workdir": folder / f"work{pairs}", "model.name": name, "pool.path": pool}

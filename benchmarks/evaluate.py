@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import webdataset
-from common import measure, measure_clipsieve, run_clipsieve, write_jpeg_shards
+from common import local_model, measure, measure_clipsieve, run_clipsieve, write_jpeg_shards
 
 from clipsieve.benchmarks.layouts.wording import TEMPLATES_FILE
 from clipsieve.data.labels import CLASS_LIST
@@ -41,17 +41,18 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        model = local_model(arguments.model, folder)
         count = arguments.sets * arguments.images + POOL_PAIRS
         *shards, pool = sorted(write_jpeg_shards(folder / "jpegs", count, per_shard=arguments.images).iterdir())
         names = write_suite(folder / "suite", shards[: arguments.sets])
-        settings = {"workdir": folder / "work", "model.name": arguments.model, "evaluate.path": folder / "suite"}
+        settings = {"workdir": folder / "work", "model.name": model, "evaluate.path": folder / "suite"}
         ours = measure_clipsieve(settings, "benchmarks", "score")
 
         settings |= {"pool.path": pool, "train.data": "pool", "train.scope": "heads", "train.steps": 2, "train.mix": 1}
         run_clipsieve(settings, "train")
         second, stages = run_clipsieve(settings, "evaluate")
 
-        peer = [sys.executable, "-m", "clip_benchmark.cli", "eval", "--model", arguments.model, "--pretrained", ""]
+        peer = [sys.executable, "-m", "clip_benchmark.cli", "eval", "--model", model, "--pretrained", ""]
         peer += ["--dataset", *(f"wds/{it}" for it in names), "--dataset_root", folder / "suite" / "{dataset}"]
         peer += ["--quiet", "--num_workers", 1, "--output", folder / "{dataset}.json"]  # a worker for each shard
         theirs = {"clip-benchmark": measure(*peer)}

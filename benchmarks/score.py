@@ -56,6 +56,12 @@ class HeadsModule(torch.nn.Module):
         return *Heads(self.image, self.text, self.log_scale).embed(image, text), self.log_scale.exp()
 
 
+class ClipTask(CLIPModelOutput):
+    def get_out_to_loss_grad(self, *arguments: object) -> torch.Tensor:
+        """traker 0.3.2 returns a row here, and then fails to store it as a column."""
+        return super().get_out_to_loss_grad(*arguments)[:, None]
+
+
 def traker_scores(pool: list[tuple[torch.Tensor, torch.Tensor]], target: tuple[torch.Tensor, torch.Tensor]) -> None:
     model, pairs = HeadsModule(), sum(len(image) for image, _ in pool)
     CLIPModelOutput.image_embeddings, CLIPModelOutput.text_embeddings = HEADS.embed(
@@ -64,7 +70,7 @@ def traker_scores(pool: list[tuple[torch.Tensor, torch.Tensor]], target: tuple[t
     CLIPModelOutput.num_computed_embeddings = pairs
     with tempfile.TemporaryDirectory() as folder:
         options = {"proj_dim": TRAK_ROWS, "use_half_precision": False, "logging_level": 40, "lambda_reg": 1e-3}
-        traker = TRAKer(model, "clip", pairs, folder, device=DEVICE.type, **options)
+        traker = TRAKer(model, ClipTask(), pairs, folder, device=DEVICE.type, **options)
         traker.load_checkpoint(model.state_dict(), 0)
         for batch in pool:
             traker.featurize(batch, num_samples=len(batch[0]))
