@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import torch
 
 import clipsieve
 import toy
 from clipsieve import UserError
 from clipsieve.pipeline.config.select import RANKINGS, SELECTORS
 from clipsieve.selection import choose, cover
+from clipsieve.selection.scores import SCORES
 
 NO_HYGIENE = {"hygiene.duplicates": False, "hygiene.captions": False}
 
@@ -113,6 +115,17 @@ def test_a_constant_score_is_an_error(stored_run, tmp_path):
     pool = toy.write_embeddings(tmp_path / "same", uids, image, image)
     with pytest.raises(UserError, match="clip_score scores are constant"):
         clipsieve.run(stored_run | {"pool.path": pool, "select.method": "clip"}, until="select")
+
+
+def test_a_score_that_is_not_a_number_is_an_error(stored_run, monkeypatch):
+    def with_one_nan(block):
+        scores = np.arange(len(block.rows), dtype=np.float32)
+        scores[3] = np.nan
+        return {"clip_score": torch.from_numpy(scores)}
+
+    monkeypatch.setitem(SCORES, "clip", with_one_nan)
+    with pytest.raises(UserError, match="not finite"):
+        clipsieve.run(stored_run | {"select.method": "clip"}, until="select")
 
 
 @pytest.mark.parametrize("pairs", [4, 7])
