@@ -43,14 +43,14 @@ class UnreadableImage(Exception):
     """The message is the reason that is recorded for the pair."""
 
 
-def decode_image(data: bytes) -> Image.Image:
-    """An image file's contents as an upright RGB picture."""
+def decode_image(data: bytes, enough: int | None = None) -> Image.Image:
+    """An image file's contents as an upright RGB picture. A large JPEG may come smaller, with sides of `enough`."""
     try:
         if is_dicom(data):
             from clipsieve.data.dicom import render_dicom
 
             return render_dicom(data).convert("RGB")
-        return _render(data)
+        return _render(data, enough)
     except (UnreadableImage, UserError, MemoryError):  # a lack of memory passes, so it is no verdict on the image
         raise
     except Image.DecompressionBombError:
@@ -105,9 +105,11 @@ def stretch(values: np.ndarray, low: float | None = None, high: float | None = N
     return np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8)
 
 
-def _render(data: bytes) -> Image.Image:
+def _render(data: bytes, enough: int | None) -> Image.Image:
     image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
     check_size(*image.size)
+    if enough:
+        _decode_smaller(image, enough)
     inverted = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
     low_bytes = _low_bytes(image, data)
     _load_upright(image)
@@ -122,6 +124,15 @@ def _render(data: bytes) -> Image.Image:
         page.paste(layer, mask=layer)
         return page
     return image.convert("RGB")
+
+
+def _decode_smaller(image: Image.Image, enough: int) -> None:
+    """JPEG can leave out its finest frequencies. Only whole fractions are used, so that no pixel shifts."""
+    width, height = image.size
+    for shrink in (8, 4, 2):
+        if min(width, height) >= shrink * enough and width % shrink == height % shrink == 0:
+            image.draft(None, (width // shrink, height // shrink))
+            return
 
 
 def _load_upright(image: Image.Image) -> None:

@@ -1,6 +1,6 @@
 """Runs the backbones for inference."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from torch import Tensor
 from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.models.inputs import ModelInputs, map_ahead
 from clipsieve.models.packed import PackedInference
+from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.models.split import load_split
 
 REMEMBERED_CAPTIONS = 100_000
@@ -29,10 +30,11 @@ class Encoder:
         self.device = best_device()
         self.dtype = compute_dtype(precision, self.device)
         self.batch_size = batch_size or (256 if self.device.type == "cuda" else 8)
-        self.heads, self.inputs = model.heads, ModelInputs(model)
-        self._backbone = model.backbone.requires_grad_(False).to(self.device, self.dtype)
+        self.heads, self.inputs = model.heads, ModelInputs(model, self.dtype)
+        backbone = model.backbone.requires_grad_(False).to(self.device, self.dtype)
+        self._towers = ShortTowers(backbone)
         native_bf16 = self.dtype == compute_dtype("auto", self.device) == torch.bfloat16
-        self._kernels = PackedInference() if native_bf16 and self.device.type == "cpu" else nullcontext()
+        self._kernels = PackedInference(backbone) if native_bf16 and self.device.type == "cpu" else nullcontext()
         self._caption_features: dict[str, Tensor] = {}
 
     def image_files(self, files: Iterable[bytes]) -> Tensor:
@@ -43,8 +45,9 @@ class Encoder:
         """`pictures` come from `inputs.picture`."""
         features, remaining = [], iter(pictures)
         while batch := list(islice(remaining, self.batch_size)):
-            pixels = self.inputs.pixels(batch, self.device).to(self.dtype)
-            features.append(self._forward(self._backbone.encode_image, pixels))
+            pixels = self.inputs.pixels(self._filled(batch), self.device).to(self.dtype)
+            with torch.no_grad(), self._kernels:
+                features.append(self._towers.image(pixels)[: len(batch)])
         return torch.cat(features).float().cpu() if features else torch.empty(0, 0)
 
     def captions(self, captions: Sequence[str]) -> Tensor:
@@ -53,13 +56,18 @@ class Encoder:
         if len(known) > REMEMBERED_CAPTIONS:
             known.clear()
         if new := [caption for caption in dict.fromkeys(captions) if caption not in known]:
-            batches = self.inputs.tokens(new).to(self.device).split(self.batch_size)
-            features = torch.cat([self._forward(self._backbone.encode_text, tokens) for tokens in batches])
-            known.update(zip(new, features.cpu(), strict=True))
+            known.update(zip(new, self._texts(self.inputs.tokens(new)), strict=True))
         return torch.stack([known[caption] for caption in captions]).float() if captions else torch.empty(0, 0)
 
-    @torch.no_grad()
-    def _forward(self, tower: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-        filler = batch[:1].expand(self.batch_size - len(batch), *batch.shape[1:])
-        with self._kernels:
-            return tower(torch.cat([batch, filler]).contiguous())[: len(batch)]
+    def _texts(self, tokens: Tensor) -> Tensor:
+        """In batches of one length each."""
+        lengths, features = self._towers.lengths(tokens), []
+        for length in lengths.unique().tolist():
+            for rows in torch.where(lengths == length)[0].split(self.batch_size):
+                batch = tokens[self._filled(rows.tolist())].to(self.device)
+                with torch.no_grad(), self._kernels:
+                    features.append(self._towers.text(batch, length)[: len(rows)])
+        return torch.cat(features).cpu()[lengths.argsort(stable=True).argsort()]
+
+    def _filled(self, batch: list) -> list:
+        return batch + batch[:1] * (self.batch_size - len(batch))

@@ -21,21 +21,26 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THUMBNAIL_SIDE = 16
+OVERSAMPLING = 3  # resizing from this many times the model's size is within a grey level of resizing the whole image
 LONGEST_TOKEN = 64  # characters
 
 
 class ModelInputs:
     """The model's own preprocessing, cut in two so that images travel to the device as bytes, not floats."""
 
-    def __init__(self, model: SplitModel) -> None:
+    def __init__(self, model: SplitModel, dtype: torch.dtype = torch.float32) -> None:
+        """In fp32 the pictures are exactly open_clip's. In less, a large JPEG is decoded at a fraction of its size."""
         self._folder = model.folder
         config = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model.backbone))
         *self._resizing, _to_tensor, _normalize = image_transform_v2(config, is_train=False).transforms
-        self._mean, self._std = (torch.tensor(values).view(3, 1, 1) for values in (config.mean, config.std))
+        height, width = np.broadcast_to(config.size, 2).tolist()
+        self._enough = None if dtype == torch.float32 else OVERSAMPLING * max(height, width)
+        # Normalising a whole row at once is several times as fast as a pixel at a time.
+        self._mean, self._std = (torch.tensor(values).repeat(width, 1) for values in (config.mean, config.std))
 
     def picture(self, file: bytes) -> Image.Image:
         """Decoded and resized. Raises UnreadableImage."""
-        picture = decode_image(file)
+        picture = decode_image(file, self._enough)
         for step in self._resizing:
             picture = step(picture)
         return picture
@@ -46,8 +51,9 @@ class ModelInputs:
         return self.normalized(batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else batch)
 
     def normalized(self, batch_NHWC: Tensor) -> Tensor:
+        """NCHW, but with channels last in memory: a ViT's tokens then come out contiguous, and stay so."""
         self._mean, self._std = self._mean.to(batch_NHWC.device), self._std.to(batch_NHWC.device)  # moved once
-        return (batch_NHWC.permute(0, 3, 1, 2) / 255 - self._mean) / self._std
+        return ((batch_NHWC / 255 - self._mean) / self._std).permute(0, 3, 1, 2)
 
     def tokens(self, captions: Sequence[str]) -> Tensor:
         """Always at the model's full length: SigLIP reads its padding."""

@@ -6,6 +6,7 @@ Each head's weights are taken out and an identity is left in their place, so the
 
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import open_clip
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from clipsieve.errors import UserError
 from clipsieve.methods.heads import Heads
@@ -41,9 +43,22 @@ class SplitModel:
     text_head_name: str
 
 
+class _WithoutInitialising(TorchFunctionMode):
+    """Drawing random weights takes longer than reading the real ones, which replace every one of them."""
+
+    STEPS = frozenset({"normal_", "uniform_", "kaiming_uniform_", "erfinv_", "mul_", "add_", "clamp_"})
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        changed = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(changed, nn.Parameter) and func.__name__ in self.STEPS:
+            return changed
+        return func(*args, **(kwargs or {}))
+
+
 def load_split(folder: Path) -> SplitModel:
     try:
-        model = open_clip.create_model(f"local-dir:{folder}", require_pretrained=True).eval()
+        with _WithoutInitialising():
+            model = open_clip.create_model(f"local-dir:{folder}", require_pretrained=True).eval()
     except Exception as error:  # each library under open_clip has its own error for a damaged file
         cause = f"{type(error).__name__}: {str(error)[:200]}"
         raise UserError(f"open_clip cannot load the model in {folder} ({cause}); check model.name") from None

@@ -78,7 +78,7 @@ def backbone_towers(
     micro_batch_size: int,
 ) -> tuple[BackboneTower, BackboneTower]:
     """Moves the backbone to `device`. `images` and `captions` fetch by row."""
-    backbone, inputs = model.backbone.to(device, torch.float32), ModelInputs(model)
+    backbone, inputs = model.backbone.to(device, torch.float32), ModelInputs(model, dtype)
     for name in ("logit_scale", "logit_bias"):  # the learner has its own
         if getattr(backbone, name) is not None:
             getattr(backbone, name).requires_grad_(False)
