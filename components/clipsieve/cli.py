@@ -1,6 +1,8 @@
 """The `clipsieve` command. Each module of `clipsieve.commands` adds one subcommand."""
 
 import argparse
+import atexit
+import gc
 import logging
 import pkgutil
 import signal
@@ -37,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _collect_garbage_rarely()
     handler = _LogLines()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.handlers, log.propagate = [handler], False
@@ -52,6 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error}; finished work is kept, so run again once that is mended", 1)
     except KeyboardInterrupt:
         return _fail("interrupted; finished work is kept", 130)
+
+
+def _collect_garbage_rarely() -> None:
+    """Sweeping torch's million objects, during its import and again at exit, is two fifths of a short run."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str, status: int) -> int:
