@@ -34,7 +34,7 @@ class Pairs:
         return len(self.features)
 
     def identity(self) -> tuple[str, str]:
-        members = self.features.index["hash"].to_numpy().tobytes()
+        members = self.features.hashes.tobytes()
         return self.features.role, hashlib.sha256(members + self.weights.tobytes()).hexdigest()
 
 

@@ -1,22 +1,21 @@
 """Stored features as contrastive batches, and as unit embeddings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from clipsieve.data.features import Features, load_heads
 from clipsieve.methods.gradients import ContrastiveBatch
-from clipsieve.methods.heads import Heads, project
+from clipsieve.methods.heads import Heads
 
 ROWS_PER_BLOCK = 2048
 
 
 def contrastive_batches(features: Features, rows: Sequence[np.ndarray], heads: Heads) -> Iterator[ContrastiveBatch]:
     """One batch for each array of rows, on the heads' device."""
-    device = heads.image.device
+    device, heads = heads.image.device, heads.fixed()
     return (ContrastiveBatch(image.to(device), text.to(device), heads) for image, text in features.stream(rows))
 
 
@@ -24,13 +23,8 @@ def unit_embeddings(
     features: Features, rows: Sequence[np.ndarray], device: torch.device | str = "cpu"
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Images and texts past the heads, for each array of rows."""
-    heads = load_heads(features.job)
-    # Stored embeddings and SigLIP's images meet an identity, which would cost as much as a real head.
-    image_head, text_head = (
-        None if head.equal(torch.eye(head.shape[1])) else head.to(device) for head in (heads.image, heads.text)
-    )
-    for image, text in features.stream(rows):
-        yield _unit(image.to(device), image_head), _unit(text.to(device), text_head)
+    heads = load_heads(features.job).to(device).fixed()
+    return (heads.embed(image.to(device), text.to(device)) for image, text in features.stream(rows))
 
 
 def sample_embeddings(features: Features, count: int, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
@@ -39,8 +33,15 @@ def sample_embeddings(features: Features, count: int, device: torch.device | str
 
 
 def blocks(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + ROWS_PER_BLOCK] for start in range(0, len(rows), ROWS_PER_BLOCK)]
+    """Of nearly one size: a product over only a few rows would round them differently."""
+    return np.array_split(rows, -(-len(rows) // ROWS_PER_BLOCK)) if len(rows) else []
 
 
-def _unit(features: Tensor, head: Tensor | None) -> Tensor:
-    return F.normalize(features if head is None else project(features, head))
+def by_row(row_blocks: Sequence[np.ndarray], results: Iterable[np.ndarray]) -> np.ndarray:
+    """The results for blocks that hold every row once, joined in the order of the rows."""
+    joined = np.empty(0)
+    for rows, result in zip(row_blocks, results, strict=True):
+        if not len(joined):
+            joined = np.empty((sum(map(len, row_blocks)), *result.shape[1:]), result.dtype)
+        joined[rows] = result
+    return joined

@@ -5,9 +5,11 @@ The embed stage indexes them in uid order. A pair's *row* is its place in that o
 depends on how the pool was ordered or sharded.
 """
 
+import copy
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +21,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from clipsieve.data.pairs import Pair, Skipped
+from clipsieve.data.rows import row_file
 from clipsieve.methods.heads import Heads
 from clipsieve.pipeline.job import Job, Role
 
-# Opening a shard costs as much as reading a hundred rows from it, so rows are gathered this many at a time.
+# Opening a shard costs as much as reading twenty rows from it, so rows are gathered this many at a time.
 ROWS_PER_GATHER = 16384
 
 SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
@@ -31,23 +34,29 @@ SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
 class Features:
     """The stored features of a pool or a target. Only a few numbers per pair are held in memory."""
 
-    def __init__(self, job: Job, role: Role, index: pa.Table | None = None) -> None:
+    def __init__(self, job: Job, role: Role) -> None:
         self.job, self.role = job, role
         embed = job.store.path("embed", job.key("embed"))
-        self.index = pq.read_table(embed / f"{role}.parquet") if index is None else index
         self._keys: list[str] = json.loads((embed / "shards.json").read_bytes())[role]
-        self._shard, self._place = self.index["shard"].to_numpy(), self.index["place"].to_numpy()
+        index = partial(_read_column, embed / f"{role}.parquet")
+        self.hashes, self.shards, self._places = (index(name).to_numpy() for name in ("hash", "shard", "place"))
+        self._read_uids: Callable[[], pa.ChunkedArray] = partial(index, "uid")
 
     def __len__(self) -> int:
-        return len(self.index)
+        return len(self.hashes)
 
-    @property
+    @cached_property
     def uids(self) -> pa.ChunkedArray:
-        return self.index["uid"]
+        """Read when first asked for: they take more memory than all the rest."""
+        return self._read_uids()
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""
-        return Features(self.job, self.role, self.index.take(np.sort(rows)))
+        rows, part = np.sort(rows), copy.copy(self)
+        part.hashes, part.shards, part._places = self.hashes[rows], self.shards[rows], self._places[rows]
+        part._read_uids = lambda: self.uids.take(rows)
+        vars(part).pop("uids", None)
+        return part
 
     def rows_of(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
         wanted = uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, pa.string())
@@ -58,10 +67,15 @@ class Features:
 
     def shuffled(self, seed: int) -> np.ndarray:
         """Every row, in the order of a seeded hash of the uid."""
-        mixed = self.index["hash"].to_numpy() ^ np.uint64(hash64(str(seed).encode()))
+        mixed = self.hashes ^ np.uint64(hash64(str(seed).encode()))
         for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's finaliser
             mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
-        return np.argsort(mixed, kind="stable")
+        return np.argsort(mixed)
+
+    def as_stored(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """These rows, or all, in the order in which they lie on disk. No result may depend on that order."""
+        rows = np.arange(len(self)) if rows is None else rows
+        return rows[self._disk_order(rows)]
 
     def batch_rows(self, batch_size: int, seed: int) -> list[np.ndarray]:
         """Random contrastive batches of nearly equal size, so that no pair faces only a few negatives."""
@@ -69,8 +83,12 @@ class Features:
 
     def take(self, rows: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
         """Image and text features in fp32 on the CPU, in the order asked for. Without `rows`, all of them."""
-        rows = np.arange(len(self)) if rows is None else rows
-        image, text = (torch.from_numpy(self._gather(name, rows)).float() for name in ("image", "text"))
+        image, text = self.compact(np.arange(len(self)) if rows is None else rows)
+        return image.float(), text.float()
+
+    def compact(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The same in the precision that they are stored in."""
+        image, text = map(torch.from_numpy, self._gather(rows, "image", "text"))
         return image, text
 
     def stream(self, batches: Sequence[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
@@ -79,7 +97,7 @@ class Features:
         for start in range(0, len(batches), step):
             group = batches[start : start + step]
             rows, sizes = np.concatenate(group), [len(batch) for batch in group]
-            images, texts = (torch.from_numpy(self._gather(name, rows)).split(sizes) for name in ("image", "text"))
+            images, texts = (it.split(sizes) for it in self.compact(rows))
             yield from ((image.float(), text.float()) for image, text in zip(images, texts, strict=True))
 
     @property
@@ -88,7 +106,7 @@ class Features:
 
     def thumbnails(self, rows: np.ndarray) -> np.ndarray:
         """16 × 16 grey versions of what the model saw."""
-        return self._gather("thumbnail", rows)
+        return self._gather(rows, "thumbnail")[0]
 
     def column(self, name: str, rows: np.ndarray) -> list:
         """Values from the shards' `pairs.parquet`, such as `caption`."""
@@ -107,26 +125,30 @@ class Features:
             images.update(zip(positions, shards[key].fetch([locators[it] for it in positions]), strict=True))
         return [images[position] for position in range(len(rows))]
 
-    def _gather(self, name: str, rows: np.ndarray) -> np.ndarray:
-        # Each map is dropped at once, so resident memory does not grow with the pool.
-        def stored(key: str) -> np.ndarray:
-            return np.load(self._folder(key) / f"{name}.npy", mmap_mode="r")
-
-        model = stored(self._keys[self._shard[0]])
-        gathered = np.empty((len(rows), *model.shape[1:]), model.dtype)
+    def _gather(self, rows: np.ndarray, *names: str) -> list[np.ndarray]:
+        first = self._folder(self._keys[self.shards[0]])
+        arrays = [np.empty(len(rows), row_file(first, name).row) for name in names]
         for key, positions, places in self._by_shard(rows):
-            gathered[positions] = stored(key)[places]
-        return gathered
+            folder = self._folder(key)
+            for name, array in zip(names, arrays, strict=True):
+                array[positions] = row_file(folder, name).read(places)
+        return arrays
 
     def _by_shard(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each shard: its key, the positions in `rows` that it holds, and their places in it."""
-        shards, places = self._shard[rows], self._place[rows]
-        order = np.lexsort((places, shards))
+        shards, places, order = self.shards[rows], self._places[rows], self._disk_order(rows)
         for positions in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(rows) else ():
             yield self._keys[shards[positions[0]]], positions, places[positions]
 
+    def _disk_order(self, rows: np.ndarray) -> np.ndarray:
+        return np.argsort(self.shards[rows].astype(np.int64) << 32 | self._places[rows])
+
     def _folder(self, key: str) -> Path:
         return self.job.store.path("features", key)
+
+
+def _read_column(file: Path, name: str) -> pa.ChunkedArray:
+    return pq.ParquetFile(file).read([name])[name]
 
 
 def load_heads(job: Job) -> Heads:
@@ -155,4 +177,4 @@ def write_shard(out: Path, pairs: list[dict[str, object]], skipped: list[Skipped
     pq.write_table(pa.Table.from_pylist(pairs, schema), out / "pairs.parquet")
     pq.write_table(pa.Table.from_pylist([vars(it) for it in skipped], SKIPPED_SCHEMA), out / "skipped.parquet")
     for name, array in arrays.items():
-        np.save(out / f"{name}.npy", array)
+        np.save(out / f"{name}.npy", np.ascontiguousarray(array))

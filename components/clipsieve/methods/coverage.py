@@ -27,23 +27,24 @@ RIDGE = 2.0  # in pairs
 INTERCEPT = 0.1
 
 
-def reach(target: Pairs, pool: Iterable[Pairs]) -> tuple[np.ndarray, np.ndarray]:
+def reach(target: Pairs, pool: Iterable[Pairs], pool_size: int) -> tuple[np.ndarray, np.ndarray]:
     """For each pool pair, its nearest target pair and its closeness: 1 like a neighbour, 0 at the edge of reach.
 
     The edge lies at twice a neighbour's distance, but no more than halfway to the average pool pair: when pool and
     target differ in style, all distances are large and alike.
     """
     anchors = torch.cat(target, 1)
-    best, total = anchors.new_empty(len(anchors), 0), torch.zeros_like(anchors[0])
-    maxima = []
+    best, total = anchors.new_empty(len(anchors), 0), torch.zeros_like(anchors[0]).double()
+    # Filled in place: small results that are kept would pin each freed block in the heap.
+    similarity, nearest, done = torch.empty(pool_size, dtype=anchors.dtype), torch.empty(pool_size, dtype=torch.long), 0
     for pairs in pool:
         block = torch.cat(pairs, 1)
         similarities = anchors @ block.T
-        maxima.append([it.cpu() for it in similarities.max(0)])
+        rows = slice(done, done := done + len(block))
+        similarity[rows], nearest[rows] = similarities.max(0)
         best = _largest(torch.cat([best, _largest(similarities)], 1))
-        total += block.sum(0)
-    similarity, nearest = (torch.cat(it) for it in zip(*maxima, strict=True))
-    neighbour, average = best[:, -1].cpu(), (anchors @ total / len(nearest)).cpu()
+        total += block.sum(0, dtype=torch.float64)  # so that the order of the pairs leaves no trace
+    neighbour, average = best[:, -1].cpu(), (anchors @ (total / pool_size).to(anchors)).cpu()
     span = torch.minimum(2 - neighbour, (neighbour - average) / 2).clamp(min=1e-4)
     return nearest.numpy(), (1 - (neighbour[nearest] - similarity) / span[nearest]).numpy()
 

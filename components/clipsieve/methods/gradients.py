@@ -87,7 +87,8 @@ class ContrastiveBatch:
     """One batch at given heads. `X` and `Y` are its unit embeddings and `C` their cosines."""
 
     def __init__(self, image: Tensor, text: Tensor, heads: Heads) -> None:
-        (image, self.X), (text, self.Y) = _through(image, heads.image), _through(text, heads.text)
+        x, y = heads.projected(image, text)
+        (image, self.X), (text, self.Y) = _scaled(image, x, heads.image), _scaled(text, y, heads.text)
         self.scale = heads.log_scale.exp()
         self.C = self.X @ self.Y.T
         self.R, self.K = _softmax_less_identity(self.scale * self.C), _softmax_less_identity(self.scale * self.C.T)
@@ -126,12 +127,10 @@ class ContrastiveBatch:
         return (self.scale / 2) * ((self.R * dC).sum(1) + (self.K * dC.T).sum(1))
 
 
-def _through(features: Tensor, head: Tensor) -> tuple[Tensor, Tensor]:
+def _scaled(features: Tensor, projected: Tensor, head: Tensor) -> tuple[Tensor, Tensor]:
     """Features and their projections, both divided by the projection's length."""
-    features = with_bias_column(features, head)
-    projected = features @ head
     length = projected.norm(dim=1, keepdim=True)
-    return features / length, projected / length
+    return with_bias_column(features, head) / length, projected / length
 
 
 def _softmax_less_identity(logits: Tensor) -> Tensor:

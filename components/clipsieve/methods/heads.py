@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -27,10 +28,18 @@ class Heads:
         return F.normalize(project(features, self.text), dim=-1)
 
     def embed(self, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
-        return self.embed_image(image), self.embed_text(text)
+        image, text = self.projected(image, text)
+        return F.normalize(image, dim=-1), F.normalize(text, dim=-1)
 
-    def to(self, where: torch.device | torch.dtype) -> "Heads":
+    def projected(self, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+        return project(image, self.image), project(text, self.text)
+
+    def to(self, where: torch.device | torch.dtype | str) -> "Heads":
         return Heads(self.image.to(where), self.text.to(where), self.log_scale.to(where))
+
+    def fixed(self) -> "Heads":
+        """For many passes through heads that will not change."""
+        return _FixedHeads(self.image, self.text, self.log_scale)
 
     def flat(self) -> Tensor:
         return torch.cat([self.image.flatten(), self.text.flatten(), self.log_scale.flatten()])
@@ -39,6 +48,18 @@ class Heads:
         """The inverse of `flat`, for a vector of this shape."""
         image, text, log_scale = flat.split([self.image.numel(), self.text.numel(), 1])
         return Heads(image.view(self.image.shape), text.view(self.text.shape), log_scale.view(()))
+
+
+class _FixedHeads(Heads):
+    """Stored embeddings and SigLIP's images meet an identity, which would cost as much as a real head."""
+
+    def projected(self, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+        skip_image, skip_text = self._are_identities
+        return image if skip_image else project(image, self.image), text if skip_text else project(text, self.text)
+
+    @cached_property
+    def _are_identities(self) -> list[bool]:
+        return [head.equal(torch.eye(head.shape[1]).to(head)) for head in (self.image, self.text)]
 
 
 def project(features: Tensor, head: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ def find_mismatches(features: Features) -> np.ndarray:
     lowest = lowest_good_fit(fit.sample, fit.chance)
     mismatched = np.zeros(len(features), bool)
     mismatched[sample] = (fit.sample < lowest).cpu().numpy()
-    others = blocks(rest) if lowest > -np.inf else []
+    others = blocks(features.as_stored(rest)) if lowest > -np.inf else []
     for block, pairs in zip(others, unit_embeddings(features, others, device), strict=True):
         mismatched[block] = (fit(*pairs) < lowest).cpu().numpy()
     return mismatched

@@ -25,6 +25,7 @@ TAKEN_BACK = Fate.DUPLICATE, Fate.CAPTION_MISMATCH  # least harmful first; copie
 
 @dataclass(frozen=True)
 class Selection:
+    pool: Features
     rows: np.ndarray  # of the whole pool, best first
     scores: np.ndarray
     weights: np.ndarray
@@ -58,7 +59,7 @@ def choose(job: Job, select: Select | None = None, seed: int | None = None) -> S
     weights = np.ones(len(rows))
     if select.method == "iwl":
         weights = importance_weights(torch.from_numpy(scores[rows]), select.iwl_scale).numpy()
-    return Selection(rows, scores[rows], weights, fates, len(spare))
+    return Selection(pool, rows, scores[rows], weights, fates, len(spare))
 
 
 def read_scores(job: Job, ranking: str) -> np.ndarray:
@@ -66,8 +67,8 @@ def read_scores(job: Job, ranking: str) -> np.ndarray:
     column = RANKINGS[ranking].column
     files = sorted(job.artifact("score").path.glob("*.parquet"))
     scores = pq.read_table(files, columns=["uid", column]).sort_by("uid")[column].to_numpy()
-    if not np.isfinite(scores).all() or np.ptp(scores) <= 1e-6 * np.abs(scores).max():
-        raise UserError(f"the {column} scores are constant or not finite, so they rank nothing; check the pool")
+    if np.ptp(scores) <= 1e-6 * np.abs(scores).max():
+        raise UserError(f"the {column} scores are constant, so they rank nothing; check the pool")
     return np.asarray(scores)
 
 

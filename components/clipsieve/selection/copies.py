@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.batches import blocks, unit_embeddings
+from clipsieve.data.batches import blocks, by_row, unit_embeddings
 from clipsieve.data.features import Features
 from clipsieve.methods import copies
 from clipsieve.methods.copies import NO_MATCH, SignHash
@@ -39,15 +39,14 @@ def images_and_texts(
 
 def find_duplicates(features: Features) -> np.ndarray:
     """For each row, the first row with the same image and the same caption; itself, if there is none before it."""
-    rows, thumbnails = np.arange(len(features)), features.has_images
+    sweep, thumbnails = blocks(features.as_stored()), features.has_images
     sample, sample_texts = _sample(features, thumbnails)
     image_hash, text_hash = SignHash(sample), SignHash(sample_texts, words=1)
-    pairs = images_and_texts(features, blocks(rows), thumbnails)
-    earlier = copies.nearest_earlier(
-        np.vstack([np.hstack([image_hash(x.signatures()), text_hash(y)]) for x, y in pairs])
-    )
+    pairs = images_and_texts(features, sweep, thumbnails)
+    hashes = by_row(sweep, (np.hstack([image_hash(x.signatures()), text_hash(y)]) for x, y in pairs))
+    earlier = copies.nearest_earlier(hashes)
 
-    suspects, originals = np.flatnonzero(earlier != NO_MATCH), rows.copy()
+    suspects, originals = np.flatnonzero(earlier != NO_MATCH), np.arange(len(features))
     sides = (images_and_texts(features, blocks(it), thumbnails) for it in (suspects, earlier[suspects]))
     for block, (images, texts), (others, other_texts) in zip(blocks(suspects), *sides, strict=True):
         same = (torch.linalg.vecdot(texts, other_texts) >= SAME_CAPTION).numpy()
@@ -63,10 +62,9 @@ def find_copies(features: Features, known: Images) -> np.ndarray:
     thumbnails = features.has_images and known.thumbnails is not None
     known = known if thumbnails else Images(known.embeddings, None)
     sample, _ = _sample(features, thumbnails)
-    hashed = SignHash(sample)
-    own = images_and_texts(features, blocks(np.arange(len(features))), thumbnails)
+    hashed, sweep = SignHash(sample), blocks(features.as_stored())
     matches = copies.nearest_among(
-        np.vstack([hashed(images.signatures()) for images, _ in own]),
+        by_row(sweep, (hashed(images.signatures()) for images, _ in images_and_texts(features, sweep, thumbnails))),
         np.vstack([hashed(known[block].signatures()) for block in blocks(np.arange(len(known.embeddings)))]),
     )
     suspects = blocks(np.flatnonzero(matches != NO_MATCH))

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from clipsieve.data.batches import blocks, sample_embeddings, unit_embeddings
+from clipsieve.data.batches import blocks, by_row, sample_embeddings, unit_embeddings
 from clipsieve.data.clean import clean_features
 from clipsieve.data.features import Features
 from clipsieve.hardware import best_device
@@ -22,7 +22,9 @@ def cover(pool: Features, budget: int) -> tuple[np.ndarray, np.ndarray]:
     """`budget` rows in the order taken, and their closeness to the target."""
     device = best_device()
     target = sample_embeddings(clean_features(pool.job, "target"), TARGET_SAMPLE, device)
-    nearest, closeness = coverage.reach(target, unit_embeddings(pool, blocks(np.arange(len(pool))), device))
+    sweep = pool.as_stored()
+    found = coverage.reach(target, unit_embeddings(pool, blocks(sweep), device), len(pool))
+    nearest, closeness = (by_row([sweep], [it]) for it in found)
     closest = np.argsort(-closeness, kind="stable")
     reached = closest[: np.count_nonzero(closeness > 0)]
     rows = (

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.batches import blocks, contrastive_batches, sample_embeddings, unit_embeddings
+from clipsieve.data.batches import ROWS_PER_BLOCK, sample_embeddings
 from clipsieve.data.clean import clean_features
 from clipsieve.data.directions import TargetSketch
 from clipsieve.data.features import Features, load_heads
@@ -27,7 +27,7 @@ class References:
 
     def __init__(self, job: Job) -> None:
         self.job, self.settings, self.device = job, job.settings.score, best_device()
-        self.pool, self.heads = Features(job, "pool"), load_heads(job).to(self.device)
+        self.pool, self.heads = Features(job, "pool"), load_heads(job).to(self.device).fixed()
 
     @cached_property
     def sketch(self) -> TargetSketch:
@@ -52,18 +52,19 @@ class Block:
 
     def __init__(self, references: References, batches: list[np.ndarray]) -> None:
         self.references, self.rows, self._count = references, np.concatenate(batches), len(batches)
+        self.image, self.text = (it.to(references.device) for it in references.pool.compact(self.rows))
 
     @cached_property
     def embeddings(self) -> tuple[Tensor, Tensor]:
-        return next(unit_embeddings(self.references.pool, [self.rows], self.references.device))
+        return self.references.heads.embed(self.image.float(), self.text.float())
 
     def in_batches(self, score: Callable[[ContrastiveBatch], Columns], heads: Heads | None = None) -> Columns:
         """A score that depends on a pair's batch, averaged over the batchings."""
-        references = self.references
+        references, heads = self.references, heads or self.references.heads
         totals: Columns = {}
         for order in self._orders():
-            rows = np.array_split(self.rows[order], self._count)
-            scored = [score(it) for it in contrastive_batches(references.pool, rows, heads or references.heads)]
+            batches = torch.from_numpy(order).to(references.device).tensor_split(self._count)
+            scored = [score(ContrastiveBatch(self.image[it].float(), self.text[it].float(), heads)) for it in batches]
             for name in scored[0]:
                 totals[name] = torch.cat([it[name] for it in scored])[np.argsort(order)] + totals.get(name, 0)
         return {name: total / references.settings.batchings for name, total in totals.items()}
@@ -75,7 +76,8 @@ class Block:
 
 
 def _clip(block: Block) -> Columns:
-    pairs = unit_embeddings(block.references.pool, blocks(block.rows), block.references.device)
+    pieces = zip(block.image.split(ROWS_PER_BLOCK), block.text.split(ROWS_PER_BLOCK), strict=True)
+    pairs = (block.references.heads.embed(image.float(), text.float()) for image, text in pieces)
     return {"clip_score": torch.cat([torch.linalg.vecdot(*it) for it in pairs])}
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from clipsieve.data.clean import write_fates
-from clipsieve.data.features import Features
 from clipsieve.data.subsets import write_subset
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
@@ -11,8 +10,8 @@ from clipsieve.selection.choose import choose
 
 
 def run(job: Job, out: Path) -> Summary:
-    settings, chosen, pool = job.settings.select, choose(job), Features(job, "pool")
-    pairs = len(chosen.rows)
+    settings, chosen = job.settings.select, choose(job)
+    pool, pairs = chosen.pool, len(chosen.rows)
     lines = [f"{pairs:,} of {len(pool):,} pairs, by {settings.method}"]
     if chosen.refilled:
         lines.append(

@@ -46,7 +46,7 @@ def _gather(job: Job, data: Path) -> Record:
     for name in SUBSET_FILES:
         shutil.copyfile(select.path / name, data / name)
     subset, contents = read_subset(select.path), _contents(pool)
-    hashes, rows = pool.index["hash"].to_numpy(), pool.rows_of(subset["uid"])
+    hashes, rows = pool.hashes, pool.rows_of(subset["uid"])
     pq.write_table(pa.table({"uid": subset["uid"], "content": contents[rows]}), data / CONTENT_FILE)
     synthetic = _gather_synthetic(job, data / SYNTHETIC_FOLDER) if "synthesize" in job.needs("version") else None
 
@@ -65,8 +65,8 @@ def _gather(job: Job, data: Path) -> Record:
 
 def _contents(pool: Features) -> np.ndarray:
     """A hash of each pair's image and caption. In uid order, so the pool's identity survives resharding."""
-    shards, contents = pool.index["shard"].to_numpy(), np.empty(len(pool), np.uint64)
-    for rows in np.split(np.argsort(shards), np.cumsum(np.bincount(shards))[:-1]):
+    contents = np.empty(len(pool), np.uint64)
+    for rows in np.split(pool.as_stored(), np.cumsum(np.bincount(pool.shards))[:-1]):
         contents[rows] = pool.column("content", rows)
     return contents
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from clipsieve.data.batches import blocks, unit_embeddings
 from clipsieve.data.clean import clean_features
 from clipsieve.data.features import Features, hash64, load_heads
 from clipsieve.data.subsets import read_subset
 from clipsieve.hardware import best_device
-from clipsieve.methods.heads import Heads
 from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
 from clipsieve.pipeline.config.synthesize import too_few_pairs
 from clipsieve.pipeline.job import Job
@@ -22,7 +21,6 @@ from clipsieve.pipeline.store import Summary, key_of
 from clipsieve.progress import log
 
 PROTOTYPES_FORMAT = 1
-ROWS_PER_BLOCK = 4096
 
 
 def source_features(job: Job) -> Features:
@@ -70,29 +68,15 @@ def distil(job: Job, source: Features) -> tuple[Prototypes, Summary]:
 
 def unit_vectors(features: Features, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
     """The image and text embeddings of these rows, a block at a time."""
-    heads = _real_heads(features.job)
-    return (_embed(heads, *block) for block in features.stream(in_blocks(rows)))
+    return unit_embeddings(features, blocks(rows))
 
 
 def _distinct_rows(source: Features) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each set of pairs with equal features, and its image-text cosine."""
-    heads, rows = _real_heads(source.job), np.arange(len(source))
-    fingerprints, cosines = np.empty(len(rows), np.uint64), np.empty(len(rows), np.float32)
-    for block, (image, text) in zip(in_blocks(rows), source.stream(in_blocks(rows)), strict=True):
+    heads, sweep = load_heads(source.job).fixed(), blocks(source.as_stored())
+    fingerprints, cosines = np.empty(len(source), np.uint64), np.empty(len(source), np.float32)
+    for block, (image, text) in zip(sweep, source.stream(sweep), strict=True):
         fingerprints[block] = [hash64(pair.tobytes()) for pair in torch.cat([image, text], 1).numpy()]
-        cosines[block] = torch.linalg.vecdot(*_embed(heads, image, text)).numpy()
+        cosines[block] = torch.linalg.vecdot(*heads.embed(image, text)).numpy()
     distinct = np.sort(np.unique(fingerprints, return_index=True)[1])
     return distinct, cosines[distinct]
-
-
-def in_blocks(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + ROWS_PER_BLOCK] for start in range(0, len(rows), ROWS_PER_BLOCK)]
-
-
-def _real_heads(job: Job) -> Heads | None:
-    """None for identity heads, whose products would cost more than the clustering."""
-    return None if job.identity_heads else load_heads(job)
-
-
-def _embed(heads: Heads | None, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
-    return heads.embed(image, text) if heads else (F.normalize(image), F.normalize(text))

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from clipsieve.data.batches import blocks
 from clipsieve.data.features import Features
 from clipsieve.methods.prototypes import Prototypes
-from clipsieve.synthesis.distil import in_blocks, unit_vectors
+from clipsieve.synthesis.distil import unit_vectors
 
 NEIGHBOURS = 3
 # An image this much nearer to one real image than to the next is a copy of it, perhaps cropped or shifted.
@@ -32,8 +33,8 @@ class Finding:
 
 def inspect_real(pool: Features, vectors: Tensor, own_uids: Sequence[str | None]) -> list[Finding]:
     """An image of the pool is not its own neighbour."""
-    blocks = (image for image, _ in unit_vectors(pool, np.arange(len(pool))))
-    cosines, rows = _best_columns((vectors @ it.T for it in blocks), NEIGHBOURS + 1)
+    images = (image for image, _ in unit_vectors(pool, np.arange(len(pool))))
+    cosines, rows = _best_columns((vectors @ it.T for it in images), NEIGHBOURS + 1)
     distances = (1 - cosines).clamp(min=0).tolist()
     findings = []
     for vector, own, its_rows, its_distances in zip(vectors, own_uids, rows, distances, strict=True):
@@ -66,8 +67,8 @@ class GeneratedImageInspector:
         """By pixels, since blur and noise can move a copy's embedding past hundreds of other scans."""
         pool, plain = self._pool, torch.from_numpy(thumbnails).float()
         queries = _patterns(torch.cat([plain, plain.flip(2)]))
-        blocks = (it for rows in in_blocks(np.arange(len(pool))) for it in _cropped(pool, rows).split(256))
-        by_image = ((it @ queries.T).view(len(it), -1, len(plain)).amax(1).T for it in blocks)
+        crops = (it for rows in blocks(np.arange(len(pool))) for it in _cropped(pool, rows).split(256))
+        by_image = ((it @ queries.T).view(len(it), -1, len(plain)).amax(1).T for it in crops)
         correlations, rows = _best_columns(by_image, 1)
         uids = pool.uids.take(rows[:, 0]).to_pylist()
         return [uid if it >= self._least_correlation else None for uid, it in zip(uids, correlations, strict=True)]
@@ -85,10 +86,10 @@ def finding_columns(findings: Sequence[Finding], prototypes: Prototypes) -> dict
     }
 
 
-def _best_columns(blocks: Iterable[Tensor], count: int) -> tuple[Tensor, np.ndarray]:
+def _best_columns(pieces: Iterable[Tensor], count: int) -> tuple[Tensor, np.ndarray]:
     """The `count` largest values in each row, and their columns, of a matrix that comes a few columns at a time."""
     best, columns, seen = torch.empty(0), torch.empty(0, dtype=torch.long), 0
-    for block in blocks:
+    for block in pieces:
         values, places = block.topk(min(count, block.shape[1]))
         best, columns = torch.cat([best, values], 1), torch.cat([columns, seen + places], 1)
         seen += block.shape[1]

@@ -51,8 +51,7 @@ def embedded_images(features: Features, copy: Path) -> ImagePairs:
         return in_place
 
     def as_stored() -> Iterator[tuple[str, str, bytes]]:
-        order = np.lexsort((features.index["place"].to_numpy(), features.index["shard"].to_numpy()))
-        for rows in np.array_split(order, math.ceil(len(order) / IMAGES_PER_FETCH)):
+        for rows in np.array_split(features.as_stored(), math.ceil(len(features) / IMAGES_PER_FETCH)):
             uids = features.uids.take(rows).to_pylist()
             yield from zip(uids, in_place.captions(rows), in_place.images(rows), strict=True)
 

@@ -118,8 +118,7 @@ def _feature_files(
 
     def chunks(part: Features | ImagePairs) -> Iterator[tuple[np.ndarray, tuple[Tensor, Tensor]]]:
         if isinstance(part, Features):
-            by_shard = np.argsort(part.index["shard"].to_numpy(), kind="stable")
-            for rows in np.array_split(by_shard, math.ceil(len(part) / ROWS_PER_GATHER)):
+            for rows in np.array_split(part.as_stored(), math.ceil(len(part) / ROWS_PER_GATHER)):
                 yield rows, part.take(rows)
         else:
             for rows in np.array_split(np.arange(len(part)), math.ceil(len(part) / IMAGES_PER_FETCH)):
