@@ -46,6 +46,8 @@ cluster: install  # needs root on Debian, and micromamba
 bench: install
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/embed.py
+	$(BIN)/python benchmarks/embed.py --model ViT-B-32
+	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/score.py
 	$(BIN)/python benchmarks/kl.py
 	$(BIN)/python benchmarks/curate.py

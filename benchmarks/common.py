@@ -62,6 +62,17 @@ def local_model(name: str, scratch: Path) -> str:
     return f"local-dir:{locate_model(Model(name=name), Store(scratch))}"
 
 
+def write_model(folder: Path, config: dict[str, object]) -> str:
+    """Random weights, which serve for timing."""
+    import open_clip
+    from safetensors.torch import save_model
+
+    folder.mkdir()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    save_model(open_clip.create_model(f"local-dir:{folder}"), str(folder / "open_clip_model.safetensors"))
+    return f"local-dir:{folder}"
+
+
 def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, width: int = 768) -> Path:
     """Unit vectors around unevenly popular topics, in DataComp's layout with the prefix `made`."""
     folder.mkdir(parents=True)

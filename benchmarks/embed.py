@@ -3,17 +3,22 @@
 import argparse
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import open_clip
 import torch
 import webdataset
-from common import local_model, measure, run_clipsieve, seconds_of, write_jpeg_shards
+from common import local_model, measure, run_clipsieve, seconds_of, write_jpeg_shards, write_model
+from open_clip import get_model_config
 from torch.utils.flop_counter import FlopCounterMode
 
 from clipsieve.hardware import compute_dtype
+from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.pipeline.config.embed import Model
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -45,11 +50,12 @@ def stock_loop(name: str, pool: Path, precision: str) -> None:
 
 
 def flop_per_pair(name: str) -> int:
+    """Of the products that clipsieve does, with a caption of the generated ones' mean length."""
     model = open_clip.create_model(name).to("meta")  # where attention is plain products, which are counted
+    towers, tokens = ShortTowers(model.requires_grad_(False)), open_clip.get_tokenizer(name)(["scan " * 18])
     with FlopCounterMode(display=False) as counter:
-        model(
-            torch.zeros(1, 3, *model.visual.image_size, device="meta"), open_clip.get_tokenizer(name)([""]).to("meta")
-        )
+        towers.image(torch.zeros(1, 3, *model.visual.image_size, device="meta"))
+        towers.text(tokens.to("meta"), int(towers.lengths(tokens)))
     return counter.get_total_flops()
 
 
@@ -64,28 +70,48 @@ def peak_flop_rate() -> float:
     )
 
 
-def compare(model: str, sizes: list[int], folder: Path) -> None:
-    name, ours = local_model(model, folder), []
+@contextlib.contextmanager
+def gpu_load() -> Iterator[list[int]]:
+    """Afterwards the list holds how busy the GPU was, in per cent, five times a second."""
+    samples: list[int] = []
+    if DEVICE.type != "cuda":
+        yield samples
+        return
+    query = ["nvidia-smi", "--id=0", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=200"]
+    with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as sampler:
+        try:
+            yield samples
+        finally:
+            sampler.terminate()
+        samples += map(int, sampler.stdout.read().split())
+
+
+def compare(name: str, sizes: list[int], folder: Path) -> None:
+    ours = []
     for pairs in sizes:
         pool = write_jpeg_shards(folder / f"pool{pairs}", pairs)
         settings = {"workdir": folder / f"work{pairs}", "model.name": name, "pool.path": pool}
-        ours.append(run_clipsieve(settings, until="embed")[0].seconds)
+        with gpu_load() as load:
+            ours.append(run_clipsieve(settings, until="embed")[0].seconds)
         print(f"{pairs:,} pairs: clipsieve {ours[-1]:.1f} s", end="")
+        if working := np.trim_zeros(load):  # from its first work to its last
+            print(f", GPU {np.mean(working):.0f}% busy", end="")
         for precision in PEERS:
             seconds = measure(sys.executable, __file__, "--model", name, "--peer", precision, "--pool", pool).seconds
             print(f"; stock {precision} {seconds:.1f} s, {seconds / ours[-1]:.2f} times", end="")
         print(flush=True)
     if len(sizes) > 1:
         rate, peak = (sizes[-1] - sizes[0]) / (ours[-1] - ours[0]), peak_flop_rate()
-        print(
-            f"past start-up: {rate:,.1f} pairs/s, {rate * flop_per_pair(name) / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
-        )
+        share = rate * flop_per_pair(name) / peak
+        print(f"past start-up: {rate:,.1f} pairs/s, {share:.0%} of {peak / 1e9:,.0f} GFLOP/s")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", type=int, nargs="*", default=[2_000, 60_000] if DEVICE.type == "cuda" else [32, 384])
-    parser.add_argument("--model", default=Model().name)
+    parser.add_argument(
+        "--model", default=Model().name, help="or one of open_clip's architectures, with random weights"
+    )
     parser.add_argument("--peer", help=argparse.SUPPRESS)
     parser.add_argument("--pool", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -93,4 +119,8 @@ if __name__ == "__main__":
         stock_loop(arguments.model, arguments.pool, arguments.peer)
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            compare(arguments.model, arguments.pairs, Path(scratch))
+            model, folder = arguments.model, Path(scratch)
+            name = (
+                local_model(model, folder) if ":" in model else write_model(folder / "model", get_model_config(model))
+            )
+            compare(name, arguments.pairs, folder)

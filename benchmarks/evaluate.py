@@ -13,8 +13,9 @@ from common import local_model, measure, measure_clipsieve, run_clipsieve, write
 
 from clipsieve.benchmarks.layouts.wording import TEMPLATES_FILE
 from clipsieve.data.labels import CLASS_LIST
+from clipsieve.pipeline.config.embed import Model
 
-CLASSES = 8
+SETS, CLASSES = 4, 8
 POOL_PAIRS = 16  # to train the second model's heads on
 
 
@@ -32,40 +33,37 @@ def write_suite(folder: Path, shards: list[Path]) -> list[str]:
     return [f"set{number}" for number in range(len(shards))]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="hf-hub:timm/ViT-B-16-SigLIP")
-    parser.add_argument("--sets", type=int, default=4)
-    parser.add_argument("--images", type=int, default=100, help="in each set")
-    parser.add_argument("--fp32", action="store_true", help="also time clip-benchmark without its mixed precision")
-    arguments = parser.parse_args()
+def compare(model: str, images: int) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        model = local_model(arguments.model, folder)
-        count = arguments.sets * arguments.images + POOL_PAIRS
-        *shards, pool = sorted(write_jpeg_shards(folder / "jpegs", count, per_shard=arguments.images).iterdir())
-        names = write_suite(folder / "suite", shards[: arguments.sets])
+        model = local_model(model, folder)
+        count = SETS * images + POOL_PAIRS
+        *shards, pool = sorted(write_jpeg_shards(folder / "jpegs", count, per_shard=images).iterdir())
+        names = write_suite(folder / "suite", shards[:SETS])
         settings = {"workdir": folder / "work", "model.name": model, "evaluate.path": folder / "suite"}
         ours = measure_clipsieve(settings, "benchmarks", "score")
 
         settings |= {"pool.path": pool, "train.data": "pool", "train.scope": "heads", "train.steps": 2, "train.mix": 1}
         run_clipsieve(settings, "train")
-        second, stages = run_clipsieve(settings, "evaluate")
+        second, _ = run_clipsieve(settings, "evaluate")
 
         peer = [sys.executable, "-m", "clip_benchmark.cli", "eval", "--model", model, "--pretrained", ""]
         peer += ["--dataset", *(f"wds/{it}" for it in names), "--dataset_root", folder / "suite" / "{dataset}"]
         peer += ["--quiet", "--num_workers", 1, "--output", folder / "{dataset}.json"]  # a worker for each shard
-        theirs = {"clip-benchmark": measure(*peer)}
-        if arguments.fp32:
-            theirs["clip-benchmark --no_amp"] = measure(*peer, "--no_amp")
+        theirs = measure(*peer).seconds
 
-    print(f"{arguments.sets} sets of {arguments.images:,} images")
-    print(f"clipsieve: {ours.seconds:.1f} s")
-    print(f"clipsieve, other heads: {second.seconds:.1f} s, of which the stage takes {stages['evaluate']:.1f} s")
-    for name, it in theirs.items():
-        first_ratio, second_ratio = it.seconds / ours.seconds, it.seconds / second.seconds
-        print(f"{name}: {it.seconds:.1f} s, {first_ratio:.1f} times ours, and {second_ratio:.0f} times for other heads")
+    print(
+        f"{SETS} sets of {images:,} images: clip-benchmark {theirs:.1f} s; "
+        f"clipsieve {ours.seconds:.1f} s, {theirs / ours.seconds:.2f} times; "
+        f"other heads {second.seconds:.1f} s, {theirs / second.seconds:.0f} times",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", type=int, nargs="*", default=[50, 500], help="in each set")
+    parser.add_argument("--model", default=Model().name)
+    arguments = parser.parse_args()
+    for count in arguments.images:
+        compare(arguments.model, count)

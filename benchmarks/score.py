@@ -1,18 +1,18 @@
 """CHIPS by closed forms, beside per-pair autograd and traker, on heads of ViT-B/16's size (768 × 768 each)."""
 
 import argparse
-import math
 import tempfile
+from pathlib import Path
 
+import numpy as np
 import torch
-from common import seconds_of
+from common import run_clipsieve, seconds_of, write_embeddings
 from trak import TRAKer
 from trak.modelout_functions import CLIPModelOutput
 
 from clipsieve.hardware import best_device
 from clipsieve.methods.chips import chips_scores
-from clipsieve.methods.curvature import mean_gradient, solve_exact, solve_sketched
-from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
+from clipsieve.methods.gradients import ContrastiveBatch
 from clipsieve.methods.heads import Heads
 
 WIDTH, SCALE, TRAK_ROWS = 768, 100.0, 512
@@ -62,7 +62,9 @@ class ClipTask(CLIPModelOutput):
         return super().get_out_to_loss_grad(*arguments)[:, None]
 
 
-def traker_scores(pool: list[tuple[torch.Tensor, torch.Tensor]], target: tuple[torch.Tensor, torch.Tensor]) -> None:
+def traker_scores(
+    pool: list[tuple[torch.Tensor, torch.Tensor]], target: list[tuple[torch.Tensor, torch.Tensor]]
+) -> None:
     model, pairs = HeadsModule(), sum(len(image) for image, _ in pool)
     CLIPModelOutput.image_embeddings, CLIPModelOutput.text_embeddings = HEADS.embed(
         *map(torch.cat, zip(*pool, strict=True))
@@ -75,44 +77,49 @@ def traker_scores(pool: list[tuple[torch.Tensor, torch.Tensor]], target: tuple[t
         for batch in pool:
             traker.featurize(batch, num_samples=len(batch[0]))
         traker.finalize_features()
-        traker.start_scoring_checkpoint("target", model.state_dict(), 0, len(target[0]))
-        traker.score(target, num_samples=len(target[0]))
+        traker.start_scoring_checkpoint("target", model.state_dict(), 0, sum(len(it[0]) for it in target))
+        for batch in target:
+            traker.score(batch, num_samples=len(batch[0]))
         traker.finalize_scores("target")
 
 
-def our_scores(
-    pool: list[tuple[torch.Tensor, torch.Tensor]], target: tuple[torch.Tensor, torch.Tensor], solver: str
-) -> None:
-    u = mean_gradient([ContrastiveBatch(*target, HEADS)], HEADS)
-    batches = [ContrastiveBatch(*batch, HEADS) for batch in pool]
-    if solver == "jl":
-        solution = solve_sketched(batches, u, SignSketch.draw(HEADS, TRAK_ROWS, 0), alpha=0.7, ridge=1e-5)
-    else:
-        solution = solve_exact(batches, u, alpha=0.7, ridge=1e-5, max_steps=100)
-    for batch in pool:  # formed afresh, as the score stage does
-        chips_scores(ContrastiveBatch(*batch, HEADS), solution.direction, target[0][0], target[1][0], 0.5)[
-            "chips"
-        ].cpu()
+def stored_pairs(folder: Path, prefix: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    arrays = [np.load(file) for file in sorted(folder.glob("*.npz"))]
+    sides = (np.concatenate([it[f"{prefix}_{side}"] for it in arrays]) for side in ("img", "txt"))
+    return list(zip(*(torch.from_numpy(it).float().to(DEVICE).split(256) for it in sides), strict=True))
 
 
-def beside_traker(pairs: int) -> None:
-    pool, target = [features(256) for _ in range(pairs // 256)], features(64)
-    peer = seconds_of(lambda: traker_scores(pool, target))
+def beside_traker(folder: Path, prefix: str) -> None:
+    """Our side is the two stages of the command. Neither side's start-up is counted."""
+    pool, target = (stored_pairs(folder / role, prefix) for role in ("pool", "target"))
+    peer, pairs = seconds_of(lambda: traker_scores(pool, target)), sum(len(image) for image, _ in pool)
+    settings = {f"{role}.path": folder / role for role in ("pool", "target")}
+    settings |= {"pool.embeddings": prefix, "target.embeddings": prefix, "model.logit_scale": SCALE}
     for solver in ("jl", "exact"):
-        ours = seconds_of(lambda: our_scores(pool, target, solver))  # noqa: B023
+        with tempfile.TemporaryDirectory() as workdir:
+            solving = {"workdir": workdir, "sketch.solver": solver, "sketch.dim": TRAK_ROWS}
+            stages = run_clipsieve(settings | solving, "score")[1]
+        ours = stages["sketch"] + stages["score"]
         print(
-            f"sketch ({solver}) and score, {pairs:,} pairs: {ours:.2f} s; traker {peer:.1f} s; {peer / ours:,.0f} times"
+            f"sketch ({solver}) and score, {pairs:,} pairs: {ours:.2f} s; traker {peer:.1f} s; {peer / ours:.0f} times"
         )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--traker-pairs", type=int, default=1024)
+    parser.add_argument("pairs", type=int, nargs="*", default=[1024], help="generated, for traker")
+    parser.add_argument("--features", type=Path, help="a folder with `pool` and `target` as stored embeddings")
+    parser.add_argument("--prefix", default="siglip", help="of those embeddings")
+    arguments = parser.parse_args()
     torch.manual_seed(0)
     DEVICE = best_device()  # the peers get the same fast products
-    HEADS = Heads(torch.eye(WIDTH), torch.eye(WIDTH), torch.tensor(math.log(SCALE))).to(DEVICE)
-    pairs = parser.parse_args().traker_pairs
+    HEADS = Heads.identity(WIDTH, SCALE).to(DEVICE)
     for size in (256, 1024):
         beside_autograd(size)
-    if pairs:
-        beside_traker(pairs)
+    for pairs in arguments.pairs:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_embeddings(Path(scratch, "pool"), pairs, seed=1)
+            write_embeddings(Path(scratch, "target"), 64, seed=2, topics=30)
+            beside_traker(Path(scratch), "made")
+    if arguments.features:
+        beside_traker(arguments.features.resolve(), arguments.prefix)

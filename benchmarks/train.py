@@ -8,7 +8,6 @@ compilation or saving; a first run, which is not counted, fills the compiler's c
 """
 
 import argparse
-import json
 import os
 import sys
 import tempfile
@@ -18,8 +17,7 @@ from pathlib import Path
 
 import open_clip
 import torch
-from common import measure, run_clipsieve, write_jpeg_shards
-from safetensors.torch import save_model
+from common import measure, run_clipsieve, write_jpeg_shards, write_model
 
 ON_GPU = torch.cuda.is_available()
 WORKERS = min(16, os.cpu_count() or 1) if ON_GPU else 1
@@ -37,13 +35,6 @@ TINY = {
     "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 64, "layers": 2},
     "text_cfg": {"context_length": 32, "width": 32, "heads": 2, "layers": 2},
 }
-
-
-def write_model(folder: Path, config: dict[str, object]) -> str:
-    folder.mkdir()
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    save_model(open_clip.create_model(f"local-dir:{folder}"), str(folder / "open_clip_model.safetensors"))
-    return f"local-dir:{folder}"
 
 
 def ours(model: str, pool: Path, batch: int, micro: int, steps: int) -> float:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from clipsieve.pipeline.job import Job
 
 # Of the default model, with distinct captions, on one core of an AMD EPYC in bf16.
-USUAL_PAIRS_PER_CORE_SECOND = 7
+USUAL_PAIRS_PER_CORE_SECOND = 9
 USUAL_FEATURES = 2 * 768
 STORED_PAIRS_PER_SECOND = 50_000
 OTHER_BYTES_PER_PAIR = 450  # a thumbnail, the uid, scores and the index
