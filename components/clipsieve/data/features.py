@@ -5,11 +5,10 @@ The embed stage indexes them in uid order. A pair's *row* is its place in that o
 depends on how the pool was ordered or sharded.
 """
 
-import copy
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +37,9 @@ class Features:
         self.job, self.role = job, role
         embed = job.store.path("embed", job.key("embed"))
         self._keys: list[str] = json.loads((embed / "shards.json").read_bytes())[role]
-        index = partial(_read_column, embed / f"{role}.parquet")
-        self.hashes, self.shards, self._places = (index(name).to_numpy() for name in ("hash", "shard", "place"))
-        self._read_uids: Callable[[], pa.ChunkedArray] = partial(index, "uid")
+        self._index_file = embed / f"{role}.parquet"
+        columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
+        self.hashes, self.shards, self._places = columns
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -48,15 +47,11 @@ class Features:
     @cached_property
     def uids(self) -> pa.ChunkedArray:
         """Read when first asked for: they take more memory than all the rest."""
-        return self._read_uids()
+        return _read_column(self._index_file, "uid")
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""
-        rows, part = np.sort(rows), copy.copy(self)
-        part.hashes, part.shards, part._places = self.hashes[rows], self.shards[rows], self._places[rows]
-        part._read_uids = lambda: self.uids.take(rows)
-        vars(part).pop("uids", None)
-        return part
+        return _SomeRows(self, np.sort(rows))
 
     def rows_of(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
         wanted = uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, pa.string())
@@ -145,6 +140,17 @@ class Features:
 
     def _folder(self, key: str) -> Path:
         return self.job.store.path("features", key)
+
+
+class _SomeRows(Features):
+    def __init__(self, whole: Features, rows: np.ndarray) -> None:
+        self.job, self.role, self._keys = whole.job, whole.role, whole._keys
+        self.hashes, self.shards, self._places = whole.hashes[rows], whole.shards[rows], whole._places[rows]
+        self._whole, self._rows = whole, rows
+
+    @cached_property
+    def uids(self) -> pa.ChunkedArray:
+        return self._whole.uids.take(self._rows)
 
 
 def _read_column(file: Path, name: str) -> pa.ChunkedArray:
