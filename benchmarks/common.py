@@ -17,6 +17,7 @@ import webdataset
 from PIL import Image
 
 from clipsieve.models.locate import locate_model
+from clipsieve.orchestration.deployment import set_arguments
 from clipsieve.pipeline.config.embed import Model
 from clipsieve.pipeline.store import Store
 
@@ -46,8 +47,7 @@ def measure(*command: object) -> Measured:
 
 def measure_clipsieve(settings: dict[str, object], *command: str) -> Measured:
     """A command on the defaults and `settings`."""
-    values = {"tracking.enabled": False} | settings
-    options = [f"--set={key}={json.dumps(value, default=str)}" for key, value in values.items()]
+    options = set_arguments({"tracking.enabled": False} | settings)
     return measure(sys.executable, "-m", "clipsieve", *command, "-p", os.devnull, *options)
 
 
