@@ -114,8 +114,8 @@ score:
 select:
   # The selector: `coverage`, `random`, `k_center`, `herding`, or a score such as `chips`, `clip` or `kl_text`.
   method: coverage
-  # The share of the pool's readable pairs to keep, rounded to the nearest pair.
-  fraction: 0.1
+  # The share of the pool's readable pairs to keep, rounded to the nearest pair. Unset: at most 0.1.
+  fraction: null
   # A score, such as `clip`, whose best pairs alone reach the selector.
   gate: null
   # The share of the clean pairs that passes the gate. Enough for the subset always pass.

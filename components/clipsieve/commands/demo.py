@@ -28,7 +28,7 @@ def main(arguments: argparse.Namespace) -> None:
         selected, random = results["evaluate"].summary, run_pipeline(baseline, "evaluate")["evaluate"].summary
     print_closing_table(job, results)
 
-    share = f"{job.settings.select.fraction:.0%} of the pool"
+    share = f"{job.settings.select.share:.0%} of the pool"
     print(f"\n{'Accuracy on held-out images':<40}{'solar cells':>12}{'digits':>9}")
     for label, summary, model in (
         ("base model", selected, "base"),

@@ -45,7 +45,7 @@ def compare(job: Job, request: Request) -> Path:
         if min(it.budget(pool) for it in request.selections(job.settings)) < 2:
             raise UserError(f"training needs two of the pool's {pool:,} pairs; raise the smallest of --fractions")
         run_pipeline(job, "score")
-        formats = COMPARISON_FORMAT, TRIAL_FORMAT, STAGES["train"].format
+        formats = COMPARISON_FORMAT, TRIAL_FORMAT, STAGES["train"].revision
         key = key_of(formats, job.key("select"), asdict(request), asdict(Recipe()))
         return job.store.make("compare", key, partial(_write, job, request, exam)).path
 

@@ -46,7 +46,7 @@ def run_trial(job: Job, parts: list[Pairs], recipe: Recipe, exam: Exam) -> np.nd
         np.save(out / "rivals.npy", exam.rivals(train_heads(load_heads(job), image, text, recipe, weights)))
 
     inputs = job.key("hygiene"), [part.identity() for part in parts]
-    key = key_of(TRIAL_FORMAT, STAGES["train"].format, inputs, asdict(recipe))
+    key = key_of(TRIAL_FORMAT, STAGES["train"].revision, inputs, asdict(recipe))
     return np.asarray(np.load(job.store.make("compare_trial", key, write).path / "rivals.npy"))
 
 

@@ -77,7 +77,7 @@ class Job:
 
     def key(self, stage: str) -> str:
         upstream = {need: self.key(need) for need in self.needs(stage)}
-        return key_of(stage, STAGES[stage].format, upstream, self.settings.of(stage).identity(self))
+        return key_of(stage, STAGES[stage].revision, upstream, self.settings.of(stage).identity(self))
 
     def artifact(self, stage: str) -> Artifact:
         """The finished output of an earlier stage."""

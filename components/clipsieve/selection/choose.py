@@ -39,7 +39,7 @@ def choose(job: Job, select: Select | None = None, seed: int | None = None) -> S
     select, pool = select or job.settings.select, Features(job, "pool")
     budget = select.budget(len(pool))
     if not budget:
-        raise UserError(f"select.fraction {select.fraction} of {len(pool)} pairs is no pair at all; raise it")
+        raise UserError(f"select.fraction {select.share} of {len(pool)} pairs is no pair at all; raise it")
     if select.method != "random":
         _require_variety(pool)
 

@@ -108,7 +108,7 @@ def _update_run(job: Job, receipt: Receipt) -> str:
 
     with mlflow_log.mlflow_client(job.settings) as client:
         if receipt.mlflow_run is None or not mlflow_log.is_active(client, receipt.mlflow_run):
-            name = f"{job.settings.select.method} {job.settings.select.fraction * 100:g}%"
+            name = f"{job.settings.select.method} {job.settings.select.share * 100:g}%"
             run = mlflow_log.start_run(client, job.settings, name, receipt.ticket)
             receipt.mlflow_run, receipt.mlflow_experiment, receipt.recorded = run.run_id, run.experiment_id, {}
         for stage, key in receipt.stages.items():

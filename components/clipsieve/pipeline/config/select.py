@@ -29,6 +29,8 @@ RANKINGS = {
 }
 SELECTORS = ("coverage", "random", "k_center", "herding", *RANKINGS)
 
+USUAL_SHARE = 0.1
+
 NO_TARGET = (
     "needs a target; set target.path to a few hundred pairs of your domain, "
     "or describe the domain in select.prompt and set select.method=prompt"
@@ -45,8 +47,8 @@ else:
 class Select(StageSection):
     method: Selector = "coverage"
     """The selector: `coverage`, `random`, `k_center`, `herding`, or a score such as `chips`, `clip` or `kl_text`."""
-    fraction: float = Field(0.1, gt=0, le=1)
-    """The share of the pool's readable pairs to keep, rounded to the nearest pair."""
+    fraction: float | None = Field(None, gt=0, le=1)
+    """The share of the pool's readable pairs to keep, rounded to the nearest pair. Unset: at most 0.1."""
     gate: Gate | None = None
     """A score, such as `clip`, whose best pairs alone reach the selector."""
     gate_fraction: float = Field(0.5, gt=0, le=1)
@@ -66,8 +68,12 @@ class Select(StageSection):
     def gate_by(self) -> str | None:
         return self.gate or ("negclip" if self.method == "negclip_normsim" else None)
 
+    @property
+    def share(self) -> float:
+        return self.fraction or USUAL_SHARE
+
     def budget(self, pairs: int) -> int:
-        return int(self.fraction * pairs + 0.5)
+        return int(self.share * pairs + 0.5)
 
     def scores(self) -> set[str]:
         """The entries of `score.methods` that the selector reads."""
