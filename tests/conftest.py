@@ -47,6 +47,14 @@ def command(capsys):
     return run
 
 
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    """`caplog` for clipsieve's log, which an earlier test's command line may have taken over."""
+    monkeypatch.setattr(cli.log, "propagate", True)
+    caplog.set_level("INFO", cli.log.name)
+    return caplog
+
+
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
     """Making MLflow's tables takes seconds, so they are made once."""

@@ -1,9 +1,13 @@
 """Where tensors live, and in what precision."""
 
 import ctypes
+import os
 import platform
 
 import torch
+
+from clipsieve.errors import UserError
+from clipsieve.progress import log
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -12,6 +16,20 @@ def best_device() -> torch.device:
     """CUDA if there is one. Either way, the process is set up for fast work on the CPU."""
     _tune_cpu()
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def announce_device(stage: str) -> None:
+    """Log where `stage` computes. A pod that holds a GPU, and so has CLIPSIEVE_GPUS, must not spend days on its CPU."""
+    if torch.cuda.is_available():
+        log.info("%s: on %d x %s", stage, torch.cuda.device_count(), torch.cuda.get_device_name())
+    elif int(os.environ.get("CLIPSIEVE_GPUS") or 0) > 0:
+        raise UserError(
+            f"{stage} asked for a GPU (CLIPSIEVE_GPUS), but torch {torch.__version__} can use none; check that the "
+            "NVIDIA driver's version suits this torch (580 or later for CUDA 13), and that LD_LIBRARY_PATH holds the "
+            "driver's libraries (/usr/local/nvidia/lib64 on GKE)"
+        )
+    else:
+        log.info("%s: on the CPU, threads: %d", stage, torch.get_num_threads())
 
 
 def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
