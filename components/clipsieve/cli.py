@@ -3,7 +3,9 @@
 import argparse
 import atexit
 import gc
+import io
 import logging
+import os
 import pkgutil
 import signal
 import sys
@@ -40,6 +42,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     _collect_garbage_rarely()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pod's locale is often ASCII, and params.yaml is UTF-8
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     handler = _LogLines()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.handlers, log.propagate = [handler], False
@@ -48,7 +52,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         arguments = build_parser().parse_args(argv)
-        return arguments.main(arguments) or 0
+        status = arguments.main(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # whoever reads the output, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return 128 + signal.SIGPIPE
     except UserError as error:
         return _fail(str(error), 2)
     except (ServiceError, OSError) as error:

@@ -8,6 +8,7 @@ import pytest
 import clipsieve
 import toy
 import whole_run
+from clipsieve.pipeline.store import Store, key_of
 from clipsieve.stages import embed
 
 
@@ -18,6 +19,11 @@ def everything(workdir):
 def age(paths, days):
     for path in paths:
         os.utime(path, (time.time() - days * 86400,) * 2)
+
+
+def interrupt(out):
+    (out / "half.bin").write_bytes(b"half")
+    raise KeyboardInterrupt
 
 
 @pytest.fixture
@@ -61,7 +67,9 @@ def test_an_old_run_is_shown_first_and_then_freed(two_runs, command, choice):
 def test_the_work_of_an_interrupted_run_has_a_week(stored_run, command):
     command("stage", "embed", "--part", 0, "--parts", 2, settings=stored_run)
     workdir = Path(stored_run["workdir"])
-    (checkpoint := workdir / "partial" / "train" / "key").mkdir(parents=True)
+    with pytest.raises(KeyboardInterrupt):
+        Store(workdir).make("train", key_of("interrupted"), interrupt)
+    checkpoint = Store(workdir).scratch("train", key_of("interrupted"))
     for days, left in ((6, 2), (8, 0)):
         age(workdir.rglob("*"), days)
         command("gc", "--delete", settings=stored_run)
@@ -93,3 +101,31 @@ def test_a_registered_model_and_its_subset_outlive_their_run(settings, database,
     client = mlflow.MlflowClient(f"sqlite:///{database}", registry_uri=f"sqlite:///{database}")
     model = mlflow.pyfunc.load_model(client.get_model_version_by_alias("clipsieve", "candidate").source)
     assert len(model.predict(pd.DataFrame({"text": ["a red patch"]}))) == 1
+
+
+def test_only_what_clipsieve_made_is_deleted(two_runs, command, tmp_path):
+    older, _ = two_runs
+    workdir, lookalike = Path(older["workdir"]), key_of("someone else's")
+    annotated = next(workdir.glob("artifacts/select/*"))
+    theirs = {
+        workdir / "artifacts/paper/figures/figure1.pdf": "%PDF",
+        workdir / f"artifacts/0/{'a1' * 16}/artifacts/model.pkl": "an MLflow root",
+        workdir / f"artifacts/train/{lookalike}/weights.bin": "no marker",
+        workdir / f"artifacts/build/{lookalike}/artifact.json": '{"format": "zip", "files": ["artifact.json"]}',
+        workdir / "partial/train/monday/checkpoint.pt": "theirs",
+        workdir / f"partial/train/{lookalike}/checkpoint.pt": "theirs",
+        workdir / "runs/monday.json": '{"format": 1, "stages": {}}',
+        workdir / "runs/list.json": "[]",
+        annotated / "review notes.txt": "saved beside the subset",
+    }
+    for file, text in theirs.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    elsewhere = shutil.copytree(next(workdir.glob("artifacts/embed/*")), tmp_path / "elsewhere")
+    (workdir / "artifacts" / "embed" / lookalike).symlink_to(elsewhere)
+    age(workdir.rglob("*"), days=30)
+
+    assert command("gc", "--keep-days", 0, "--delete", settings=older).status == 0
+    assert {file: file.read_text() for file in theirs} == theirs
+    assert (elsewhere / "pool.parquet").exists()
+    assert not list(workdir.glob("artifacts/features/*"))

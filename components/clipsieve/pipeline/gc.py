@@ -1,4 +1,7 @@
-"""Finds what in a workdir no run refers to any more, and frees it. MLflow's files are never touched."""
+"""Finds what in a workdir no run refers to any more, and frees it.
+
+A workdir can be any folder, with other people's `artifacts/` or `runs/` in it. So only what provably is ours counts.
+"""
 
 import json
 import os
@@ -9,11 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from clipsieve.errors import UserError
-from clipsieve.pipeline.store import MARKER, MARKER_FORMAT, Store, write_whole
+from clipsieve.pipeline.store import MARKER, MARKER_FORMAT, SCRATCH_MARKER, Store, write_whole
 from clipsieve.tracking.runs import RECEIPT_FORMAT
 
 Name = tuple[str, str]  # an artifact's kind and key
 
+KEY = "[0-9a-f]" * 24
 DAY = 24 * 3600
 # Work that no run refers to yet may be the finished shards or the checkpoint of a run that was interrupted.
 DAYS_OF_GRACE = 7
@@ -43,7 +47,7 @@ def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | No
     sweep, now = Sweep(), time.time()
     kept: set[Name] = set()
     let_go: set[Name] = set()
-    receipts = sorted((store.workdir / "runs").glob("*.json"), key=lambda it: it.stat().st_mtime, reverse=True)
+    receipts = sorted((store.workdir / "runs").glob(f"{KEY}.json"), key=lambda it: it.stat().st_mtime, reverse=True)
     for place, receipt in enumerate(receipts):
         stages = _read(receipt, RECEIPT_FORMAT).get("stages")
         if stages is None:
@@ -63,7 +67,7 @@ def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | No
 
     grace = (DAYS_OF_GRACE if keep_days is None else keep_days) * DAY
     for area in ("artifacts", "partial"):
-        for path in sorted((store.workdir / area).glob("*/*/")):
+        for path in filter(_is_ours, sorted((store.workdir / area).glob(f"*/{KEY}/"))):
             folder, name = _measure(path), (path.parent.name, path.name)
             if area == "artifacts" and (name in kept or name[0] == DOWNLOADED):
                 sweep.used.append(folder)
@@ -75,10 +79,11 @@ def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | No
 
 
 def carry_out(sweep: Sweep) -> None:
-    """Safe to interrupt: an artifact without its marker counts as absent."""
+    """Safe to interrupt: an artifact that lacks a file counts as absent, and its marker goes last."""
     for folder in sweep.freed:
-        (folder.path / MARKER).unlink(missing_ok=True)
-        shutil.rmtree(folder.path)
+        for entry in sorted(folder.path.iterdir(), key=lambda entry: entry.name in (MARKER, SCRATCH_MARKER)):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        folder.path.rmdir()
     for receipt, stages in sweep.forgotten.items():  # last, since on a full disk only now is there room to write
         if stages:
             used = receipt.stat().st_mtime
@@ -86,6 +91,17 @@ def carry_out(sweep: Sweep) -> None:
             os.utime(receipt, (used, used))
         else:
             receipt.unlink()
+
+
+def _is_ours(folder: Path) -> bool:
+    """Unfinished work bears our mark. An artifact's marker must list every file: someone may have saved more there."""
+    if folder.is_symlink():
+        return False
+    if folder.parents[1].name == "partial":
+        return (folder / SCRATCH_MARKER).is_file()
+    marker = _read(folder / MARKER, MARKER_FORMAT)
+    files = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or path.is_file()}
+    return marker.keys() >= {"format", "files", "parts", "summary"} and files <= {MARKER, *marker["files"]}
 
 
 def _with_parts(store: Store, names: Iterable[Name]) -> set[Name]:
@@ -101,10 +117,12 @@ def _with_parts(store: Store, names: Iterable[Name]) -> set[Name]:
 
 def _read(file: Path, newest_format: int) -> dict:
     try:
-        content: dict = json.loads(file.read_bytes())
+        content = json.loads(file.read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
-    if content.get("format", 0) > newest_format:
+    if not (isinstance(content, dict) and isinstance(content.get("format"), int)):
+        return {}
+    if content["format"] > newest_format:
         raise UserError(f"{file} was written by a newer clipsieve; upgrade before cleaning this workdir")
     return content
 

@@ -23,6 +23,7 @@ from clipsieve.errors import ServiceError, UserError
 
 MARKER = "artifact.json"
 MARKER_FORMAT = 1
+SCRATCH_MARKER = ".clipsieve"  # tells `gc` that the folder is ours
 
 Summary = dict[str, Any]
 
@@ -35,17 +36,24 @@ class Artifact:
     summary: Summary
     parts: tuple[tuple[str, str], ...]  # kind and key of the artifacts that it refers to
 
+    def is_intact(self) -> bool:
+        """Reads every file again. `Store.find` does that only once a file has been touched."""
+        marker = json.loads((self.path / MARKER).read_bytes())
+        return all(_sha256(self.path / name) == digest for name, digest in marker.get("sha256", {}).items())
+
 
 def key_of(*ingredients: object) -> str:
     return hashlib.sha256(json.dumps(ingredients, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Replace a small file so that no reader ever sees half of it."""
+    """Replace a small file so that no reader ever sees half of it, not even after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}")
     draft.write_text(text, encoding="utf-8")
+    _sync(draft)
     draft.replace(path)
+    _sync(path.parent)
 
 
 class Store:
@@ -70,13 +78,20 @@ class Store:
             marker = json.loads((path / MARKER).read_bytes())
             if marker["format"] > MARKER_FORMAT:
                 raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
-            whole = all((path / name).stat().st_size == size for name, size in marker["files"].items())
+            whole = all(self._is_unchanged(path, name, marker) for name in marker["files"])
         except (FileNotFoundError, ValueError):
             return None
         parts = tuple((kind, key) for kind, key in marker["parts"])
         if whole and all(self.find(*part) for part in parts):
             return Artifact(kind, key, path, marker["summary"], parts)
         return None
+
+    def _is_unchanged(self, folder: Path, name: str, marker: dict[str, Any]) -> bool:
+        """Only a file that was touched since, as by a copy of the workdir, is read. Checksums are optional."""
+        status = (folder / name).stat()
+        touched = "sha256" in marker and status.st_ctime_ns > marker["sealed_ns"]
+        same_size = status.st_size == marker["files"][name]
+        return same_size and not (touched and self.digest(folder / name) != marker["sha256"][name])
 
     def make(
         self,
@@ -103,6 +118,7 @@ class Store:
         draft, path = self.scratch(kind, key) / "draft", self.path(kind, key)
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
+        (draft.parent / SCRATCH_MARKER).touch()
         self._being_made.append(set())
         try:
             summary = write(draft) or {}
@@ -115,12 +131,11 @@ class Store:
             ) from None
         finally:
             parts = tuple(sorted(self._being_made.pop()))
-        files = {file.relative_to(draft).as_posix(): _flush(file) for file in draft.rglob("*") if file.is_file()}
-        marker = {"format": MARKER_FORMAT, "files": dict(sorted(files.items())), "parts": parts, "summary": summary}
-        (draft / MARKER).write_text(json.dumps(marker, indent=1), encoding="utf-8")
+        _seal(draft, parts, summary)
         shutil.rmtree(path, ignore_errors=True)  # a damaged copy
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.rename(path)
+        _sync(path.parent)
         shutil.rmtree(draft.parent)
         return Artifact(kind, key, path, summary, parts)
 
@@ -153,8 +168,29 @@ def _sha256(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _flush(file: Path) -> int:
-    """Put a file's bytes on disk, so that a power cut cannot leave a marker on empty files. Returns its size."""
-    with file.open("rb") as stream:
-        os.fsync(stream.fileno())
-    return file.stat().st_size
+def _seal(draft: Path, parts: tuple[tuple[str, str], ...], summary: Summary) -> None:
+    """Write the marker, after all that it lists is on disk: a power cut must not leave it on empty files."""
+    files, usual_mode = {}, draft.stat().st_mode & 0o666
+    for path in sorted(draft.rglob("*")):
+        if path.is_file():
+            files[path.relative_to(draft).as_posix()] = path
+            if path.stat().st_mode & 0o666 != usual_mode:  # safetensors ignores the umask, and locks colleagues out
+                path.chmod(usual_mode)
+        _sync(path)
+    marker = {
+        "format": MARKER_FORMAT,
+        "files": {name: file.stat().st_size for name, file in files.items()},
+        "sha256": {name: _sha256(file) for name, file in files.items()},
+        "sealed_ns": max((file.stat().st_ctime_ns for file in files.values()), default=0),
+        "parts": parts,
+        "summary": summary,
+    }
+    write_whole(draft / MARKER, json.dumps(marker, indent=1))
+
+
+def _sync(file_or_folder: Path) -> None:
+    descriptor = os.open(file_or_folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

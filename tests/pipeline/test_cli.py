@@ -1,0 +1,26 @@
+import os
+import subprocess
+import sys
+
+import toy
+from clipsieve.pipeline.config.load import load_settings
+
+CLIPSIEVE = [sys.executable, "-m", "clipsieve"]
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+
+
+def test_a_reader_that_stops_early_gets_no_error(tmp_path):
+    pool = toy.write_shards(tmp_path / "pool", toy.colour_pairs(4))
+    for arguments in (["inspect", pool, "--list"], ["settings"]):
+        reading, writing = os.pipe()
+        os.close(reading)
+        done = subprocess.run([*CLIPSIEVE, *arguments], stdout=writing, stderr=subprocess.PIPE)
+        os.close(writing)
+        assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_settings_are_printed_as_utf8_in_an_ascii_locale(tmp_path):
+    (tmp_path / "params.yaml").write_text("select:\n  prompt: Röntgen\n  method: prompt\n", encoding="utf-8")
+    printed = subprocess.run([*CLIPSIEVE, "settings"], env=os.environ | ASCII_LOCALE, capture_output=True, check=True)
+    (tmp_path / "printed.yaml").write_bytes(printed.stdout)
+    assert load_settings(tmp_path / "printed.yaml").select.prompt == "Röntgen"
