@@ -75,6 +75,9 @@ def run_part(job: Job, stage: str, part: int, parts: int) -> None:
 
 
 def _load(job: Job, stage: str) -> ModuleType:
+    from clipsieve.hardware import announce_device  # a cached run imports no torch
+
+    announce_device(stage)
     for need in job.needs(stage):
         job.artifact(need)
     return import_module(f"clipsieve.stages.{stage}")
