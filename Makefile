@@ -6,7 +6,7 @@ EXTRAS := airflow demo dvc s3 server synth
 
 export DO_NOT_TRACK := 1
 
-.PHONY: install demo test lint kills lineage cluster bench bench-gpu
+.PHONY: install demo test lint kills lineage forms cluster bench bench-gpu
 
 install: .venv/installed
 
@@ -37,6 +37,10 @@ kills: install
 lineage: install  # needs seaweedfs's `weed` on PATH
 	rm -rf work/lineage
 	$(BIN)/python e2e/lineage.py work/lineage
+
+forms: install  # needs chromium on PATH
+	rm -rf work/forms
+	$(BIN)/python e2e/forms.py work/forms
 
 cluster: install  # needs root on Debian, and micromamba
 	.ci/platform

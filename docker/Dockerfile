@@ -65,6 +65,12 @@ ARG SSL_CERT_FILE
 ARG UV_CACHE_DIR=/var/cache/uv
 # cuda or cpu
 ARG TORCH=cuda
+# torch.compile builds its kernels as it runs, with a compiler and Python's headers, which Debian's own Python lacks.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends g++ gcc libc6-dev \
+    && include=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))') \
+    && if [ ! -f "$include/Python.h" ]; then apt-get install -y --no-install-recommends python3-dev; fi \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=requirements /src/${TORCH}.txt /opt/requirements.txt
 RUN --mount=type=cache,target=/var/cache/uv \
     if [ "$TORCH" = cpu ]; then export UV_TORCH_BACKEND=cpu; fi \
@@ -72,6 +78,8 @@ RUN --mount=type=cache,target=/var/cache/uv \
 COPY --from=wheel /dist /opt/dist
 RUN uv pip install --no-deps --no-cache /opt/dist/*.whl \
     && python -m compileall -q /opt/venv/lib/python3*/site-packages/clipsieve
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver under /usr/local/nvidia, and leaves it to the image to look there.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility PATH=$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 USER 1000
 ENTRYPOINT ["clipsieve"]

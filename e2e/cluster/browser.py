@@ -58,17 +58,13 @@ def _trigger(page: Page, dag: str, form: dict[str, Any], screenshot: Path | None
     page.get_by_role("button", name="Trigger").first.click()
     for name, value in form.items():
         field = page.locator(f"[name=element_{name}]")
-        if name == "method":
-            page.locator("#element_method").click()
-            page.get_by_role("option", name=value, exact=True).click()
-        else:
-            field.fill("\n".join(value) if name == "overrides" else str(value))
-            field.blur()
+        field.fill("\n".join(value) if name == "overrides" else str(value))
+        field.blur()
     if screenshot:
         page.set_viewport_size({"width": 1280, "height": 1400})
         page.get_by_role("dialog").screenshot(path=screenshot)
         page.set_viewport_size(WINDOW)
-    with page.expect_response(lambda it: it.request.method == "POST" and it.url.endswith("/dagRuns")):
+    with page.expect_response(lambda answer: answer.request.method == "POST" and answer.url.endswith("/dagRuns")):
         page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
     page.goto("about:blank")
     return Airflow().latest(dag)

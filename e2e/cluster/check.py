@@ -160,8 +160,8 @@ def kubeflow() -> None:
     subprocess.run(
         [ROOT / ".venv-kfp/bin/clipsieve", "kubeflow", STATE / "deployment.yaml", "-o", compiled], check=True
     )
-    overrides = "\n".join([*FORM["overrides"], "publish.name=from-kubeflow"])
-    ran = kubeflow_pods.run(compiled, {name: str(it) for name, it in FORM.items()} | {"overrides": overrides}, SHARED)
+    overrides = "\n".join([*FORM["overrides"], "tracking.experiment=kubeflow", "publish.name=from-kubeflow"])
+    ran = kubeflow_pods.run(compiled, {name: str(FORM[name]) for name in FORM} | {"overrides": overrides}, SHARED)
     passed("every stage's container ran as a pod", {f"exec-{stage}" for stage in STAGES} <= set(ran), ran)
     (selected,) = (SHARED / "kubeflow-work/artifacts/select").iterdir()
     passed("its subset is `clipsieve run`'s", _subset(str(selected)) == _reference_subset(0.2))

@@ -1,6 +1,7 @@
 """Runs a compiled Kubeflow pipeline's containers as pods, one at a time, following its conditions and loops.
 
-It stands in for a Kubeflow backend, and knows only what our pipelines use.
+It stands in for the open-source Kubeflow backend. It knows only what our pipelines use, and refuses any placeholder
+that some version of that backend's driver or launcher (backend/src/v2 in kubeflow/pipelines) gets wrong.
 """
 
 import json
@@ -35,27 +36,30 @@ def run(compiled: Path, form: Values, shared: Path) -> list[str]:
         ran.append(executor := component["executorLabel"])
         container = pipeline["deploymentSpec"]["executors"][executor]["container"]
         extras = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"][executor]
-        run_pod(container | {"args": [_filled(it, inputs) for it in container["args"]]}, extras)
+        if any("{{" in text for text in [*container["command"], json.dumps(container.get("env"))]):
+            raise ValueError(f"{executor} has a placeholder outside its arguments")
+        run_pod(container | {"args": [resolved(argument, inputs) for argument in container["args"]]}, extras)
         kinds = component.get("outputDefinitions", {}).get("parameters", {})
         texts = {name: (shared / OUTPUTS / name).read_text() for name in kinds}
-        return {name: it if kinds[name]["parameterType"] == "STRING" else json.loads(it) for name, it in texts.items()}
+        return texts | {name: json.loads(texts[name]) for name in kinds if kinds[name]["parameterType"] != "STRING"}
 
     def run_tasks(tasks: Values, inherited: Values) -> None:
         outputs: dict[str, Values] = {}
         earlier = {name: task.get("dependentTasks", []) for name, task in tasks.items()}
         for name in TopologicalSorter(earlier).static_order():
             task = tasks[name]
-            inputs = {key: _value(it, inherited, outputs) for key, it in task["inputs"]["parameters"].items()}
+            inputs = {key: _value(source, inherited, outputs) for key, source in task["inputs"]["parameters"].items()}
             if condition := task.get("triggerPolicy", {}).get("condition"):
                 key, expected = CONDITION.fullmatch(condition).groups()
                 if inputs[key] != expected:
                     continue
             loop = task.get("parameterIterator")
-            turns = [{loop["itemInput"]: it} for it in inputs[loop["items"]["inputParameter"]]] if loop else [{}]
+            turns = [{loop["itemInput"]: item} for item in inputs[loop["items"]["inputParameter"]]] if loop else [{}]
             for turn in turns:
                 outputs[name] = run_component(pipeline["components"][task["componentRef"]["name"]], inputs | turn)
 
-    run_component(pipeline["root"], form)
+    fields = pipeline["root"]["inputDefinitions"]["parameters"]
+    run_component(pipeline["root"], {name: field["defaultValue"] for name, field in fields.items()} | form)
     return ran
 
 
@@ -64,11 +68,11 @@ def run_pod(container: Values, extras: Values) -> None:
     limits = {"memory": resources.get("resourceMemoryLimit", "2Gi")}
     limits[GPU_RESOURCE] = resources.get("accelerator", {}).get("resourceCount", "0")
     secrets = [
-        {"name": it["envVar"], "valueFrom": {"secretKeyRef": {"name": secret["secretName"], "key": it["secretKey"]}}}
+        {"name": key["envVar"], "valueFrom": {"secretKeyRef": {"name": secret["secretName"], "key": key["secretKey"]}}}
         for secret in extras.get("secretAsEnv", [])
-        for it in secret["keyToEnv"]
+        for key in secret["keyToEnv"]
     ]
-    claims = {it["constant"]: it["mountPath"] for it in extras["pvcMount"]}
+    claims = {mount["constant"]: mount["mountPath"] for mount in extras["pvcMount"]}
     main = container | {
         "name": "main",
         "imagePullPolicy": "Never",
@@ -96,8 +100,12 @@ def _value(source: Values, inherited: Values, outputs: dict[str, Values]) -> obj
     return inherited[source["componentInputParameter"]]
 
 
-def _filled(argument: str, inputs: Values) -> str:
-    if argument.startswith('{"Concat"'):
-        return "".join(_filled(it, inputs) for it in json.loads(argument)["Concat"])
-    argument = OUTPUT.sub(rf"/shared/{OUTPUTS}/\1", argument)
-    return INPUT.sub(lambda found: str(inputs[found[1]]).replace("$", "$$"), argument)
+def resolved(argument: str, inputs: Values) -> str:
+    """Like the backend, this leaves `$(NAME)` in a value for Kubernetes to expand."""
+    if output := OUTPUT.fullmatch(argument):
+        return f"/shared/{OUTPUTS}/{output[1]}"
+    if (given := INPUT.fullmatch(argument)) and isinstance(inputs[given[1]], str):
+        return inputs[given[1]]
+    if "{{" in argument or argument.startswith(('{"Concat"', '{"IfPresent"')):
+        raise ValueError(f"the backend resolves only a whole argument that stands for text, and not {argument}")
+    return argument

@@ -13,7 +13,12 @@ pipeline:
   train_nodes: 2
   retry_delay_seconds: 1
   pods:
-    env: {OMP_NUM_THREADS: "1", AWS_EC2_METADATA_DISABLED: "true", HF_HUB_OFFLINE: "1", GLOO_SOCKET_IFNAME: lo}
+    env:
+      CLIPSIEVE_GPUS: "0" # no device reaches a pod
+      OMP_NUM_THREADS: "1"
+      AWS_EC2_METADATA_DISABLED: "true"
+      HF_HUB_OFFLINE: "1"
+      GLOO_SOCKET_IFNAME: lo
   light: {cpu: 50m, memory: 2Gi}
   gpu: {cpu: 50m, memory: 3Gi}
 airflow:

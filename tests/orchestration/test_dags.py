@@ -10,19 +10,24 @@ import pyarrow.parquet as pq
 import pytest
 
 import clipsieve
+import toy
 from clipsieve import cli
 from clipsieve.orchestration.deployment import Deployment
+from clipsieve.pipeline.config import Publish, Select, Train
+from clipsieve.pipeline.config.load import load_settings
 from clipsieve.pipeline.graph import STAGES
 
 pytest.importorskip("airflow")
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException, ParamValidationError
+from airflow.sdk.log import _secrets_masker
 
 from clipsieve.orchestration.airflow.dags import build_dags
 from clipsieve.orchestration.airflow.task import LocalTask
 
 TYPED = """it's "$(HOME)" $$ {{ 7 * 7 }}: é"""
+SIGNED = "https://me:hush@store.invalid/é.tar?sig=hush"
 CLUSTER = {
     "runner": "kubernetes",
     "directory": "/shared",
@@ -94,6 +99,31 @@ def pods(monkeypatch):
     return seen
 
 
+@pytest.fixture
+def up(monkeypatch, commands):
+    """The DAGs that `clipsieve up` would serve, with tiny shards as the demo's data."""
+
+    def write_data(folder, _):
+        toy.write_shards(folder / "pool", toy.colour_pairs(20))
+        toy.write_shards(folder / "target", toy.colour_pairs(8, first=1000))
+
+    def served(*options):
+        deployments = []
+        monkeypatch.setattr("clipsieve.orchestration.up.serve", lambda _, given, *ports: deployments.append(given))
+        assert cli.main(["up", *options]) == 0
+        return dags(**deployments[0].model_dump(exclude_unset=True))
+
+    monkeypatch.setattr("clipsieve.demo._write_data", write_data)
+    monkeypatch.setattr("clipsieve.orchestration.up.require_free_ports", lambda _: None)
+    return served
+
+
+def settings_of(dag, form=None):
+    """What a run with that form would work with."""
+    task = dag.get_task("plan")
+    return load_settings(task.execute(context_of(task, form))["params"])
+
+
 def planned(**states):
     return {"plan": {"params": "/shared/p.yaml", "mlflow_url": "http://mlflow/run", "states": states, "parts": {}}}
 
@@ -132,6 +162,52 @@ def test_the_form_is_typed(wrong):
         dags()["adapt"].params.update(wrong)
 
 
+@pytest.mark.parametrize(("dag", "field"), [("adapt", "fraction"), ("adapt", "method"), ("promote", "version")])
+def test_the_browser_gets_a_plain_text_box(dag, field):
+    """e2e/forms.py shows in Chromium that such a box keeps what is typed."""
+    schema = dags()[dag].params.get_param(field).schema
+    assert schema["type"][:2] == ["null", "string"] and schema["examples"] and "enum" not in schema
+
+
+@pytest.mark.parametrize(("typed", "fraction"), [("20%", 0.2), ("0,2", 0.2), (0.3, 0.3), (1, 1), (None, None)])
+def test_the_fraction_is_text_or_a_number_and_may_stay_unset(stored_run, commands, typed, fraction):
+    dag = dags(defaults=stored_run)["curate"]
+    dag.params.update({"fraction": typed})
+    assert settings_of(dag).select.fraction == fraction
+
+
+@pytest.mark.parametrize(("typed", "version"), [(None, "candidate"), (3, "3"), (" 12", "12"), ("v4", "4")])
+def test_the_version_is_text_or_a_number(pods, typed, version):
+    dag, pods.message = dags(**CLUSTER)["promote"], '{"passed": true, "summary": "", "url": null}'
+    dag.params.update({"version": typed})
+    dag.get_task("check").execute(context_of(dag.get_task("check")))
+    assert pods.built[0].spec.containers[0].args[-1] == f"--version={version}"
+
+
+@pytest.mark.parametrize("typed", ["0", "-1", "1.5", "1,2"])
+def test_any_other_version_is_refused_before_any_pod(pods, typed):
+    task = dags(**CLUSTER)["promote"].get_task("check")
+    with pytest.raises(AirflowFailException, match=f"version is '{typed}'"):
+        task.execute(context_of(task, {"version": typed}))
+    assert not pods.built
+
+
+@pytest.mark.parametrize("options", [[], ["--demo"]])
+def test_a_typed_pool_gets_nothing_of_the_demo(up, stored_run, options):
+    pool = stored_run.pop("pool.path")
+    Path("params.yaml").write_text(json.dumps(stored_run))
+    settings = settings_of(up(*options)["curate"], {"pool": pool})
+    assert (settings.target.path, settings.evaluate.path) == (stored_run["target.path"], None)
+    assert (settings.train, settings.select, settings.publish) == (Train(), Select(), Publish())
+
+
+def test_the_demo_takes_nothing_from_params_but_the_tracking(up, stored_run, tiny_siglip):
+    Path("params.yaml").write_text(json.dumps(stored_run))
+    settings = settings_of(up("--demo", f"--set=model.name={tiny_siglip}", "--set=evaluate.path=null")["curate"])
+    assert "demo-data" in settings.pool.path and "demo-data" in settings.target.path
+    assert (settings.pool.embeddings, settings.publish.name, settings.tracking.enabled) == (None, "demo", False)
+
+
 def test_a_run_fans_out_and_selects_what_clipsieve_run_does(stored_run, commands, tmp_path):
     pool = Path(stored_run["pool.path"]).rename(tmp_path / TYPED)
     dag = dags(defaults=stored_run, parts=2)["curate"]
@@ -152,9 +228,13 @@ def test_a_run_fans_out_and_selects_what_clipsieve_run_does(stored_run, commands
 
 @pytest.mark.parametrize(
     ("form", "message"),
-    [({"fractoin": 0.1}, "did you mean fraction"), ({"overrides": ["sed=1"]}, "did you mean seed")],
+    [
+        ({"fractoin": 0.1}, "did you mean fraction"),
+        ({"overrides": ["sed=1"]}, "did you mean seed"),
+        ({"fraction": "10"}, "select.fraction is '10'"),
+    ],
 )
-def test_an_unknown_key_fails_before_any_pod(pods, form, message):
+def test_a_mistake_fails_before_any_pod(pods, form, message):
     task = dags(**CLUSTER)["adapt"].get_task("plan")
     with pytest.raises(AirflowFailException, match=message):
         task.execute(context_of(task, form))
@@ -171,8 +251,34 @@ def test_kubernetes_expands_nothing_that_was_typed(pods):
     task, pods.message = dags(**CLUSTER)["adapt"].get_task("plan"), '{"mlflow_url": null}'
     task.execute(context_of(task, {"pool": TYPED}))
     argument = pods.built[0].spec.containers[0].args[-1]
-    as_expanded = re.sub(r"\$\$|\$\(\w+\)", lambda it: "$" if it[0] == "$$" else "a secret", argument)
+    as_expanded = re.sub(r"\$\$|\$\(\w+\)", lambda found: "$" if found[0] == "$$" else "a secret", argument)
     assert as_expanded == f"--form=pool.path={TYPED}"
+
+
+def test_a_links_secret_stays_out_of_the_form_and_of_messages(pods):
+    dag = dags(**CLUSTER, defaults={"pool.path": SIGNED})["adapt"]
+    assert dag.params["pool"] is None
+    task, pods.status, pods.message = dag.get_task("plan"), 1, f"OSError: {SIGNED}"
+    for form in ({"overrides": [SIGNED]}, {"target": SIGNED}):
+        with pytest.raises(AirflowException, match=r"store\.invalid") as caught:
+            task.execute(context_of(task, form))
+        assert "hush" not in str(caught.value)
+
+
+def test_a_links_secret_stays_out_of_a_pods_log(pods):
+    task = dags(**CLUSTER, defaults={"pool.path": SIGNED})["adapt"].get_task("plan")
+    pods.message = '{"mlflow_url": null}'
+    task.execute(context_of(task, {"target": SIGNED}))
+    refused_pod = json.dumps(pods.built[0].to_dict())  # as Airflow logs it
+    assert "hush" in refused_pod and "hush" not in _secrets_masker().redact(refused_pod)
+    assert "hush" not in task.log_formatter("base", f"GET {SIGNED}")
+
+
+def test_a_links_secret_stays_out_of_a_local_tasks_log(monkeypatch):
+    task, logged = dags()["adapt"].get_task("plan"), []
+    monkeypatch.setattr(LocalTask, "log", SimpleNamespace(info=lambda _, line: logged.append(line)))
+    task.run_python({}, ["-c", f"raise OSError({SIGNED!r})"])
+    assert "store.invalid" in str(logged) and "hush" not in str(logged)
 
 
 def test_each_pod_asks_for_its_own_needs(pods):
@@ -185,6 +291,8 @@ def test_each_pod_asks_for_its_own_needs(pods):
     assert train.containers[0].resources.limits["nvidia.com/gpu"] == "8" and dag.get_task("train").retries == 5
     assert train.tolerations[0].key == "nvidia.com/gpu" and train.containers[0].env[-1].name == "TOKEN"
     assert "nvidia.com/gpu" not in select.containers[0].resources.limits and not select.tolerations
+    told = [{variable.name: variable.value for variable in pod.containers[0].env} for pod in (train, select)]
+    assert [variables.get("CLIPSIEVE_GPUS") for variables in told] == ["8", None]
     assert select.security_context.run_as_non_root and select.automount_service_account_token is False
 
 

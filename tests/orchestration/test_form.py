@@ -26,6 +26,30 @@ def test_other_values_are_yaml_and_the_last_line_wins():
     assert read_form(lines) == {"select.fraction": 0.3, "score.methods": ["clip"], "target.path": None}
 
 
+@pytest.mark.parametrize(
+    ("typed", "fraction"),
+    {
+        ".25": 0.25,
+        "0,2": 0.2,
+        ",5": 0.5,
+        "20%": 0.2,
+        "7 %": 0.07,
+        "2,5%": 0.025,
+        "1": 1,
+        "1e-05": 1e-5,
+        "null": None,
+    }.items(),
+)
+def test_a_fraction_is_read_as_people_write_it(typed, fraction):
+    assert read_form([f"select.fraction={typed}"]) == {"select.fraction": fraction}
+
+
+@pytest.mark.parametrize("typed", ["10", "0", "0%", "120%", "-0.2", "1,000", "0_1", "0.2.", "true", "nan", "0.1 # 0.2"])
+def test_any_other_fraction_is_refused_by_name(typed):
+    with pytest.raises(UserError, match=f"select.fraction is '{typed}'"):
+        read_form([f"select.fraction={typed}"])
+
+
 def test_an_empty_field_sets_nothing():
     assert read_form(["pool.path=", "select.fraction= ", ""]) == {}
 

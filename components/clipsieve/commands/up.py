@@ -10,6 +10,7 @@ from clipsieve.errors import UserError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings_arguments(parser)
+    parser.add_argument("--demo", action="store_true", help="fill in the form with the demo's pool")
     parser.add_argument("--airflow-port", type=int, default=8080, metavar="PORT", help="default: 8080")
     parser.add_argument("--mlflow-port", type=int, default=5000, metavar="PORT", help="default: 5000")
 
@@ -20,14 +21,17 @@ def main(arguments: argparse.Namespace) -> None:
 
     from clipsieve.orchestration.deployment import Deployment
     from clipsieve.orchestration.up import require_free_ports, serve
-    from clipsieve.pipeline.config.load import parse_overrides
+    from clipsieve.pipeline.config.load import flatten, parse_overrides
 
     settings, defaults = read_settings(arguments), parse_overrides(arguments.set)
     require_free_ports({"--airflow-port": arguments.airflow_port, "--mlflow-port": arguments.mlflow_port})
-    if settings.pool.path is None and find_spec("elpv_dataset"):
+    demo: dict[str, object] = {}
+    if arguments.demo:
         from clipsieve.demo import prepare
 
-        defaults = prepare(settings.workdir) | defaults
+        # The user's MLflow, but a name of its own, so that the demo never becomes the candidate of a real model.
+        tracking = settings.model_dump(mode="json", include={"tracking"}, exclude_unset=True)
+        demo = prepare(settings.workdir) | flatten(tracking) | {"publish.name": "demo"}
     params = arguments.params and Path(arguments.params).resolve()
-    deployment = Deployment(directory=Path.cwd(), params=params, defaults=defaults)
+    deployment = Deployment(directory=Path.cwd(), params=params, defaults=defaults, demo=demo)
     serve(settings, deployment, arguments.airflow_port, arguments.mlflow_port)

@@ -68,6 +68,10 @@ class Pods(Section):
     env: dict[str, str] = Field(default_factory=dict)
     secrets: dict[str, SecretKey] = Field(default_factory=dict)
 
+    def environment(self, needs: Needs) -> dict[str, str]:
+        """A stage that is told of its GPUs can fail at once if it sees none."""
+        return ({"CLIPSIEVE_GPUS": str(needs.gpus)} if needs.gpus else {}) | self.env
+
 
 class Deployment(Section):
     format: Literal[1] = 1
@@ -76,6 +80,7 @@ class Deployment(Section):
     params: Path | None = None
     defaults: dict[str, Any] = Field(default_factory=dict)
     fixed: dict[str, Any] = Field(default_factory=dict)
+    demo: dict[str, Any] = Field(default_factory=dict)  # its settings by dotted key, from `clipsieve up --demo`
     parts: int = Field(default=1, ge=1, le=1024)
     train_nodes: int = Field(default=1, ge=1)
     retry_delay_seconds: int = Field(default=30, ge=0)
@@ -101,6 +106,12 @@ class Deployment(Section):
 
     def fixing(self, settings: Mapping[str, object]) -> Self:
         return self.model_copy(update={"fixed": flatten(self.fixed) | dict(settings)})
+
+    def for_pool(self, pool: object) -> Self:
+        """On the demo's own pool, its settings take the place of params.yaml. Any other pool gets none of them."""
+        if not self.demo or pool != self.demo["pool.path"]:
+            return self
+        return self.model_copy(update={"params": Path(os.devnull), "defaults": self.demo | flatten(self.defaults)})
 
     def settings_arguments(self) -> list[str]:
         """The deployment's own settings, as the arguments of a command."""

@@ -1,10 +1,12 @@
 """The trigger form of Airflow and Kubeflow. What is typed into it becomes lines of KEY=TEXT."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
-from clipsieve.errors import UserError
+from clipsieve.errors import UserError, redact
 from clipsieve.pipeline.config.load import flatten, parse_overrides, setting_fields, unknown_key
 
 TEXT_TYPES = (str, str | None, Path, Path | None)
@@ -14,6 +16,7 @@ TEXT_TYPES = (str, str | None, Path, Path | None)
 class FormField:
     setting: str
     about: str
+    examples: tuple[str, ...] = ()  # only a number has them
 
 
 RUN_FORM = {
@@ -21,10 +24,25 @@ RUN_FORM = {
     "target": FormField("target.path", "A few hundred pairs of the domain that matters."),
     "model": FormField("model.name", "An open_clip model: hf-hub:REPO or local-dir:PATH."),
     "method": FormField("select.method", "The selector."),
-    "fraction": FormField("select.fraction", "The share of the pool to keep, above 0 and at most 1."),
+    "fraction": FormField(
+        "select.fraction",
+        "The share of the pool to keep, such as 0.2 or 20%. "
+        "Unless the settings say otherwise: at most 10%, stopping where the domain ends.",
+        examples=("5%", "10%", "20%"),
+    ),
 }
 PROMOTE_FORM = {"name": FormField("publish.name", "The registered model in MLflow.")}
 ABOUT_OVERRIDES = "Any other settings, one KEY=VALUE a line. `clipsieve settings` lists them."
+
+
+def prefilled(field: FormField, defaults: Mapping[str, object]) -> str:
+    """What a field shows at first. A URL with a secret stays out of the form, whose values each run keeps."""
+    text = str(defaults.get(field.setting) or "")
+    return text if redact(text) == text else ""
+
+
+def field_lines(form: Mapping[str, FormField], typed: Mapping[str, object]) -> list[str]:
+    return [f"{field.setting}={typed[name]}" for name, field in form.items() if typed.get(name) is not None]
 
 
 def read_form(texts: Iterable[str], fixed: Collection[str] = ()) -> dict[str, object]:
@@ -35,6 +53,8 @@ def read_form(texts: Iterable[str], fixed: Collection[str] = ()) -> dict[str, ob
         key, equals, typed = (part.strip() for part in line.partition("="))
         if typed and typed != "null" and key in known and known[key].annotation in TEXT_TYPES:
             values[key] = typed
+        elif typed and typed != "null" and key == "select.fraction":
+            values[key] = _read_fraction(typed)
         elif typed or (key and not (equals and key in known)):
             values |= flatten(parse_overrides([line]))
     for key in values:
@@ -43,3 +63,22 @@ def read_form(texts: Iterable[str], fixed: Collection[str] = ()) -> dict[str, ob
         if key in fixed:
             raise UserError(f"{key} is fixed by this deployment; leave it out of the form")
     return values
+
+
+def _read_fraction(typed: str) -> float:
+    """0.25, .25, 0,25 or 25%. In 1,000 the comma may mark thousands, so that is refused."""
+    number = re.fullmatch(r"(\d*\.?\d+(?:[eE]-\d{1,2})?|0?,\d+|\d+,\d+(?=\s*%))\s*(%?)", typed)
+    fraction = Decimal(number[1].replace(",", ".")) / (100 if number[2] else 1) if number else 0
+    if not 0 < fraction <= 1:
+        raise UserError(f"select.fraction is {typed!r}; give a share above 0 and at most 1, such as 0.1 or 10%")
+    return float(fraction)
+
+
+def read_version(typed: object) -> str:
+    """The argument of `clipsieve promote --version`."""
+    text = "" if typed is None else str(typed).strip()
+    if text in ("", "candidate"):
+        return "candidate"
+    if number := re.fullmatch(r"[vV]?0*([1-9][0-9]*)", text):
+        return number[1]
+    raise UserError(f"version is {text!r}; give a whole number from 1, or leave it empty for the candidate")

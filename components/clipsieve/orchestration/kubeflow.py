@@ -1,4 +1,8 @@
-"""The graph as a Kubeflow pipeline of container components."""
+"""The graph as a Kubeflow pipeline of container components.
+
+A placeholder is always a whole argument and stands for text. Versions of the open-source backend differ on all else:
+they leave `ConcatPlaceholder` unresolved, drop the text around a placeholder, or turn a number into nothing.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -7,7 +11,7 @@ from typing import Any
 from kfp import dsl, kubernetes
 
 from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment
-from clipsieve.orchestration.form import ABOUT_OVERRIDES, RUN_FORM
+from clipsieve.orchestration.form import ABOUT_OVERRIDES, RUN_FORM, prefilled
 from clipsieve.orchestration.pipelines import PIPELINES
 from clipsieve.pipeline.config.load import flatten
 from clipsieve.pipeline.graph import STAGES
@@ -26,30 +30,30 @@ def build_pipeline(name: str, deployment: Deployment) -> Any:
             earlier = [done[need] for need in STAGES[stage].needs if need in done]
             done[stage] = components[stage](**inputs).after(*earlier).set_caching_options(False)
 
-    prefilled = {name: str(defaults.get(field.setting) or "") for name, field in RUN_FORM.items()} | {"overrides": ""}
+    texts = {name: prefilled(field, defaults) for name, field in RUN_FORM.items()} | {"overrides": ""}
     about = {name: field.about for name, field in RUN_FORM.items()} | {"overrides": ABOUT_OVERRIDES}
-    graph.__doc__ = f"{PIPELINES[name].about}\n\nArgs:\n" + "".join(f"    {it}: {about[it]}\n" for it in about)
-    return dsl.pipeline(_typed(graph, f"clipsieve_{name}", dict.fromkeys(prefilled, str), prefilled))
+    graph.__doc__ = f"{PIPELINES[name].about}\n\nArgs:\n" + "".join(f"    {key}: {about[key]}\n" for key in about)
+    return dsl.pipeline(_typed(graph, f"clipsieve_{name}", dict.fromkeys(texts, str), texts))
 
 
 def _stage_inputs(stage: str) -> dict[str, tuple[str, Any]]:
     """Each input of a stage, with the plan's output that feeds it and its type."""
     inputs: dict[str, tuple[str, Any]] = {"params": ("params", str), "state": (stage, str)}
     if STAGES[stage].fans_out:
-        inputs |= {"count": (f"{stage}_count", int), "parts": (f"{stage}_parts", list[int])}
+        inputs |= {"count": (f"{stage}_count", str), "parts": (f"{stage}_parts", list[str])}
     return inputs
 
 
 def _plan_component(stages: list[str], deployment: Deployment) -> Any:
     outputs = {output: dsl.OutputPath(kind) for stage in stages for output, kind in _stage_inputs(stage).values()}
+    fields = [*RUN_FORM, "overrides"]
 
     def plan(**given: Any) -> dsl.ContainerSpec:
-        form = [dsl.ConcatPlaceholder([f"--form={it.setting}=", given[name]]) for name, it in RUN_FORM.items()]
-        form.append(dsl.ConcatPlaceholder(["--form=", given["overrides"]]))
+        form = [argument for name in fields for argument in (name, given[name])]
         files = [argument for output in outputs for argument in ("--output", output, given[output])]
-        return _container(deployment, *deployment.plan_command(stages), *form, *files)
+        return _container(deployment, *deployment.plan_command(stages), *files, "--fields", *form)
 
-    return dsl.container_component(_typed(plan, "plan", dict.fromkeys([*RUN_FORM, "overrides"], str) | outputs))
+    return dsl.container_component(_typed(plan, "plan", dict.fromkeys(fields, str) | outputs))
 
 
 def _stage_pipeline(stage: str, deployment: Deployment) -> Any:
@@ -66,7 +70,7 @@ def _stage_pipeline(stage: str, deployment: Deployment) -> Any:
             shares = []
             if STAGES[stage].fans_out:
                 component = dsl.container_component(
-                    _typed(share, f"{stage}_part", {"params": str, "part": int, "count": int})
+                    _typed(share, f"{stage}_part", {"params": str, "part": str, "count": str})
                 )
                 with dsl.ParallelFor(parts) as part:
                     shares.append(_placed(component(params=params, part=part, count=count), stage, deployment))
@@ -97,7 +101,7 @@ def _placed(task: dsl.PipelineTask, name: str, deployment: Deployment) -> dsl.Pi
     kubernetes.empty_dir_mount(task, "shm", "/dev/shm", medium="Memory")
     for claim, path in pods.volumes.items():
         kubernetes.mount_pvc(task, claim, path)
-    for variable, value in pods.env.items():
+    for variable, value in pods.environment(needs).items():
         task.set_env_variable(variable, value)
     for variable, secret in (pods.secrets | needs.secrets).items():
         kubernetes.use_secret_as_env(task, secret.name, {secret.key: variable})
@@ -115,7 +119,9 @@ def _typed(body: Callable, name: str, types: Mapping[str, Any], defaults: Mappin
         return body(**dict(zip(types, values, strict=True)))
 
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    parameters = [inspect.Parameter(it, kind, annotation=types[it], default=defaults.get(it, empty)) for it in types]
+    parameters = [
+        inspect.Parameter(key, kind, annotation=types[key], default=defaults.get(key, empty)) for key in types
+    ]
     vars(function)["__signature__"] = inspect.Signature(parameters)
     function.__name__, function.__doc__ = name, body.__doc__
     return function

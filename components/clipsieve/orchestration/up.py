@@ -136,10 +136,14 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
     if own_mlflow:
         processes.watch(lambda: _request("GET", f"{mlflow_url}/health") is not None, SECONDS_TO_START)
 
-    pool = deployment.defaults.get("pool.path") or settings.pool.path
+    pool = deployment.demo.get("pool.path") or settings.pool.path
     print(f"Airflow  {airflow_url}  user {USER}  password {password}")
     print(f"MLflow   {redact(mlflow_url)}")
-    print(f"Pool     {redact(str(pool)) if pool else 'none: name one in the form, or install the `demo` extra'}")
+    print(f"Pool     {redact(str(pool)) if pool else 'none: name one in the form, or start with --demo'}")
+    if deployment.demo:
+        print(
+            f"Demo     registers the model `{deployment.demo['publish.name']}`; another pool gets none of its settings"
+        )
     print(f"Trigger  {airflow_url}/dags/clipsieve_adapt\nCtrl-C stops both.", flush=True)
     processes.watch(lambda: False)
 
@@ -186,7 +190,7 @@ def _has_dags(url: str, password: str, since: float) -> bool:
         return False
     answer = _request("GET", f"{url}/api/v2/dags", headers={"Authorization": f"Bearer {login.json()['access_token']}"})
     parsed = [dag["last_parsed_time"] for dag in answer.json()["dags"]] if answer else []
-    return sum(datetime.fromisoformat(it).timestamp() > since for it in parsed if it) > len(PIPELINES)
+    return sum(datetime.fromisoformat(when).timestamp() > since for when in parsed if when) > len(PIPELINES)
 
 
 def _request(method: str, url: str, **options: Any) -> requests.Response | None:

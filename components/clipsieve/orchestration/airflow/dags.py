@@ -8,7 +8,7 @@ from airflow.sdk import DAG, BaseOperator, Param, TriggerRule, task
 
 from clipsieve.orchestration.airflow import work
 from clipsieve.orchestration.airflow.approval import Approval
-from clipsieve.orchestration.airflow.params import form_params
+from clipsieve.orchestration.airflow.params import form_params, number_schema
 from clipsieve.orchestration.airflow.task import LocalTask, Task
 from clipsieve.orchestration.deployment import Deployment, Needs, load_deployment
 from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM
@@ -55,10 +55,11 @@ def _stage_tasks(stage: str, deployment: Deployment, plan: Task) -> tuple[BaseOp
 
 
 def _promote_dag(deployment: Deployment) -> DAG:
+    version = number_schema({"type": "integer", "minimum": 1}, examples=("candidate",))
     params = form_params(
         PROMOTE_FORM,
         deployment,
-        version=Param(None, type=["null", "integer"], minimum=1, title="Version", description="Empty: the candidate."),
+        version=Param(None, title="Version", description="A number. Empty: the candidate.", **version),
         approval=Param(True, type="boolean", title="Approval", description="Wait for a person to approve."),
     )
     operator, needs = _operator(deployment), deployment.needs("promote")

@@ -1,13 +1,16 @@
 """A task as a Kubernetes pod."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException
+from airflow.sdk.log import mask_secret
 
+from clipsieve.errors import redact
 from clipsieve.orchestration.airflow.task import Task
 from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment, Needs
 
@@ -31,10 +34,12 @@ class PodTask(Task, KubernetesPodOperator):
         self.schedule_timeout_seconds = needs.timeout_minutes * 60  # waiting for a free GPU is no fault
         self.startup_timeout_seconds = SECONDS_TO_PULL
         self.startup_check_interval_seconds = 1
-        self.log_pod_spec_on_failure = self.container_name_log_prefix_enabled = False
+        self.log_pod_spec_on_failure = False
+        self.log_formatter = lambda _container, line: redact(line)
 
     def run_python(self, context: Context, arguments: Sequence[str]) -> tuple[int, str]:
-        self.cmds, self.arguments = list(PYTHON_WITH_RESULT), [_literal(it) for it in arguments]
+        self.cmds, self.arguments = list(PYTHON_WITH_RESULT), [_literal(argument) for argument in arguments]
+        _mask_secret_urls([*self.arguments, *map(_literal, self.deployment.pods.env.values())])
         self.do_xcom_push = False  # while the pod runs, since it would get a sidecar
         try:
             KubernetesPodOperator.execute(self, context)
@@ -69,8 +74,8 @@ def pod_template(deployment: Deployment, needs: Needs) -> dict[str, Any]:
         "resources": {"requests": limits | {"cpu": needs.cpu}, "limits": limits},
         "env": [
             {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
-            *({"name": name, "value": _literal(value)} for name, value in pods.env.items()),
-            *({"name": name, "valueFrom": {"secretKeyRef": it.model_dump()}} for name, it in secrets.items()),
+            *({"name": name, "value": _literal(value)} for name, value in pods.environment(needs).items()),
+            *({"name": name, "valueFrom": {"secretKeyRef": key.model_dump()}} for name, key in secrets.items()),
         ],
         "volumeMounts": [
             {"name": "shm", "mountPath": "/dev/shm"},  # NCCL needs more than the default 64 MB
@@ -84,7 +89,7 @@ def pod_template(deployment: Deployment, needs: Needs) -> dict[str, Any]:
             {"name": "shm", "emptyDir": {"medium": "Memory"}},
             *({"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()),
         ],
-        "tolerations": [it.model_dump(exclude_none=True) for it in needs.tolerations],
+        "tolerations": [toleration.model_dump(exclude_none=True) for toleration in needs.tolerations],
         "nodeSelector": needs.node_selector,
         "imagePullSecrets": [{"name": name} for name in pods.pull_secrets],
         "serviceAccountName": pods.service_account,
@@ -92,6 +97,13 @@ def pod_template(deployment: Deployment, needs: Needs) -> dict[str, Any]:
         "securityContext": {"runAsNonRoot": True, "runAsUser": USER_ID, "seccompProfile": {"type": "RuntimeDefault"}},
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": {"app": "clipsieve-task"}}, "spec": spec}
+
+
+def _mask_secret_urls(texts: Iterable[str]) -> None:
+    """When Kubernetes refuses a pod, as over a quota, Airflow logs all of it as JSON."""
+    for text in texts:
+        if redact(text) != text:
+            mask_secret([text, json.dumps(text)])
 
 
 def _literal(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from clipsieve.errors import UserError
+from clipsieve.errors import UserError, redact
 from clipsieve.orchestration.deployment import Deployment, Needs
 
 WRONG_INPUT, REFUSED = 2, 3  # exit statuses that a retry would only repeat
@@ -45,14 +45,14 @@ class Task(BaseOperator):
         try:
             return self.work(self, context)
         except UserError as error:
-            raise AirflowFailException(str(error)) from None
+            raise AirflowFailException(redact(str(error))) from None
 
     def clipsieve(self, context: Context, arguments: Sequence[str], launcher: Sequence[str] = ()) -> dict[str, Any]:
         """Run a command and return the JSON that it printed. `launcher` goes between `python` and `-m clipsieve`."""
         status, output = self.run_python(context, [*launcher, "-m", "clipsieve", *arguments])
         if status in (0, REFUSED):
             return json.loads(output or "{}")
-        last_line = output.strip().rpartition("\n")[2]
+        last_line = redact(output.strip().rpartition("\n")[2])
         if status == WRONG_INPUT:
             raise AirflowFailException(last_line)
         raise AirflowException(f"exit status {status}: {last_line}")
@@ -76,7 +76,7 @@ class LocalTask(Task):
                 errors="replace",
             )
             for line in self.process.stderr or ():
-                self.log.info("%s", line.rstrip())
+                self.log.info("%s", redact(line.rstrip()))  # libraries and tracebacks write here too
             status = self.process.wait()
             output.seek(0)
             return status, output.read() or (line if status else "")

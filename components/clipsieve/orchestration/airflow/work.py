@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from clipsieve.errors import UserError, suggestion
 from clipsieve.orchestration.airflow.task import Task
 from clipsieve.orchestration.deployment import set_arguments
-from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM, FormField, read_form
+from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM, FormField, field_lines, read_form, read_version
 from clipsieve.pipeline.config.load import flatten
 from clipsieve.pipeline.graph import STAGES
 from clipsieve.pipeline.store import key_of
@@ -18,9 +18,10 @@ from clipsieve.pipeline.store import key_of
 
 def plan(task: Task, context: Context) -> dict[str, Any]:
     lines = _form_lines(context, RUN_FORM)
-    read_form(lines, flatten(task.deployment.fixed))  # a wrong key fails here, without waiting for a pod
+    typed = read_form(lines, flatten(task.deployment.fixed))  # a mistake fails here, without waiting for a pod
+    deployment = task.deployment.for_pool(typed.get("pool.path"))
     stages = [stage for stage in STAGES if context["dag"].has_task(stage)]
-    result = task.clipsieve(context, [*task.deployment.plan_command(stages), *(f"--form={line}" for line in lines)])
+    result = task.clipsieve(context, [*deployment.plan_command(stages), *(f"--form={line}" for line in lines)])
     task.mlflow_url = result["mlflow_url"]
     return result
 
@@ -51,8 +52,7 @@ def node(task: Task, context: Context) -> None:
 
 
 def check_candidate(task: Task, context: Context) -> dict[str, Any]:
-    version = context["params"]["version"]
-    return _promote(task, context, ["--check", *([f"--version={version}"] if version else [])])
+    return _promote(task, context, ["--check", f"--version={read_version(context['params']['version'])}"])
 
 
 def promote(task: Task, context: Context) -> dict[str, Any]:
@@ -84,5 +84,4 @@ def _form_lines(context: Context, form: Mapping[str, FormField]) -> list[str]:
     for key in context["dag_run"].conf or {}:  # Airflow itself accepts any key
         if key not in known:
             raise UserError(f"the form has no field {key}; {suggestion(key, known)}")
-    fields = [f"{field.setting}={typed[name]}" for name, field in form.items() if typed[name] is not None]
-    return fields + (typed["overrides"] or [])
+    return field_lines(form, typed) + (typed["overrides"] or [])
