@@ -89,7 +89,9 @@ def pods(monkeypatch):
 
     def execute(task, context):
         seen.built.append(task.build_pod_request_obj(context, dry_run=True))
-        ended = SimpleNamespace(exit_code=seen.status, message=seen.message, reason=None)
+        if "/dev/termination-log" not in str(task.cmds):
+            task.log_formatter("base", seen.message)
+        ended = SimpleNamespace(exit_code=seen.status, message=seen.message[-4096:], reason=None)  # as the kubelet cuts
         container = SimpleNamespace(state=SimpleNamespace(terminated=None if seen.status is None else ended))
         task.remote_pod = SimpleNamespace(status=SimpleNamespace(container_statuses=[container]))
         if seen.status != 0:
@@ -321,7 +323,7 @@ def test_several_nodes_train_under_torchrun(pods):
 
 def test_promotion_moves_the_version_that_was_checked_or_says_why_not(pods):
     dag = dags(**CLUSTER)["promote"]
-    decision = {"version": 4, "passed": False, "reasons": ["it forgets"], "summary": "no", "url": None}
+    decision = {"version": 4, "passed": False, "reasons": ["it forgets"], "summary": "a benchmark\n" * 500, "url": None}
     pods.status, pods.message = 3, json.dumps(decision)
     with pytest.raises(AirflowFailException, match="version 4 was refused: it forgets"):
         dag.get_task("promote").execute(context_of(dag.get_task("promote"), results={"check": {"version": 4}}))

@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.log import mask_secret
 
 from clipsieve.errors import redact
-from clipsieve.orchestration.airflow.task import Task
+from clipsieve.orchestration.airflow.task import REFUSED, Task
 from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment, Needs
 
 # Kubernetes keeps that file in the pod's status, so a result needs no sidecar. The shell only passes the arguments on.
@@ -35,10 +35,14 @@ class PodTask(Task, KubernetesPodOperator):
         self.startup_timeout_seconds = SECONDS_TO_PULL
         self.startup_check_interval_seconds = 1
         self.log_pod_spec_on_failure = False
-        self.log_formatter = lambda _container, line: redact(line)
+        self.log_formatter = self._read_log_line
+        self.logged_result: str | None = None
 
     def run_python(self, context: Context, arguments: Sequence[str]) -> tuple[int, str]:
-        self.cmds, self.arguments = list(PYTHON_WITH_RESULT), [_literal(argument) for argument in arguments]
+        # A pod's status keeps 4 kB. A promotion's result lists every benchmark, so it comes through the log.
+        through_log = "promote" in arguments
+        self.cmds = ["python", "-P"] if through_log else list(PYTHON_WITH_RESULT)
+        self.arguments = [_literal(argument) for argument in arguments]
         _mask_secret_urls([*self.arguments, *map(_literal, self.deployment.pods.env.values())])
         self.do_xcom_push = False  # while the pod runs, since it would get a sidecar
         try:
@@ -47,9 +51,19 @@ class PodTask(Task, KubernetesPodOperator):
             if not self._exit():
                 raise
         self.do_xcom_push = True
-        if ended := self._exit():
-            return ended
-        raise AirflowException("the pod went away before it finished")
+        if not (ended := self._exit()):
+            raise AirflowException("the pod went away before it finished")
+        status, output = ended
+        if through_log and status in (0, REFUSED):
+            if self.logged_result is None:
+                raise AirflowException("the pod's log broke off before its result")
+            return status, self.logged_result
+        return status, output
+
+    def _read_log_line(self, _container: str, line: str) -> str:
+        if line.startswith('{"'):
+            self.logged_result = line
+        return redact(line)
 
     def _exit(self) -> tuple[int, str] | None:
         pod: Any = self.remote_pod
