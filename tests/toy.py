@@ -113,12 +113,13 @@ def clustered_embeddings(count, seed, width=16, topics=range(8)):
     return uids, *((it / np.linalg.norm(it, axis=1, keepdims=True)).astype(np.float32) for it in (image, text))
 
 
-def write_embeddings(folder, uids, image, text, per_shard=100):
+def write_embeddings(folder, uids, image, text, per_shard=100, captions=None):
     """DataComp's layout, with the prefix `toy`."""
     folder.mkdir(parents=True)
+    captions = captions or [f"caption {uid}" for uid in uids]
     for shard, start in enumerate(range(0, len(uids), per_shard)):
         rows = slice(start, start + per_shard)
-        table = pa.table({"uid": uids[rows], "text": [f"caption {uid}" for uid in uids[rows]]})
+        table = pa.table({"uid": uids[rows], "text": captions[rows]})
         pq.write_table(table, folder / f"{shard:05}.parquet")
         np.savez(folder / f"{shard:05}.npz", toy_img=image[rows], toy_txt=text[rows])
     return str(folder)

@@ -103,6 +103,16 @@ def test_an_unreadable_image_is_skipped_and_listed(image_run, tmp_path):
     assert embed.summary["pool"]["pairs"] == 9
 
 
+def test_a_cached_embed_is_judged_by_todays_limit_on_unreadable_pairs(stored_run, tmp_path):
+    uids, image, text = toy.clustered_embeddings(100, seed=1)
+    image[:30] = 0
+    strict = stored_run | {"pool.path": toy.write_embeddings(tmp_path / "damaged", uids, image, text)}
+    clipsieve.run(strict | {"embed.max_unreadable": 0.9}, until="embed")
+    with pytest.raises(clipsieve.UserError, match="30 of the pool's 100 pairs are unreadable"):
+        clipsieve.run(strict, until="select")
+    assert clipsieve.run(strict | {"embed.max_unreadable": 0.4}, until="embed")["embed"].cached
+
+
 def test_a_target_of_images_joins_a_pool_of_stored_embeddings(stored_run, image_run):
     mixed = image_run | {key: stored_run[key] for key in ("pool.path", "pool.embeddings")}
     assert len(read_subset(clipsieve.run(mixed, until="select")["select"].path)) == 90

@@ -5,6 +5,7 @@ from torch import Tensor
 from clipsieve.benchmarks.features import BenchmarkFeatures
 from clipsieve.data.features import load_heads
 from clipsieve.errors import UserError
+from clipsieve.models.space import require_same_space
 from clipsieve.pipeline.job import Job
 
 
@@ -21,4 +22,5 @@ def model_features(job: Job, what: str, other_way: str) -> BenchmarkFeatures:
             f"the stored embeddings are not of {job.settings.model.name}, so {what} cannot be compared with them; "
             f"set model.name to their model, or {other_way}"
         )
+    require_same_space(job, other_way)
     return model

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,13 @@ import torch
 from safetensors.torch import save_file
 
 from clipsieve.data.embedding import copy_embeddings, embed_images
-from clipsieve.data.index import REPEAT, build_index
-from clipsieve.data.pairs import NOT_DOWNLOADED, Shard
+from clipsieve.data.index import build_index
+from clipsieve.data.pairs import Shard
 from clipsieve.data.stored import StoredShard
 from clipsieve.errors import UserError
 from clipsieve.methods.heads import Heads
+from clipsieve.models.space import lazy_encoder
+from clipsieve.pipeline.config.embed import main_causes
 from clipsieve.pipeline.job import Job, Role
 from clipsieve.pipeline.store import Artifact, Summary
 from clipsieve.progress import log, progress
@@ -27,16 +29,17 @@ from clipsieve.progress import log, progress
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
 
-ALWAYS_TOLERATED = 10  # unreadable pairs; in a small pool a single one is already a large share
-
 
 def run_part(job: Job, part: int, parts: int) -> None:
     shards = [shard for role in job.roles for shard in job.shards(role)]
-    _embed_shards(job, shards[part::parts], _lazy_encoder(job), "embed")
+    encoder = lazy_encoder(job)
+    job.settings.embed.require_one_space(job, encoder)
+    _embed_shards(job, shards[part::parts], encoder, "embed")
 
 
 def run(job: Job, out: Path) -> Summary:
-    encoder = _lazy_encoder(job)
+    encoder = lazy_encoder(job)
+    job.settings.embed.require_one_space(job, encoder)
     summary: Summary = {}
     keys, widths = {}, set()
     for role in reversed(job.roles):  # the target is small, so its faults show in seconds
@@ -61,16 +64,6 @@ def run(job: Job, out: Path) -> Summary:
     return summary | {"headline": "\n".join(lines)}
 
 
-def _lazy_encoder(job: Job) -> "Callable[[], Encoder]":
-    @cache
-    def encoder() -> "Encoder":
-        from clipsieve.models.encoder import Encoder
-
-        return Encoder(job.model_folder(), job.settings.embed.precision, job.settings.embed.batch_size)
-
-    return encoder
-
-
 def _embed_shards(job: Job, shards: Sequence[Shard], encoder: "Callable[[], Encoder]", label: str) -> list[Artifact]:
     def write(shard: Shard, out: Path) -> Summary:
         if isinstance(shard, StoredShard):
@@ -89,13 +82,9 @@ def _embed_shards(job: Job, shards: Sequence[Shard], encoder: "Callable[[], Enco
 
 def _account_for_skipped(job: Job, role: Role, kept: int, skipped: pa.Table) -> dict[str, int]:
     reasons = Counter(skipped["reason"].to_pylist())
-    unreadable, read = len(skipped) - reasons[REPEAT] - reasons[NOT_DOWNLOADED], kept + len(skipped)
-    causes = ", ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common(3))
-    if not kept or unreadable > max(ALWAYS_TOLERATED, job.settings.embed.max_unreadable * read):
-        advice = "mend them, or raise embed.max_unreadable" if kept else f"check {role}.path"
-        raise UserError(f"{unreadable:,} of the {role}'s {read:,} pairs are unreadable ({causes}); {advice}")
+    job.settings.embed.require_readable(role, kept, reasons)
     if reasons:
-        log.warning("embed: %d pairs of the %s are skipped and listed (%s)", len(skipped), role, causes)
+        log.warning("embed: %d pairs of the %s are skipped and listed (%s)", len(skipped), role, main_causes(reasons))
     return dict(reasons)
 
 
