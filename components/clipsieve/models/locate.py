@@ -1,5 +1,6 @@
 """Turns each way of naming a model into a folder that open_clip loads as `local-dir:`. Imports no torch."""
 
+import json
 from pathlib import Path
 
 from clipsieve.errors import UserError
@@ -9,6 +10,7 @@ from clipsieve.pipeline.store import MARKER, Store, key_of
 CONFIG_FILE = "open_clip_config.json"
 WEIGHTS_FILE = "open_clip_model.safetensors"
 TOKENIZER_PATTERNS = ("*.json", "*.txt", "*.model")
+VOCABULARY_PATTERNS = ("tokenizer.json", "vocab.*", "*.model")
 # In order of preference. PyTorch's own files are read with its weights-only loader, which runs no code.
 WEIGHTS_PATTERNS = (WEIGHTS_FILE, "open_clip_pytorch_model.bin", "*.safetensors", "*.bin", "*.pth")
 
@@ -22,6 +24,11 @@ def locate_model(model: Model, store: Store) -> Path:
     folder = _from_hub(place) if scheme == "hf-hub" else Path(place).expanduser()
     if not _is_whole(folder):
         raise UserError(f"the model {model.name} is not a folder with {CONFIG_FILE} and weights; check model.name")
+    if _lacks_tokenizer(folder):
+        raise UserError(
+            f"the model {model.name} lacks its tokenizer's files; put them beside {CONFIG_FILE} in a folder, "
+            "and name that as local-dir:PATH"
+        )
     return folder.resolve()
 
 
@@ -43,16 +50,29 @@ def _is_whole(folder: Path) -> bool:
     return (folder / CONFIG_FILE).is_file() and bool(_weights(folder))
 
 
+def _lacks_tokenizer(folder: Path) -> bool:
+    """Only a Hugging Face tokenizer has files. CLIP's own comes with open_clip."""
+    try:
+        named = json.loads((folder / CONFIG_FILE).read_bytes())["model_cfg"]["text_cfg"]["hf_tokenizer_name"]
+    except (KeyError, TypeError, ValueError):  # loading the model reports a damaged file
+        return False
+    has_vocabulary = any(any(folder.glob(pattern)) for pattern in VOCABULARY_PATTERNS)
+    has_config = (folder / "tokenizer_config.json").is_file() or (folder / "config.json").is_file()
+    return bool(named) and not (has_vocabulary and has_config)
+
+
 def _from_hub(repository: str) -> Path:
     """A downloaded revision is used without asking the Hub again, which pins it and lets pods run offline."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     try:
-        for weights in WEIGHTS_PATTERNS[:2]:
-            if isinstance(cached := try_to_load_from_cache(repository, weights), str):
-                return Path(cached).parent
-        # The weights come last, so finding them means that the rest is there.
-        folder = Path(snapshot_download(repository, allow_patterns=list(TOKENIZER_PATTERNS)))
+        cached = (try_to_load_from_cache(repository, weights) for weights in WEIGHTS_PATTERNS[:2])
+        folder = next((Path(file).parent for file in cached if isinstance(file, str)), None)
+        if folder and _is_whole(folder) and not _lacks_tokenizer(folder):
+            return folder
+        # Stock open_clip leaves weights without a tokenizer. The rest must then be of their revision.
+        revision = folder.name if folder else None
+        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=list(TOKENIZER_PATTERNS)))
         for weights in WEIGHTS_PATTERNS[:2]:
             if not _is_whole(folder):
                 snapshot_download(repository, revision=folder.name, allow_patterns=[weights])
