@@ -72,7 +72,8 @@ class Checkpoints:
     def _stop(self) -> None:
         self._save()
         if self._team.size > 1:  # torchrun kills the rest when one exits, so wait for the save
-            self._team.add_up(torch.zeros((), device="cuda" if torch.cuda.is_available() else "cpu"))
+            self._team.add_up(saved := torch.zeros((), device="cuda" if torch.cuda.is_available() else "cpu"))
+            saved.item()  # on a GPU the sum is only queued, until it is read
         raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + signal.SIGTERM)
 
     def _save(self) -> None:

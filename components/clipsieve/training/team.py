@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,6 +20,8 @@ from clipsieve.errors import ServiceError
 from clipsieve.pipeline.config import Settings
 
 RENDEZVOUS = "CLIPSIEVE_RENDEZVOUS"
+READY = "CLIPSIEVE_READY"  # a file that a follower makes when it is about to join
+POLL_SECONDS = 0.1
 PATIENCE = timedelta(minutes=30)  # for a node that is still being scheduled, or a slow checkpoint
 
 
@@ -53,6 +57,8 @@ class Team:
 def launched_team() -> Iterator[Team]:
     """The team that torchrun, or `local_team`, started this process in."""
     team = Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    if READY in os.environ:
+        Path(os.environ[READY]).touch()
     with _joined(team, int(os.environ["LOCAL_RANK"]), os.environ.get(RENDEZVOUS, "env://")):
         yield team
 
@@ -68,16 +74,21 @@ def local_team(size: int, settings: Settings) -> Iterator[Team]:
         params.write_text(settings.model_dump_json(), encoding="utf-8")
         environment = os.environ | {"WORLD_SIZE": str(size), RENDEZVOUS: rendezvous}
         environment.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // size)))
+        ready = [Path(folder) / f"ready-{rank}" for rank in range(1, size)]
         followers = [
             subprocess.Popen(
                 [sys.executable, "-m", "clipsieve", "stage", "train", "-p", str(params)],
-                env=environment | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+                env=environment | {"RANK": str(rank), "LOCAL_RANK": str(rank), READY: str(file)},
                 stdout=subprocess.DEVNULL,
             )
-            for rank in range(1, size)
+            for rank, file in enumerate(ready, 1)
         ]
         try:
-            with _joined(Team(0, size), 0, rendezvous):
+            while not all(file.exists() for file in ready):  # nothing interrupts a wait inside torch's rendezvous
+                if any(follower.poll() is not None for follower in followers):
+                    raise ServiceError("another training process failed to start (see its message above)")
+                time.sleep(POLL_SECONDS)
+            with _joined(Team(0, size), 0, rendezvous), _watching(followers):
                 yield Team(0, size)
         finally:
             for follower in followers:  # they write nothing, so they have nothing to finish
@@ -86,12 +97,40 @@ def local_team(size: int, settings: Settings) -> Iterator[Team]:
 
 
 @contextmanager
-def _joined(team: Team, local_rank: int, rendezvous: str) -> Iterator[None]:
-    if torch.cuda.is_available():
-        torch.cuda.set_device(local_rank)
-    backend = "nccl" if torch.cuda.is_available() else "gloo"
-    dist.init_process_group(backend, rendezvous, PATIENCE, team.size, team.rank)
+def _watching(followers: Sequence[subprocess.Popen]) -> Iterator[None]:
+    """End the block if a follower fails. gloo notices that a process is gone, but NCCL goes on waiting for it."""
+    finished, failed = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(POLL_SECONDS):
+            if any(follower.poll() for follower in followers):
+                failed.set()
+                if dist.get_backend() == "nccl" and dist.group.WORLD:
+                    dist.group.WORLD.abort()
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         yield
     finally:
-        dist.destroy_process_group()
+        finished.set()
+        watcher.join()
+    if failed.is_set():  # an aborted sum returns, with a wrong value
+        raise ServiceError("another training process failed (see its message above)")
+
+
+@contextmanager
+def _joined(team: Team, local_rank: int, rendezvous: str) -> Iterator[None]:
+    gpu = torch.device("cuda", local_rank) if torch.cuda.is_available() else None
+    if gpu:
+        torch.cuda.set_device(gpu)
+    # Given a device, NCCL connects now. Otherwise it would at the first sum, when a process may be gone already.
+    dist.init_process_group("nccl" if gpu else "gloo", rendezvous, PATIENCE, team.size, team.rank, device_id=gpu)
+    try:
+        yield
+    except BaseException:
+        # NCCL's orderly end waits for the others, who are waiting for this process's share of a sum.
+        (dist.distributed_c10d._abort_process_group if gpu else dist.destroy_process_group)()
+        raise
+    dist.destroy_process_group()
