@@ -1,13 +1,11 @@
 """The pairs of a training run: where they come from, and which are kept back for validation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
@@ -17,8 +15,12 @@ from clipsieve.data.pairs import Shard
 from clipsieve.data.pool import open_pool
 from clipsieve.data.subsets import read_subset
 from clipsieve.errors import UserError
+from clipsieve.methods.copies import NO_MATCH
 from clipsieve.pipeline.config.source import Source
 from clipsieve.pipeline.job import Job
+from clipsieve.progress import log
+from clipsieve.synthesis.output import FILE, read_pairs
+from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images
 
 FEWEST_HELD_OUT, MOST_HELD_OUT = 16, 512
@@ -40,6 +42,18 @@ class Part:
         assert self.features is not None
         return embedded_images(self.features, copy)
 
+    def apart_from(self, held_out: Features) -> "Part":
+        """Without the pairs that share a uid or an image with one of `held_out`."""
+        if self.features is None:
+            return self
+        rows = np.flatnonzero(overlaps(self.features, held_out) == NO_MATCH)
+        if left_out := len(self.features) - len(rows):
+            log.info(
+                "train: %d pairs of the %s repeat validation pairs, and are left out", left_out, self.features.role
+            )
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, features=self.features.only(rows), weights=weights)
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -53,47 +67,56 @@ def choose_sources(job: Job) -> Sources:
     target = clean_features(job, "target") if "target" in job.roles else None
     shards = {role: train.image_shards(job, role) for role in job.roles}
 
-    def part(features: Features, weights: np.ndarray | None = None) -> Part:
-        return Part(features, shards[features.role], weights)
-
     def can_validate(features: Features) -> bool:
         return train.mix is None and bool(features.has_images or shards[features.role] or not train.needs_images)
 
-    training, validation = {}, {}
-    if train.data == "pool":
-        training["pool"] = part(pool)
-    if "select" in job.needs("train"):
-        subset = read_subset(job.artifact("select").path).sort_by("uid")
-        training["subset"] = part(_with_uids(job, subset["uid"]), subset["weight"].to_numpy())
-    if "synthesize" in job.needs("train"):
-        table = job.artifact("synthesize").path / "pairs.parquet"
-        if job.settings.synthesize.decoder == "nearest":  # real pairs of the pool, which the subset may hold already
-            uids = pq.read_table(table, columns=["uid"])["uid"]
-            uids = uids.filter(pc.invert(pc.is_in(uids, subset["uid"].combine_chunks()))) if training else uids
-            training |= {"synthetic": part(_with_uids(job, uids))} if len(uids) else {}
-        else:
-            training["synthetic"] = Part(None, open_pool(Source(path=str(table)), "synthetic"))
-
+    training, members = _from_the_pool(job, pool, shards["pool"])
+    validation = {}
     if target is not None:
-        held_out = min(round(train.validation * len(target)), MOST_HELD_OUT)
-        held_out = held_out if held_out >= FEWEST_HELD_OUT and can_validate(target) else 0
-        order = target.shuffled(job.settings.seed)
-        if held_out:
-            validation["domain"] = part(target.only(order[:held_out]))
-        if train.trains_on_target and held_out < len(target):
-            training["target"] = part(target.only(order[held_out:]))
+        held_out = _domain_rows(target, members) if can_validate(target) else np.empty(0, int)
+        if train.trains_on_target:
+            training["target"] = Part(target.only(np.delete(np.arange(len(target)), held_out)), shards["target"])
+        if len(held_out):
+            validation["domain"] = Part(domain := target.only(held_out), shards["target"])
+            training = {name: part.apart_from(domain) for name, part in training.items()}
+    training = {name: part for name, part in training.items() if part.features is None or len(part.features)}
 
-    used = [it.features for it in training.values() if it.features is not None]
+    used = [part.features for part in training.values() if part.features is not None] + members
     if can_validate(pool) and (target is not None or used):
         distant = _distant_rows(pool, used, used[0] if target is None else target)
         if len(distant) >= FEWEST_HELD_OUT:
-            validation["general"] = part(pool.only(distant))
+            validation["general"] = Part(pool.only(distant), shards["pool"])
     return Sources(training, validation)
 
 
-def _with_uids(job: Job, uids: pa.ChunkedArray) -> Features:
-    whole = Features(job, "pool")
-    return whole.only(whole.rows_of(uids))
+def _from_the_pool(job: Job, clean: Features, shards: list[Shard] | None) -> tuple[dict[str, Part], list[Features]]:
+    """The parts that `train.data` names, and the real pairs that any generated ones were drawn from.
+
+    Pairs are ordered and compared by row: the files' uids are 32-bit strings, which overflow at 67 million.
+    """
+    whole, parts, chosen = Features(job, "pool"), {}, np.empty(0, int)
+    if job.settings.train.data == "pool":
+        parts["pool"] = Part(clean, shards)
+    if "select" in job.needs("train"):
+        subset = read_subset(job.artifact("select").path)
+        chosen = whole.rows_of(subset["uid"])
+        parts["subset"] = Part(whole.only(chosen), shards, subset["weight"].to_numpy()[np.argsort(chosen)])
+    if "synthesize" not in job.needs("train"):
+        return parts, []
+    folder = job.artifact("synthesize").path
+    if job.settings.synthesize.decoder == "nearest":  # real pairs of the pool, which the subset may hold already
+        nearest = np.setdiff1d(whole.rows_of(read_pairs(folder, ["uid"])["uid"]), chosen)
+        return parts | {"synthetic": Part(whole.only(nearest), shards)}, []
+    members = whole.only(whole.rows_of(pc.list_flatten(read_pairs(folder, ["members"])["members"])))
+    return parts | {"synthetic": Part(None, open_pool(Source(path=str(folder / FILE)), "synthetic"))}, [members]
+
+
+def _domain_rows(target: Features, members: Sequence[Features]) -> np.ndarray:
+    """The target's validation pairs, if there are enough. None is among `members`, which training cannot leave out."""
+    settings = target.job.settings
+    count = min(round(settings.train.validation * len(target)), MOST_HELD_OUT)
+    rows = unseen_rows(target, target.shuffled(settings.seed)[:ROWS_PER_GATHER], members)[:count]
+    return with_their_repeats(target, rows) if len(rows) >= FEWEST_HELD_OUT else rows[:0]
 
 
 def _distant_rows(pool: Features, used: Sequence[Features], domain: Features) -> np.ndarray:
@@ -101,10 +124,9 @@ def _distant_rows(pool: Features, used: Sequence[Features], domain: Features) ->
     seed, heads = pool.job.settings.seed, load_heads(pool.job)
     unused = np.ones(len(pool), bool)
     for features in used:
-        if features.role == "pool":
-            unused &= ~pc.is_in(pool.uids, features.uids.combine_chunks()).to_numpy()
+        unused &= ~np.isin(pool.hashes, features.hashes)
     order = pool.shuffled(seed)
-    sample = order[unused[order]][: round(DISTANT_PAIRS / DISTANT_SHARE)]
+    sample = unseen_rows(pool, order[unused[order]][: round(DISTANT_PAIRS / DISTANT_SHARE)], used)
     if not len(sample):
         return sample
     images = heads.embed_image(pool.take(sample)[0])
