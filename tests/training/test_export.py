@@ -42,6 +42,21 @@ def test_stock_open_clip_gives_the_embeddings_that_training_ended_with(
     assert [int(row["step"]) for row in curve] == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.parametrize(("scope", "loss"), [("heads", "infonce"), ("full", "infonce"), ("heads", "sigmoid")])
+def test_the_exported_logit_bias_is_the_one_that_fits_the_exported_weights(train, stock_embeddings, scope, loss):
+    changes = {"train.data": "target", "train.batch_size": 32, "train.mix": 0.5}
+    folder, pairs = train(changes | {"train.scope": scope, "train.loss": loss}).path, toy.colour_pairs(32, first=1000)
+    weights = load_file(folder / "open_clip_model.safetensors")
+    image, text = stock_embeddings(f"local-dir:{folder}", pairs)
+    logits = weights["logit_scale"].exp() * image @ text.T
+    counted = torch.tensor([[one is other or one[2] != other[2] for other in pairs] for one in pairs])
+    signs = 2 * torch.eye(32) - 1
+
+    best = min(torch.arange(-20, 20, 0.01), key=lambda bias: -(signs * (logits + bias)).sigmoid().log()[counted].sum())
+    assert float(weights["logit_bias"]) == pytest.approx(float(best), abs=0.03)
+    assert float((logits + weights["logit_bias"]).sigmoid()[counted].sum()) == pytest.approx(32, rel=0.03)
+
+
 def test_a_wide_image_is_preprocessed_as_by_the_base_model(train, tiny_siglip):
     wide = Image.open(io.BytesIO(toy.colour_image("red", 0))).resize((300, 100))
     names = tiny_siglip, f"local-dir:{train().path}"
@@ -55,7 +70,7 @@ def test_heads_scope_changes_only_the_heads_and_stores_them(train, tiny_siglip, 
     stored = Heads(**load_file(folder / "heads" / "heads.safetensors"))
     assert torch.equal(stored.flat(), adapted.heads.flat())
     before, after = base.backbone.state_dict(), adapted.backbone.state_dict()
-    assert [name for name in before if not torch.equal(before[name], after[name])] == ["logit_scale"]
+    assert [name for name in before if not torch.equal(before[name], after[name])] == ["logit_scale", "logit_bias"]
 
 
 def test_half_precision_weights_are_trained_and_saved_in_fp32(train, tiny_clip, tmp_path):

@@ -4,13 +4,14 @@ import csv
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 
 from clipsieve.errors import UserError
+from clipsieve.hardware import announce_device
 from clipsieve.models.card import write_card
 from clipsieve.models.split import save_joined
 from clipsieve.pipeline.job import Job
@@ -48,6 +49,7 @@ def follow(job: Job) -> None:
     """The work of every process but the first. It writes nothing."""
     if job.settings.train.scope != "heads" and not job.store.find("train", job.key("train")):
         log.setLevel("WARNING")
+        announce_device("train")
         with launched_team() as team:
             _train(job, team)
 
@@ -87,6 +89,8 @@ def _fit_and_mix(job: Job, setup: Setup, checkpoints: Checkpoints) -> Outcome:
     curve = trade_off(learner, base, adapted, setup.validation) if setup.validation else []
     mix = choose_mix(curve, train.max_forgetting) if curve else train.mix or 1.0
     set_mix(learner, base, adapted, mix)
+    if setup.model.backbone.logit_bias is not None:  # InfoNCE ignores it, and a mix of two good ones need not be good
+        learner.fit_bias(replace(recipe, mask_same_caption=True))
     return Outcome(history, loss_after, curve, mix)
 
 

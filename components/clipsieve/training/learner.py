@@ -21,6 +21,7 @@ from clipsieve.training.recipe import Recipe
 from clipsieve.training.team import Team
 
 LARGEST_SCALE = 100  # open_clip's limit; a model that starts above it is held at its own scale
+PAIRS_FOR_BIAS = 512
 
 
 class Tower(Protocol):
@@ -93,21 +94,27 @@ class Learner:
     def loss(self, batch: Batch, recipe: Recipe) -> float:
         return float(self._loss(batch, self._contrast(batch, *self.embed(batch), recipe), recipe))
 
-    @torch.no_grad()
     def give_bias(self, recipe: Recipe) -> None:
-        """For the sigmoid loss, a model with no logit bias starts from the best one for the first batch."""
+        """For the sigmoid loss, a model with no logit bias starts from the one that fits it best."""
         if recipe.loss == "sigmoid" and not self._has_bias:
-            from scipy.optimize import minimize_scalar
+            self.fit_bias(recipe)
 
-            batch = self.first_batch(recipe)
-            contrast = self._contrast(batch, *self.embed(batch), recipe)
-            reach = float(contrast.scale) + math.log(len(batch.rows))
+    @torch.no_grad()
+    def fit_bias(self, recipe: Recipe) -> None:
+        """Set the logit bias that minimises the sigmoid loss of the first batches, which calibrates its outputs."""
+        from scipy.optimize import minimize_scalar
 
-            def loss_at(bias: float) -> float:
-                self.bias.fill_(bias)
-                return float(self._loss(batch, contrast, recipe))
+        recipe, pairs = replace(recipe, loss="sigmoid"), len(self.weights)
+        count = math.ceil(min(pairs, PAIRS_FOR_BIAS) / recipe.batch_size)
+        batches = map(self.load, replace(recipe, steps=count).batches(pairs))
+        contrasts = [(batch, self._contrast(batch, *self.embed(batch), recipe)) for batch in batches]
+        reach = float(self.heads.log_scale.exp()) + math.log(recipe.batch_size)
 
-            self.bias.fill_(minimize_scalar(loss_at, bounds=(-reach, reach), options={"xatol": 0.01}).x)
+        def loss_at(bias: float) -> float:
+            self.bias.fill_(bias)
+            return sum(float(self._loss(batch, contrast, recipe)) for batch, contrast in contrasts)
+
+        self.bias.fill_(minimize_scalar(loss_at, bounds=(-reach, reach), options={"xatol": 0.01}).x)
 
     def backward(self, batch: Batch, recipe: Recipe) -> Tensor:
         """Set every parameter's gradient to that of the whole batch's loss, and return the loss."""
