@@ -16,6 +16,7 @@ from clipsieve.data.images import decode_image
 from clipsieve.errors import UserError
 from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.methods.heads import Heads
+from clipsieve.models.convolutions import unstride_pointwise_convolutions
 from clipsieve.models.inputs import map_ahead
 from clipsieve.training.heads import StoredTower
 from clipsieve.training.learner import Learner, Tower
@@ -47,6 +48,8 @@ class Backbone:
     def __init__(self, network: nn.Module, precision: str) -> None:
         self.device, self._precision = best_device(), precision
         self.network = network.eval().to(self.device).to(memory_format=torch.channels_last)
+        if self.device.type == "cpu":
+            unstride_pointwise_convolutions(self.network)
         self.batch_size = 128 if self.device.type == "cuda" else 8
         self._transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
         self._known: dict[int, Tensor] = {}

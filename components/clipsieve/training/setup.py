@@ -1,6 +1,9 @@
 """Builds the learner that a job's settings ask for."""
 
 import math
+import os
+import shutil
+import sysconfig
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -16,9 +19,10 @@ from clipsieve.errors import UserError
 from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.methods.heads import Heads
 from clipsieve.models.encoder import Encoder
+from clipsieve.models.space import require_same_space
 from clipsieve.models.split import SplitModel, load_split
 from clipsieve.pipeline.job import Job
-from clipsieve.progress import progress
+from clipsieve.progress import log, progress
 from clipsieve.training.blocks import Allowance
 from clipsieve.training.heads import head_learner
 from clipsieve.training.learner import Learner
@@ -91,10 +95,25 @@ def _towers(job: Job, model: SplitModel, pairs: ImagePairs, pairs_to_pass: int) 
     if train.activation_checkpointing:
         for block in image.blocks + text.blocks:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
-    if train.compile or (train.compile is None and device.type == "cuda" and pairs_to_pass >= COMPILE_PAYS_FROM):
+    if compiles(train.compile, device, pairs_to_pass):
         for block in image.blocks + text.blocks:  # blocks of one shape share their compiled code
             block.forward = torch.compile(block.forward)
     return image, text
+
+
+def compiles(asked: bool | None, device: torch.device, pairs_to_pass: int) -> bool:
+    """Whether to use torch.compile, which builds Python extensions: in C for Triton on a GPU, in C++ on a CPU."""
+    if not (asked or (asked is None and device.type == "cuda" and pairs_to_pass >= COMPILE_PAYS_FROM)):
+        return False
+    variable, usual = ("CC", ["gcc", "clang"]) if device.type == "cuda" else ("CXX", ["g++", "clang++"])
+    compilers = [os.environ[variable]] if variable in os.environ else usual
+    if any(map(shutil.which, compilers)) and Path(sysconfig.get_path("include"), "Python.h").is_file():
+        return True
+    needs = f"torch.compile needs {' or '.join(compilers)}, and Python's headers"
+    if asked:
+        raise UserError(f"train.compile is true, but {needs}; install them, or unset it")
+    log.info("train: not compiled, since %s", needs)
+    return False
 
 
 def _identity_after(heads: Heads, job: Job) -> Heads:
@@ -104,6 +123,7 @@ def _identity_after(heads: Heads, job: Job) -> Heads:
             f"the stored embeddings are {stored} wide, but those of {job.settings.model.name} are {own}; "
             "set model.name to the model that made them, or stop at the subset with --until select"
         )
+    require_same_space(job, "stop at the subset with --until select")
     return Heads.identity(own, float(heads.log_scale.exp()))
 
 

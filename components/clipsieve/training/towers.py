@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from clipsieve.errors import UserError
+from clipsieve.models.convolutions import unstride_pointwise_convolutions
 from clipsieve.models.inputs import ModelInputs, map_ahead
 from clipsieve.models.split import SplitModel
 from clipsieve.training.blocks import (
@@ -79,6 +80,8 @@ def backbone_towers(
 ) -> tuple[BackboneTower, BackboneTower]:
     """Moves the backbone to `device`. `images` and `captions` fetch by row."""
     backbone, inputs = model.backbone.to(device, torch.float32), ModelInputs(model, dtype)
+    if device.type == "cpu":
+        unstride_pointwise_convolutions(backbone)
     for name in ("logit_scale", "logit_bias"):  # the learner has its own
         if getattr(backbone, name) is not None:
             getattr(backbone, name).requires_grad_(False)

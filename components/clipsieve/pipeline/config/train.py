@@ -72,7 +72,7 @@ class Train(StageSection):
     activation_checkpointing: Annotated[bool, NOT_IDENTITY] = False
     """Recompute each block in the backward pass, for models too large for a useful micro-batch."""
     compile: Annotated[bool | None, NOT_IDENTITY] = None
-    """Use torch.compile. Unset: on a GPU, once a process has half a million pairs to pass."""
+    """Use torch.compile. Unset: on a GPU, once a process has half a million pairs to pass, if gcc is there."""
     cache_gb: Annotated[float, NOT_IDENTITY] = Field(4.0, ge=0)
     """For `last_blocks`: main memory in each process for the frozen blocks' output, which spares running them again."""
     processes: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
