@@ -3,6 +3,11 @@
 import difflib
 import re
 from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+_AFTER_SCHEME = re.compile(r"(?<=://)(?:(?!://)\S)+")
+# Outside the web, a `?` without a `key=` is a glob's. Signs at the very end belong to the sentence around the URL.
+_QUERY = re.compile(r"""(https?://[^\s?#]*(?=\?)|://[^\n?]*?(?=[?#][^\s=/]*=))\S+?(?=['"`)\]>,;:.]*(?:\s|$))""")
 
 
 class UserError(Exception):
@@ -21,6 +26,20 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def redact(text: str) -> str:
-    """Remove the login and the query, which holds a signed link's secret, from every URL in `text`."""
-    text = re.sub(r"(?<=://)[^\s'\"]*@", "", text)
-    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"=]*=[^\s'\"]*", r"\1", text)
+    """`text` without the login and the query, which holds a signed link's secret, of any URL. For display only."""
+    return _QUERY.sub(r"\1", _AFTER_SCHEME.sub(_without_login, text))
+
+
+def _without_login(url: re.Match[str]) -> str:
+    rest = url[0]
+    while "@" in rest and _starts_with_login(rest):
+        rest = rest.partition("@")[2]
+    return rest
+
+
+def _starts_with_login(rest: str) -> bool:
+    try:
+        parts = urlsplit(f"//{rest}")
+        return parts.username is not None or (parts.port is None and parts.netloc.endswith(":"))
+    except ValueError:  # a password with a bare `/`, `?` or `#` looks like a bad port
+        return not re.search(r"/.*\?.*=", rest.partition("@")[0])

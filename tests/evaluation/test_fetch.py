@@ -4,7 +4,9 @@ import json
 import socket
 import tarfile
 import threading
+import time
 from dataclasses import replace
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -34,6 +36,8 @@ class Handler(BaseHTTPRequestHandler):
         status = fault if isinstance(fault, int) else status
         body = content[start:] if status < 300 else b""
         self.send_response(status)
+        if status in (429, 503) and self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body[:1000] if fault == "cut" else body)
@@ -46,6 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.requests = {"/file": CONTENT}, [], []
+        server.retry_after = None
         server.url = f"http://127.0.0.1:{server.server_port}"
         look_up = socket.getaddrinfo
 
@@ -121,6 +126,22 @@ def test_a_transfer_that_is_cut_off_goes_on_from_there(server, tmp_path, faults,
     download.download(f"{server.url}/file", tmp_path / "file", md5(CONTENT))
     assert (tmp_path / "file").read_bytes() == CONTENT
     assert [start for _, start in server.requests] == starts
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_busy_server_is_given_the_time_that_it_asks_for(command, server, publish, monkeypatch, as_date):
+    publish("pcam")
+    monkeypatch.setattr(time, "sleep", (waits := []).append)
+    server.retry_after = formatdate(time.time() + 600, usegmt=True) if as_date else "600"
+    server.faults = [None, 503, 429]  # the Hub's listing, then the first file
+    assert command("fetch", "pcam")[0] == 0
+    assert [round(wait, -2) for wait in waits if wait > 1] == [600, 600]
+
+
+def test_a_wait_of_hours_is_left_to_the_user(server, tmp_path):
+    server.faults, server.retry_after = [429], "7200"
+    with pytest.raises(ServiceError, match="120 minutes"):
+        download.download(f"{server.url}/file", tmp_path / "file", None)
 
 
 def test_a_later_call_picks_up_what_a_failed_one_left(server, tmp_path):

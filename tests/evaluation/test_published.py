@@ -86,6 +86,14 @@ def test_labels_are_read_from_the_published_layout(downloads, name, answers):
     assert [it.labels for it in checked_examples(benchmark, "test")] == answers
 
 
+@pytest.mark.parametrize("name", ["pcam", "diabetic_retinopathy"])
+def test_the_suites_wording_comes_before_that_of_a_copy_on_the_hub(downloads, name):
+    settings, entry = settings_from({"evaluate.downloads": downloads}), catalog.catalog()[name]
+    benchmark = find_benchmark(settings, name)
+    assert (benchmark.classes, benchmark.templates) == (entry.classes, entry.templates)
+    assert find_benchmark(settings, "vtab/pcam").templates == ["a {c} patch"]
+
+
 def test_captions_cues_and_groups_are_read(downloads):
     settings = settings_from({"evaluate.downloads": downloads})
     coco, puzzles, fmow = (

@@ -185,6 +185,21 @@ def test_no_dicom_header_field_reaches_a_message_or_a_file(settings, tmp_path, c
     assert [it for it in stored if b"Marker" in it.read_bytes()] == []
 
 
+def test_class_names_as_a_mapping_serve_a_whole_run(settings, database, command):
+    pools.write_files("classes", {f"{'ab'[n % 2]}/{n}.png": PAIRS[n][0] for n in range(16)})
+    settings |= {"target.path": "classes", "target.class_names": {"a": "cyst"}, "tracking.enabled": True}
+    assert command("run", settings=settings).status == 0
+    stored = pq.read_table(sorted(Path(settings["workdir"]).glob("artifacts/features/*/pairs.parquet")))
+    assert {"an image of cyst", "an image of b"} <= set(stored["caption"].to_pylist())
+
+
+@pytest.mark.parametrize("value", ["2024-13-45", "{{c}}", "[{{c}}]", "{[a]: b}", "{a: [b]}", "!!binary x"])
+def test_a_value_that_yaml_reads_oddly_is_refused_in_one_line(command, value):
+    done = command("settings", "-s", f"target.class_names={value}")
+    assert (done.status, done.err.count("\n")) == (2, 1)
+    assert "target.class_names" in done.err
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_settings_as_an_editor_on_windows_saves_them(command, encoding):
     Path("params.yaml").write_bytes("# Größe\r\n\r\nsketch:\r\n  ridge: 1e-6  \r\n".encode(encoding))

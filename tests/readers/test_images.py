@@ -115,6 +115,18 @@ def test_a_missing_dicom_codec_is_not_blamed_on_the_image():
         decode_image(data.replace(struct.pack("<H", len(old)) + old, struct.pack("<H", len(new)) + new))
 
 
+@pytest.mark.parametrize(("bits", "fault"), [(12, UserError), (8, UnreadableImage)])
+def test_jpeg_too_deep_for_pillow_asks_for_a_codec(bits, fault):
+    if "pylibjpeg" in pydicom.pixels.get_decoder(pydicom.uid.JPEGExtended12Bit).available_plugins:
+        pytest.skip("the codec is installed")
+    dataset, file = pydicom.dcmread(io.BytesIO(dicom(RAMP.astype(np.uint16), BitsStored=bits))), io.BytesIO()
+    dataset.PixelData = pydicom.encaps.encapsulate([b"\xff\xd8\xff\xd9"])
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGExtended12Bit
+    dataset.save_as(file)
+    with pytest.raises(fault, match=r"pylibjpeg-libjpeg|unreadable"):
+        decode_image(file.getvalue())
+
+
 def test_dicom_leaves_a_shard_without_its_header():
     data = dicom((RAMP * 9).astype(np.uint16))
     pools.write_files("pool", {"cyst/IM0001": data, "mass/1.2.840.7": data})

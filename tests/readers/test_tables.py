@@ -52,7 +52,7 @@ def test_a_spreadsheets_table_reads_as_a_clean_one(folder, separator, ending, ma
         ("a.csv", "image,notes\né/0.png,a\n", "no caption column.*'notes'.*pool.caption_column"),
         ("a.csv", "image,caption\n", "holds no pairs"),
         ("a.csv", "", "no image column"),
-        ("a.csv", "image,caption\ngone.png,a\n", "image is missing: 1, such as gone.png.*pool.images"),
+        ("a.csv", "image,caption\ngone.png,a\n", "image is missing: 1, with `image` as the image column.*pool.images"),
         ("a.jsonl", '{"image": "é/0.png", "text": "a"}\n\n{"image": \n', "line 3 .* not JSON"),
         ("a.jsonl", "3\n", "line 1 .* no object"),
         ("a.xlsx", "PK", "save the sheet as CSV"),
@@ -96,7 +96,7 @@ def test_a_missing_image_never_finds_a_namesake():
 
 def test_a_name_that_two_images_have_is_refused_until_the_folder_is_given():
     pools.write_files("pool", {"scans/0.png": IMAGES[0], "masks/0.png": IMAGES[1], "a.csv": "id,text\n0,a"})
-    with pytest.raises(UserError, match=r"could be .*masks/0\.png or .*scans/0\.png"):
+    with pytest.raises(UserError, match=r"`id` in row 1 of .* fits an image in .*masks and one in .*scans"):
         pools.shards("pool")
     assert pools.contents("pool", images="pool/scans") == [(IMAGES[0], "a")]
 

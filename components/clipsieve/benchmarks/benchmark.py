@@ -1,7 +1,7 @@
 """What every benchmark is, whatever its layout on disk."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -33,6 +33,7 @@ class Example:
     labels: Sequence[int] = ()  # the places of its classes in the class list
     captions: Sequence[str] = ()
     group: int | None = None  # its region or income group, or the puzzle in which it is a candidate
+    place: str = field(default="", compare=False)  # for messages, where `name` is the content of a cell
 
 
 class Split(Protocol):

@@ -37,7 +37,7 @@ class Entry:
     hub: str | None = None  # a Hugging Face data set
     hub_files: Sequence[str] = ("classnames.txt", "zeroshot_classification_templates.txt", "dataset_type.txt", "test/*")
     files: Sequence[PublishedFile] = ()
-    classes: Sequence[str] = ()  # these and the templates serve where the files bring none
+    classes: Sequence[str] = ()
     templates: Sequence[str] = ()
     options: Mapping[str, str] = field(default_factory=dict)  # for the layout
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 
+from clipsieve.data.urls import retry_after
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.progress import log, progress
 
@@ -39,8 +40,10 @@ def download(url: str, file: Path, checksum: str | None, headers: Mapping[str, s
             furthest = max(furthest, partial.stat().st_size)
             if failures >= FRUITLESS_TRIES:
                 raise ServiceError(f"{url} could not be downloaded ({cause})") from None
-            log.info("%s: %s; trying again", file.name, cause)
-            time.sleep(FIRST_PAUSE_SECONDS * 2**failures)
+            asked = retry_after(error.response.headers) if isinstance(error, httpx.HTTPStatusError) else 0
+            seconds = max(FIRST_PAUSE_SECONDS * 2**failures, asked)
+            log.info("%s: %s; trying again in %.0f s", file.name, cause, seconds)
+            time.sleep(seconds)
     if checksum and not has_checksum(partial, checksum):
         partial.unlink()
         raise ServiceError(f"{url} does not have its published checksum {checksum}, so the download was discarded")

@@ -29,7 +29,7 @@ def checked_examples(benchmark: Benchmark, split: str) -> list[Example]:
         raise UserError(f"the {split} split of {benchmark.name} holds no images; restore or remove it")
     for example in examples:
         if fault := _fault(benchmark, example):
-            raise UserError(f"{example.name} of {benchmark.name} {fault}")
+            raise UserError(f"{example.place or f'{example.name} of {benchmark.name}'} {fault}")
     return examples
 
 
@@ -56,8 +56,8 @@ def _fault(benchmark: Benchmark, example: Example) -> str | None:
     if benchmark.task == "classification" and not example.labels:
         return "has no label; give it one, or remove it"
     count = len(benchmark.classes)
-    if beyond := [label for label in example.labels if not 0 <= label < count]:
-        return f"has the label {beyond[0]}, but there are {count} class names; give one a line, for labels from 0"
+    if not all(0 <= label < count for label in example.labels):
+        return f"has a label beyond the {count} class names; give one a line, for labels from 0"
     if benchmark.metric.startswith("worst_group") and example.group is None:
         return f"has no group, which {benchmark.metric} needs; fetch the published files"
     return None

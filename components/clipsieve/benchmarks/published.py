@@ -39,6 +39,8 @@ def open_published(entry: Entry, settings: "Settings") -> Benchmark:
         place = folder / entry.files_at(settings.evaluate.medmnist_side)[0].name
     contents = LAYOUTS[entry.layout](place, **entry.options)
     classes, templates = contents.classes or entry.classes, contents.templates or entry.templates
+    if entry.hub:  # a copy on the Hub brings its maker's wording, which serves only where the suite has none
+        classes, templates = entry.classes or classes, entry.templates or templates
     if contents.has_classes and not (classes and templates):
         raise MissingFiles(f"{folder / (TEMPLATES_FILE if classes else CLASS_LIST)} is missing; restore it")
     return Benchmark(entry.name, entry.kind, entry.metric, contents.task, contents.splits, classes, templates)

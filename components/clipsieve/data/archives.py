@@ -28,7 +28,7 @@ class Member(NamedTuple):
     @property
     def path(self) -> str:
         """As if the archive were a folder."""
-        return f"{self.file.name}/{self.inner}" if self.inner else self.file.name
+        return f"{self.file.address}/{self.inner}" if self.inner else self.file.address
 
 
 def loose(file: File) -> Member:

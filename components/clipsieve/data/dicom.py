@@ -11,6 +11,7 @@ import pydicom
 from PIL import Image
 from pydicom.filereader import read_dataset
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, get_decoder, pixel_array
+from pydicom.uid import JPEG2000TransferSyntaxes
 
 from clipsieve.data.images import UnreadableImage, check_size, stretch
 from clipsieve.data.limits import MAX_IMAGE_BYTES
@@ -24,13 +25,17 @@ warnings.filterwarnings("ignore", module="pydicom")
 
 def render_dicom(data: bytes) -> Image.Image:
     """Of several frames, the middle one."""
-    _check_encoding(data)
+    _check_inflated_size(data)
     dataset = pydicom.dcmread(io.BytesIO(data))
     if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise UnreadableImage("DICOM file without an image")
     check_size(dataset.Columns, dataset.Rows)
     frame = int(dataset.get("NumberOfFrames") or 1) // 2
-    pixels = pixel_array(dataset, index=frame)
+    try:
+        pixels = pixel_array(dataset, index=frame)
+    except RuntimeError:
+        _require_codec(dataset)
+        raise
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = apply_color_lut(pixels, dataset)[..., :3]
         return Image.fromarray(stretch(colours, 0, 255 if colours.max() < 256 else 65535))
@@ -41,7 +46,7 @@ def render_dicom(data: bytes) -> Image.Image:
     return Image.fromarray(255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey)
 
 
-def _check_encoding(data: bytes) -> None:
+def _check_inflated_size(data: bytes) -> None:
     stream = io.BytesIO(data)
     stream.seek(132)
     syntax = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2).TransferSyntaxUID
@@ -51,8 +56,18 @@ def _check_encoding(data: bytes) -> None:
         while inflater.unconsumed_tail and not inflater.eof:
             if (size := size + len(inflater.decompress(inflater.unconsumed_tail, 2**24))) > MAX_IMAGE_BYTES:
                 raise UnreadableImage(TOO_LARGE)
-    if not get_decoder(syntax).is_available:  # a skip would be stored, and outlast the remedy
-        raise UserError("a DICOM image is in lossless JPEG or JPEG-LS, which needs a codec; `pip install python-gdcm`")
+
+
+def _require_codec(dataset: pydicom.Dataset) -> None:
+    """Stop if the fault may be a codec's: a skip would be stored, and outlast the remedy."""
+    syntax, bits = dataset.file_meta.TransferSyntaxUID, dataset.BitsStored
+    decoder, is_jpeg_2000 = get_decoder(syntax), syntax in JPEG2000TransferSyntaxes
+    # Pillow offers itself for JPEG and JPEG 2000 at any depth, and then fails on the deep ones.
+    most_bits = 16 if is_jpeg_2000 and dataset.SamplesPerPixel == 1 else 8
+    too_deep = bits > most_bits and "pillow" in decoder.available_plugins
+    if not decoder.is_available or (too_deep and "pylibjpeg" not in decoder.available_plugins):
+        codec = "pylibjpeg-openjpeg" if is_jpeg_2000 else "pylibjpeg-libjpeg"
+        raise UserError(f"a DICOM image is compressed in a way that needs a codec; `pip install pylibjpeg {codec}`")
 
 
 def _for_frame(dataset: pydicom.Dataset, frame: int, sequence: str) -> Any:

@@ -9,7 +9,8 @@ from clipsieve.data.archives import Member, read_members
 from clipsieve.data.fields import value_of
 from clipsieve.data.labels import as_label, caption_for
 from clipsieve.data.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES
-from clipsieve.data.pairs import NO_IMAGE, NOT_TEXT, TOO_LARGE, Pair, Skipped, make_pair, skip
+from clipsieve.data.pairs import NO_IMAGE, NOT_TEXT, OTHER_SPLIT, TOO_LARGE, Pair, Skipped, make_pair, skip
+from clipsieve.data.splits import split_in_cell
 from clipsieve.data.tables import as_text
 from clipsieve.pipeline.config.source import Source
 
@@ -46,6 +47,15 @@ def read_entries(entries: Sequence[Entry], locators: Sequence[str], source: Sour
         start += len(group)
 
 
+def record_splits(entries: Sequence[Entry], source: Source) -> Iterator[str | None]:
+    """The split that each entry's JSON record names."""
+    for group in _groups(entries):
+        contents = iter(read_members([entry.parts["record"] for entry in group if "record" in entry.parts]))
+        yield from (
+            _split(_record(next(contents)) or {}, source) if "record" in entry.parts else None for entry in group
+        )
+
+
 def inline_image(entry: Entry) -> bytes:
     try:
         return base64.b64decode(entry.base64)
@@ -65,13 +75,25 @@ def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
     yield group
 
 
-def _pair(entry: Entry, contents: dict[str, bytes], locator: str, source: Source) -> Pair | Skipped:
+def _record(content: bytes) -> dict[str, Any] | None:
+    """None if it is damaged."""
     try:
-        record = json.loads(contents.get("record") or "{}")
+        record = json.loads(content or "{}")
     except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else {}
+
+
+def _split(record: dict[str, Any], source: Source) -> str | None:
+    return split_in_cell(as_text(value_of("split", record, source)))
+
+
+def _pair(entry: Entry, contents: dict[str, bytes], locator: str, source: Source) -> Pair | Skipped:
+    if (record := _record(contents.get("record", b""))) is None:
         return skip(entry.name, "JSON record is damaged")
-    record = record if isinstance(record, dict) else {}
     uid = entry.uid or as_text(value_of("uid", record, source))
+    if _split(record, source) not in (None, *(source.split or "train").split("+")):  # too rare to show in a sample
+        return skip(uid or entry.name, OTHER_SPLIT)
     image = contents.get("image") or inline_image(entry)
     if entry.problem or not image:
         return skip(uid or entry.name, entry.problem or NO_IMAGE)

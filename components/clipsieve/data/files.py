@@ -12,27 +12,36 @@ import re
 import shutil
 import stat
 import tarfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple, TypeVar
 
 from braceexpand import braceexpand
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from clipsieve.data.pairs import Digest
+from clipsieve.data.urls import address_of, is_web, retry_after, signed_like
 from clipsieve.errors import ServiceError, UserError, redact
 
 Result = TypeVar("Result")
 
 ATTEMPTS = 5
 FIRST_WAIT_SECONDS = 0.5
+BYTES_PER_COPY = 2**26
+BYTES_HASHED_WITH_A_DATE = 2**22
 COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 
 _ABSENT = FileNotFoundError, NotADirectoryError
+
+
+class Refused(UserError):
+    """The file may not be read."""
 
 
 class File(NamedTuple):
@@ -41,10 +50,16 @@ class File(NamedTuple):
     path: str  # absolute, or a URL
     size: int
     version: str
+    bytes_to_hash: int = 0  # of a remote file whose `version` may stay the same when it is replaced
+
+    @property
+    def address(self) -> str:
+        """What its folder, its suffix and its neighbours' addresses are taken from."""
+        return address_of(self.path)
 
     @property
     def name(self) -> str:
-        """Fit for a message: without a login or a link's signature."""
+        """For messages only: without a login or a link's signature."""
         return redact(self.path) if self.is_remote else self.path
 
     @property
@@ -53,17 +68,19 @@ class File(NamedTuple):
 
     @property
     def compression(self) -> str | None:
-        return COMPRESSIONS.get(suffix_of(self.name))
+        return COMPRESSIONS.get(suffix_of(self.address))
 
     @property
     def suffix(self) -> str:
         """Of what it holds: `.tar` for `a.tar.gz`."""
-        name = re.sub(r"\.tgz$", ".tar.gz", self.name.lower())
+        name = re.sub(r"\.tgz$", ".tar.gz", self.address.lower())
         return suffix_of(name.rpartition(".")[0] if self.compression else name)
 
     def identity(self, digest: Digest) -> str:
-        # Hashing a remote pool would download it twice, so the server's word for its version is taken.
-        return f"{self.size} {self.version}" if self.is_remote else digest(Path(self.path))
+        if not self.is_remote:
+            return digest(Path(self.path))
+        # Hashing a remote pool would download it twice, so the server's word for its version is taken if it has one.
+        return f"{self.size} {self.version}" + (_remote_hash(self, digest) if self.bytes_to_hash else "")
 
     def read(self, start: int, size: int) -> bytes:
         size = min(size, self.size - start)
@@ -84,8 +101,18 @@ class File(NamedTuple):
         return io.BufferedReader(pa.CompressedInputStream(stream, self.compression))
 
     def beside(self, suffix: str) -> str:
-        """The path of the file with the same name and another suffix."""
-        return re.sub(r"\.[^./]*$", suffix, self.name)
+        """The address of the file with the same name and another suffix."""
+        return re.sub(r"\.[^./]*$", suffix, self.address)
+
+    def neighbour(self, address: str) -> "File | None":
+        """Another file on its disk or server. If that is not public, this one's login and signature may open it."""
+        if not is_web(self.path):
+            return find_file(address)
+        for link in dict.fromkeys((address, signed_like(self.path, address))):
+            with suppress(Refused):
+                if found := find_file(link):
+                    return found
+        return None
 
     def confirm_unchanged(self) -> None:
         if find_file(self.path) != self:
@@ -123,7 +150,9 @@ def is_litter(name: str) -> bool:
 
 def absolute(path: str) -> str:
     path = path.removeprefix("file://")
-    return path.rstrip("/") if is_url(path) else os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
+    if is_url(path):
+        return path if is_web(path) and "?" in path else path.rstrip("/")  # a signature may end in a slash
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
 def find_file(path: str) -> File | None:
@@ -162,7 +191,7 @@ def fixed_part(pattern: str) -> str:
     pattern = absolute(pattern)
     if os.path.lexists(pattern):
         return pattern
-    return re.sub(r"/[^/]*[*?\[{].*", "", redact(pattern) if is_url(pattern) else pattern)
+    return re.sub(r"/[^/]*[*?\[{].*", "", address_of(pattern))
 
 
 @contextmanager
@@ -173,7 +202,7 @@ def local_copy(file: File) -> Iterator[File]:
         return
     with NamedTemporaryFile(prefix="clipsieve-", suffix=file.suffix) as copy:
         with parsing(file):
-            shutil.copyfileobj(file.open(), copy, 2**26)
+            shutil.copyfileobj(file.open(), copy, BYTES_PER_COPY)
         copy.flush()
         file.confirm_unchanged()
         yield locate(copy.name)
@@ -222,27 +251,44 @@ def _patiently(path: str, action: Callable[..., Result], *arguments: object) -> 
         except Exception as error:
             if not _may_pass(error):
                 raise
-        waits = wait_exponential(FIRST_WAIT_SECONDS)
-        retry = Retrying(stop=stop_after_attempt(ATTEMPTS - 1), wait=waits, retry=retry_if_exception(_may_pass))
+            time.sleep(_asked_wait(error))
+        retry = Retrying(stop=stop_after_attempt(ATTEMPTS - 1), wait=_wait, retry=retry_if_exception(_may_pass))
         return retry.copy(reraise=True)(action, *arguments)
     except Exception as error:
         if _is_refusal(error):
-            raise UserError(redact(f"{path} may not be read ({error}); check the permissions or the login")) from None
+            raise Refused(
+                redact(f"{path} may not be read ({_answer(error)}); check the permissions or the login")
+            ) from None
         if _may_pass(error):
             raise ServiceError(redact(f"{path} could not be read in {ATTEMPTS} attempts ({error})")) from None
         raise
 
 
+def _wait(attempt: RetryCallState) -> float:
+    error = attempt.outcome.exception() if attempt.outcome else None
+    return max(wait_exponential(FIRST_WAIT_SECONDS)(attempt), _asked_wait(error) if error else 0)
+
+
+def _asked_wait(error: BaseException) -> float:
+    return retry_after(getattr(_answer(error), "headers", None))
+
+
+def _answer(error: BaseException) -> BaseException:
+    """fsspec calls every HTTP failure "not found", and gives the true one as its cause."""
+    cause = error.__cause__
+    return cause if isinstance(error, FileNotFoundError) and cause and "aiohttp" in type(cause).__module__ else error
+
+
 def _is_refusal(error: BaseException) -> bool:
-    no_login = type(error).__name__ == "NoCredentialsError" or getattr(error, "status", None) in (401, 403)
-    return no_login or isinstance(error, PermissionError)
+    # Some object stores answer a request without a signature with 400 or 409.
+    turned_away = getattr(_answer(error), "status", None) in (400, 401, 403, 409)
+    return turned_away or isinstance(error, PermissionError) or type(error).__name__ == "NoCredentialsError"
 
 
 def _may_pass(error: BaseException) -> bool:
-    if isinstance(error, FileNotFoundError) and error.__cause__ and "aiohttp" in type(error.__cause__).__module__:
-        return getattr(error.__cause__, "status", None) != 404  # fsspec calls every HTTP failure "not found"
-    final = (*_ABSENT, UserError, ServiceError, MemoryError)
-    return isinstance(error, Exception) and not isinstance(error, final) and not _is_refusal(error)
+    answer, final = _answer(error), (*_ABSENT, UserError, ServiceError, MemoryError)
+    is_final = isinstance(answer, final) or getattr(answer, "status", None) == 404 or _is_refusal(error)
+    return isinstance(error, Exception) and not is_final
 
 
 def _complete(data: bytes, size: int) -> bytes:
@@ -277,7 +323,7 @@ def _filesystem(url: str) -> Any:
     import fsspec
 
     protocol = url.partition("://")[0]
-    if protocol == "s3" and "@" in url.split("/")[2]:
+    if re.match("s3://(?!arn:)[^/]*[:@]", url):
         raise UserError(f"{redact(url)} has a login in it; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
     options = {"config_kwargs": {"retries": {"total_max_attempts": 1}}} if protocol == "s3" else {}
     try:
@@ -296,15 +342,28 @@ def _remote(url: str, about: dict[str, Any]) -> File:
         return File(url, about["size"], about["ETag"])
     # Elsewhere a tag need not follow from the contents, and means nothing without its address.
     marks = [about.get(key) for key in ("ETag", "etag", "Last-Modified", "last_modified", "mtime", "blob_id")]
-    return File(url, about["size"], hashlib.sha256(repr([url, marks]).encode()).hexdigest())
+    version = hashlib.sha256(repr([url, marks]).encode()).hexdigest()
+    if about.get("ETag") or (any(marks) and not is_web(url)):
+        return File(url, about["size"], version)
+    # A web server's date counts whole seconds, and copying tools keep it.
+    return File(url, about["size"], version, BYTES_HASHED_WITH_A_DATE if any(marks) else about["size"])
+
+
+@lru_cache(maxsize=64)
+def _remote_hash(file: File, _job: object) -> str:
+    """Read once for all the shards that a job cuts from the file. `_job` is a key that the next job lacks."""
+    hasher = hashlib.sha256()
+    for start in range(0, file.bytes_to_hash, BYTES_PER_COPY):
+        hasher.update(file.read(start, min(BYTES_PER_COPY, file.bytes_to_hash - start)))
+    return hasher.hexdigest()
 
 
 def _list_remote(url: str) -> list[File]:
     filesystem, root = _filesystem(url), fixed_part(url)
-    is_glob = glob.has_magic(redact(url))
+    is_glob = glob.has_magic(address_of(url))
     if not is_glob and (file := find_file(url)):
         return [file]
-    if url.startswith("http"):
+    if is_web(url):
         return []
     patterns = [url, f"{url}/**"] if is_glob and not url.endswith("**") else [url]
     files = []

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from clipsieve.data.archives import list_members
-from clipsieve.data.files import File, find_file, suffix_of
+from clipsieve.data.files import File, suffix_of
 from clipsieve.data.folders import captioned_entries, class_entries
 from clipsieve.data.images import may_be_image
 from clipsieve.data.labels import with_class_list
 from clipsieve.data.listed import cut_into_shards
 from clipsieve.data.medmnist import holds_images, medmnist_shards
 from clipsieve.data.pairs import Pair, Shard
-from clipsieve.data.splits import split_filter, split_of
+from clipsieve.data.record_splits import entries_of_wanted_splits, shards_of_wanted_splits
+from clipsieve.data.splits import report_left_out, split_filter, split_named, splits_of_files
 from clipsieve.data.stored import open_stored
 from clipsieve.data.table_pool import table_columns, table_shards
 from clipsieve.data.tables import TABLES, MissingColumn
@@ -31,6 +32,7 @@ class Found:
     format: str
     shards: Sequence[Shard]
     has_pairs: bool = False  # is that known already?
+    image_column: str | None = None  # of a table
 
 
 @dataclass
@@ -59,28 +61,33 @@ class Listing:
 
     def _stored(self) -> Found:
         tables = self._with_suffix(".parquet")
-        by_name = {file.name: file for file in self.files}
+        by_address = {file.address: file for file in self.files}
         if not tables:
             raise UserError(
                 f"{self.role}.path {self.source.path} has no .parquet files; point it at tables with .npz files "
                 f"beside them, or unset {self.role}.embeddings"
             )
-        arrays = (by_name.get(it.beside(".npz")) or find_file(it.beside(".npz")) for it in tables)
-        pairs = zip(tables, arrays, strict=True)
-        return Found("stored embeddings", [open_stored(*files, self.source, self.role) for files in pairs])
+        arrays = (by_address.get(table.beside(".npz")) or table.neighbour(table.beside(".npz")) for table in tables)
+        left_out: Counter[str] = Counter()
+        opened = (open_stored(*files, self.source, self.role, left_out) for files in zip(tables, arrays, strict=True))
+        shards = [shard for shard in opened if shard.size or not shard.splits]
+        report_left_out(left_out, self.role, self.source.path or "", "rows", kept=bool(shards))
+        return Found("stored embeddings", shards)
 
     def _webdataset(self) -> Found | None:
         tars = self._with_suffix(".tar")
         if not tars:
             return None
         records = {file.beside(".tar"): file for file in self._with_suffix(".parquet")}
-        shards = [TarShard(file, self.source, records.get(file.name)) for file in tars]
+        shards = [TarShard(file, self.source, records.get(file.address)) for file in tars]
         extensions = shards[0].extensions()
         if "cls" in extensions:
             source = with_class_list(self.source, tars[0])
             shards = [TarShard(it.file, source, it.downloads) for it in shards]
         for shard in shards:
             shard.check()
+        records_read = {shard.downloads for shard in shards}
+        shards = shards_of_wanted_splits(shards, self.source, self.role)
         if not any(_has_pair(it) for it in shards[:SHARDS_TRIED]) and not self._has_late_pair(shards):
             self.doubts.append(
                 f"no sample in {tars[0].name} has both an image and a caption (its members end in: "
@@ -88,8 +95,8 @@ class Listing:
                 "to two of those, or add a table of captions"
             )
             return None
-        others = sorted(set(self.files) - {shard.downloads for shard in shards})
-        self._note_unread([it for it in others if it.suffix in (*TABLES, ".zip") or may_be_image(it.name)])
+        others = sorted(set(self.files) - records_read)
+        self._note_unread([it for it in others if it.suffix in (*TABLES, ".zip") or may_be_image(it.address)])
         return Found("WebDataset shards", shards, has_pairs=True)
 
     def _has_late_pair(self, shards: Sequence[TarShard]) -> bool:
@@ -116,17 +123,19 @@ class Listing:
         if fault := next((fault for file, fault in unread.items() if _without_numbers(file) in series), None):
             raise UserError(fault)
         self._note_unread(sorted({*unread, *(it.file for it, _ in tables)} - {it.file for it, _ in chosen}))
-        shards = [shard for table in chosen for shard in table_shards(*table, self.source, self.role)]
-        return Found("table" if len(chosen) == 1 else f"{len(chosen)} tables", shards)
+        left_out: Counter[str] = Counter()
+        shards = [shard for table in chosen for shard in table_shards(*table, self.source, self.role, left_out)]
+        report_left_out(left_out, self.role, self.source.path or "", "rows", kept=bool(shards))
+        return Found("table" if len(chosen) == 1 else f"{len(chosen)} tables", shards, image_column=chosen[0][1].image)
 
     def _has_caption_files(self) -> bool:
         if self.source.templates or self.source.label_column:
             return False
-        texts = {file.name for file in self._with_suffix(".txt")}
-        return any(file.beside(".txt") in texts for file in self.files if texts and may_be_image(file.name))
+        texts = {file.address for file in self._with_suffix(".txt")}
+        return any(file.beside(".txt") in texts for file in self.files if texts and may_be_image(file.address))
 
     def _with_hint(self, doubt: str, file: File) -> str:
-        if file.suffix == ".parquet" and find_file(file.beside(".npz")):
+        if file.suffix == ".parquet" and file.neighbour(file.beside(".npz")):
             return f"{file.name} has no images, but a .npz file beside it; set {self.role}.embeddings to its prefix"
         return doubt
 
@@ -141,11 +150,15 @@ class Listing:
         members = {it.path.removeprefix(f"{self.root}/"): it for it in list_members(files)}
         if not any(map(may_be_image, members)):
             return None
-        splits = {name: split_of(name.split("/")[:-1]) if it.inner else None for name, it in members.items()}
+        in_archives = [name for name, member in members.items() if member.inner]
+        is_asked_for = len(files) == 1 and not split_named(files[0].address.rpartition("/")[2])
+        paths = [members[name].inner if is_asked_for else name for name in in_archives]
+        splits = dict(zip(in_archives, splits_of_files(paths, source), strict=True))
         wanted = split_filter(source, self.role, splits.values())
-        members = {name: members[name] for name in sorted(members) if wanted.keeps(splits[name])}
-        wanted.report(self.root, "files", kept=any(map(may_be_image, members)))
+        members = {name: members[name] for name in sorted(members) if wanted.keeps(splits.get(name))}
+        report_left_out(wanted.left_out, self.role, self.root, "files", kept=any(map(may_be_image, members)))
         if not source.templates and (entries := captioned_entries(members, source)):
+            entries, source = entries_of_wanted_splits(entries, source, self.role)
             return Found("images with caption files", cut_into_shards(entries, self.root, source))
         packed = (it for name, it in members.items() if it.inner and suffix_of(name) in TABLES)
         self.doubts += [f"{it.path} is a table within an archive; unpack it" for it in packed]
@@ -167,7 +180,7 @@ class Listing:
 
 def _without_numbers(file: File) -> str:
     """The same for `part-1.csv` and `part-2.csv`."""
-    return re.sub(r"\d+", "", file.name)
+    return re.sub(r"\d+", "", file.address)
 
 
 def _has_pair(shard: TarShard) -> bool:

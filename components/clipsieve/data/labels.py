@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from clipsieve.data.files import File, find_file
+from clipsieve.data.files import File
 from clipsieve.data.tables import as_text, text_lines
 from clipsieve.errors import UserError
 from clipsieve.pipeline.config.source import Source
@@ -36,8 +36,8 @@ def with_class_names(source: Source, names: Sequence[str]) -> Source:
 
 def with_class_list(source: Source, file: File) -> Source:
     """With the names in the `classnames.txt` beside `file` or a folder up, if there is one."""
-    for folder in (file.name.rsplit("/", levels)[0] for levels in (1, 2)):
-        if not folder.endswith("/") and (found := find_file(f"{folder}/{CLASS_LIST}")):
+    for folder in (file.address.rsplit("/", levels)[0] for levels in (1, 2)):
+        if not folder.endswith("/") and (found := file.neighbour(f"{folder}/{CLASS_LIST}")):
             return with_class_names(source, [line.strip() for line in text_lines(found, source.encoding)])
     return source
 
@@ -53,4 +53,9 @@ def _wording(label: str, source: Source) -> str:
         return ""
     if isinstance(names, tuple) and number < len(names):
         return names[number]
-    raise UserError(f"the class {label} is a number without a name; give it one in the `class_names` setting")
+    if isinstance(names, dict) and str(number) in names:
+        return names[str(number)]
+    raise UserError(
+        f"a class in {source.path} is a number without a name ({len(names)} are named); "
+        "name them all in the `class_names` setting"
+    )

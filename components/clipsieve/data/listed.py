@@ -72,7 +72,7 @@ def cut_into_shards(entries: Iterable[Entry], place: str, source: Source) -> lis
 
     def close(run: list[Entry]) -> None:
         packed = zlib.compress(json.dumps(run).encode(), 1)
-        shards.append(ListedShard(f"{place} (from {run[0].name[:80]})", source, len(run), packed))
+        shards.append(ListedShard(f"{place} (part {len(shards) + 1})", source, len(run), packed))
         run.clear()
 
     runs: dict[File | None, list[Entry]] = defaultdict(list)

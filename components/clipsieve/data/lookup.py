@@ -9,9 +9,14 @@ from functools import cache
 from clipsieve.data.archives import Member, list_members, loose
 from clipsieve.data.files import File, absolute, find_file, is_url, list_files, suffix_of
 from clipsieve.data.images import may_be_image
-from clipsieve.errors import UserError, redact
+from clipsieve.data.urls import address_of
+from clipsieve.errors import UserError
 
 Finder = Callable[[str], Member | None]
+
+
+class AmbiguousName(UserError):
+    """The message lacks its subject: the caller knows the row."""
 
 
 def image_finder(table: File, cells: Sequence[str], images: str | None = None) -> Finder:
@@ -20,7 +25,7 @@ def image_finder(table: File, cells: Sequence[str], images: str | None = None) -
     Cells are paths from `images` or the table's folder, or from the current folder, as open_clip has them. Failing
     that they are names, with or without an extension, of files in the folders and archives there.
     """
-    folder = absolute(images) if images else table.name.rpartition("/")[0]
+    folder = absolute(images) if images else table.address.rpartition("/")[0]
     if not is_url(folder):  # on a server, one listing is far cheaper than a request for each row
         for base in (folder,) if images else (folder, absolute(".")):
             find = _by_path(base)
@@ -59,7 +64,7 @@ def _by_name(place: str) -> Finder:
 
     @cache
     def by_path_from_place() -> dict[str, Member]:
-        return {"/".join(_parts(it.path.removeprefix(place))): it for it in members}
+        return {"/".join(_parts(it.path.removeprefix(address_of(place)))): it for it in members}
 
     def find(cell: str) -> Member | None:
         parts = _parts(cell)
@@ -72,8 +77,9 @@ def _by_name(place: str) -> Finder:
         ending = "/".join(parts)
         matches = by_ending(len(parts), True).get(ending) or by_ending(len(parts), False).get(ending, [])
         if len(matches) > 1:
-            raise UserError(
-                f"the image {redact(cell)} could be {matches[0].path} or {matches[1].path}; "
+            first, second = (match.path.rpartition("/")[0] for match in matches[:2])
+            raise AmbiguousName(
+                f"fits an image in {first} and one in {second}; "
                 "give fuller paths, or point the `images` setting at the right folder"
             )
         return matches[0] if matches else None

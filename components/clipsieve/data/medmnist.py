@@ -12,7 +12,7 @@ from clipsieve.data.images import as_png
 from clipsieve.data.labels import caption_for, with_class_list, with_class_names
 from clipsieve.data.limits import MAX_PIXELS
 from clipsieve.data.pairs import Digest, Pair, Shard, Skipped, content_uid, make_pair
-from clipsieve.data.splits import split_filter
+from clipsieve.data.splits import report_left_out, split_filter
 from clipsieve.errors import UserError
 from clipsieve.pipeline.config.source import Source
 
@@ -63,7 +63,7 @@ def medmnist_shards(file: File, source: Source, role: str) -> list[Shard]:
             caption_for(_label(classes.ravel()), b"", source)  # refuses a class without a name now, not in mid-run
         shards += [ArrayShard(file, split, rows[it : it + ROWS_PER_SHARD], source) for it in rows[::ROWS_PER_SHARD]]
     if not shards:
-        splits.report(file.name, "array", kept=False)
+        report_left_out(splits.left_out, role, file.name, "array", kept=False)
     return shards
 
 
@@ -89,7 +89,7 @@ def checked_count(file: File, split: str) -> int:
 def _with_published_wording(source: Source, file: File) -> Source:
     from clipsieve.benchmarks.catalog import catalog
 
-    entry = catalog().get(published_name(file.name))
+    entry = catalog().get(published_name(file.address))
     if entry is None:
         return source
     return with_class_names(source, entry.classes).model_copy(

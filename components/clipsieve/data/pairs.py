@@ -13,6 +13,7 @@ NOT_FOUND = "image is missing"
 NO_CAPTION = "no caption"
 TOO_LARGE = "file is over the size limit"
 NOT_TEXT = "caption is not valid text"
+OTHER_SPLIT = "its record names another split"
 NOT_DOWNLOADED = "listed, but never downloaded"
 
 

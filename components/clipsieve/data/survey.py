@@ -12,6 +12,7 @@ from clipsieve.data.images import UnreadableImage, decode_image
 from clipsieve.data.listed import ListedShard
 from clipsieve.data.pairs import Pair, Shard, Skipped
 from clipsieve.data.stored import StoredShard
+from clipsieve.data.tables import ParquetTable
 from clipsieve.data.tars import TarShard
 
 SHARDS_SAMPLED, ITEMS_PER_SHARD = 4, 100
@@ -68,7 +69,7 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     if sizes := sorted((size for _, size in readable if size), key=lambda it: it[0] * it[1]):
         result.image_pixels = _spread([_shape(it) for it in sizes])
     if isinstance(chosen[0], StoredShard):
-        result.stored_bytes = chosen[0].arrays.size // chosen[0].size
+        result.stored_bytes = chosen[0].arrays.size // ParquetTable(chosen[0].table).metadata.num_rows
     return result, pairs
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,14 +14,15 @@ from clipsieve.data.files import File, is_url
 from clipsieve.data.images import without_header
 from clipsieve.data.labels import as_label, caption_for, with_class_list, with_class_names
 from clipsieve.data.listed import cut_into_shards
-from clipsieve.data.lookup import image_finder, is_link
+from clipsieve.data.lookup import AmbiguousName, image_finder, is_link
 from clipsieve.data.pairs import NO_IMAGE, NOT_FOUND, Digest, Pair, Shard, Skipped, make_pair
-from clipsieve.data.splits import split_filter, split_named, split_of
-from clipsieve.data.tables import ParquetTable, Row, Table, as_text, open_table
-from clipsieve.errors import redact
+from clipsieve.data.splits import UNKNOWN, split_filter, split_in_cell, split_of, splits_in
+from clipsieve.data.tables import ParquetTable, Row, Table, as_text, image_bytes, image_path, open_table
+from clipsieve.errors import UserError, redact
 from clipsieve.pipeline.config.source import Source
 
 CELLS_SAMPLED = 1000
+LONGEST_NAME = 255  # a longer cell that names no file may be a file itself, with its header
 ROWS_PER_SHARD = 2048  # at least, of a Parquet file that holds images; a shard is a run of row groups
 
 _BASE64 = re.compile(r"data:image/[\w.+-]+;base64,(.*)|((?:/9j/|iVBORw0KGgo)[\w+/=]{60,})", re.DOTALL)
@@ -57,18 +59,19 @@ def table_columns(file: File, source: Source, role: str) -> tuple[Table, Columns
     return table, Columns(image, caption, None if caption else label, *others)
 
 
-def table_shards(table: Table, columns: Columns, source: Source, role: str) -> list[Shard]:
+def table_shards(table: Table, columns: Columns, source: Source, role: str, left_out: Counter[str]) -> list[Shard]:
+    """Counts the rows of other splits in `left_out`."""
     if columns.label:
         source = with_class_list(with_class_names(source, _class_labels(table, columns.label)), table.file)
     if isinstance(table, ParquetTable) and _holds_images(table, columns.image):
-        return _embedded_shards(table, columns, source, role)
+        return _embedded_shards(table, columns, source, role, left_out)
 
     def split(row: Row) -> str | None:
         if columns.split:
-            return split_named(columns.text("split", row))
-        cell = _cell(row[columns.image])[:4096].removeprefix(table.file.name.rpartition("/")[0] + "/")
+            return split_in_cell(columns.text("split", row))
+        cell = image_path(row[columns.image])[:4096].removeprefix(table.file.address.rpartition("/")[0] + "/")
         by_path = split_of(re.split(r"[/\\]", cell)[-3:-1])
-        return by_path if source.split or by_path == "test" else None  # whoever listed a row most likely wants it
+        return by_path if source.split or by_path in ("test", UNKNOWN) else None  # a listed row is most likely wanted
 
     def entries() -> Iterator[Entry]:
         for number, row in enumerate(table.rows(columns.used), 1):
@@ -76,24 +79,26 @@ def table_shards(table: Table, columns: Columns, source: Source, role: str) -> l
                 yield entry(number, row)
 
     def entry(number: int, row: Row) -> Entry:
-        cell = _cell(row[columns.image])
+        cell = image_path(row[columns.image])
         values: dict[str, Any] = {field: columns.text(field, row) for field in ("uid", "caption")}
         values["label"] = columns.text("label", row) if columns.label else None
         if inline := _BASE64.fullmatch(cell):
             return Entry(columns.text("name", row) or f"row {number}", {}, base64=inline[1] or inline[2], **values)
-        image = find(cell) if find else None
+        try:
+            image = find(cell) if find else None
+        except AmbiguousName as error:
+            raise UserError(f"{table.place(number, columns.image)} {error}") from None
         if image is None:
             values["problem"] = "image is a link, not a file" if is_link(cell) else NOT_FOUND if cell else NO_IMAGE
+            cell = cell if len(cell) <= LONGEST_NAME or is_url(cell) else ""
         name = redact(cell[:1024]) if is_url(cell) else cell[:1024]
         return entry_of(name or columns.text("name", row) or f"row {number}", {"image": image}, **values)
 
-    sample = [_cell(row[columns.image]) for row in islice(table.rows([columns.image]), CELLS_SAMPLED)]
+    sample = [image_path(row[columns.image]) for row in islice(table.rows([columns.image]), CELLS_SAMPLED)]
     names_files = any(cell and not _BASE64.fullmatch(cell) for cell in sample)
     find = image_finder(table.file, sample, source.images) if names_files else None
-    splits = split_filter(source, role, map(split, table.rows(columns.used)))
-    shards = cut_into_shards(entries(), table.file.name, source)
-    splits.report(table.file.name, "rows", kept=bool(shards))
-    return shards
+    splits = split_filter(source, role, map(split, table.rows(columns.used)), left_out)
+    return cut_into_shards(entries(), table.file.name, source)
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,7 @@ class ParquetShard:
     columns: Columns
     splits: tuple[str, ...]
     source: Source
+    has_unknown_split: bool
     embedded = False
 
     @property
@@ -113,7 +119,7 @@ class ParquetShard:
         return self.file.name + (f" (from row group {self.groups[0]})" if self.groups[0] else "")
 
     def identity(self, digest: Digest) -> str:
-        splits = self.splits if self.columns.split else ""
+        splits = f"{self.splits}{' only' * self.has_unknown_split}" if self.columns.split else ""
         return f"{self.file.identity(digest)} {self.groups} {splits}{self.source.reading()}"
 
     def count(self) -> int:
@@ -123,15 +129,15 @@ class ParquetShard:
         table, text = ParquetTable(self.file), self.columns.text
         for group in self.groups:
             for place, row in enumerate(table.rows(self.columns.used, [group])):
-                if split_named(text("split", row)) in (None, *self.splits):
+                if split_in_cell(text("split", row)) in (None, *self.splits):
                     cell, locator = row[self.columns.image], f"{group}:{place}"
-                    image = _bytes(cell)
+                    image = image_bytes(cell)
                     caption = (
                         text("caption", row)
                         if self.columns.caption
                         else caption_for(text("label", row), image, self.source)
                     )
-                    name = text("name", row) or _cell(cell) or f"{self.file.name.rpartition('/')[2]}:{locator}"
+                    name = text("name", row) or image_path(cell) or f"{self.file.address.rpartition('/')[2]}:{locator}"
                     yield make_pair(name, text("uid", row), caption, image, locator)
 
     def fetch(self, locators: Sequence[str]) -> list[bytes]:
@@ -144,29 +150,26 @@ class ParquetShard:
             for batch in table.batches([self.columns.image], [group]):
                 while places and places[-1] < start + len(batch):
                     place = places.pop()
-                    images[f"{group}:{place}"] = _bytes(batch.column(0)[place - start].as_py())
+                    images[f"{group}:{place}"] = image_bytes(batch.column(0)[place - start].as_py())
                 if not places:
                     break
                 start += len(batch)
         return [without_header(images[locator]) for locator in locators]
 
 
-def _embedded_shards(table: ParquetTable, columns: Columns, source: Source, role: str) -> list[Shard]:
-    def splits_in(groups: Sequence[int] | None) -> Iterator[str | None]:
-        if columns.split:
-            yield from (split_named(as_text(row[columns.split])) for row in table.rows([columns.split], groups))
-
-    splits = split_filter(source, role, splits_in(None))
+def _embedded_shards(
+    table: ParquetTable, columns: Columns, source: Source, role: str, left_out: Counter[str]
+) -> list[Shard]:
+    splits = split_filter(source, role, splits_in(table), left_out)
     shards: list[Shard] = []
-    first, size, last = 0, 0, table.metadata.num_row_groups - 1
+    first, size, last, unknown = 0, 0, table.metadata.num_row_groups - 1, left_out[UNKNOWN]
     for group in range(last + 1):
-        size += (
-            sum(map(splits.keeps, splits_in([group]))) if columns.split else table.metadata.row_group(group).num_rows
-        )
+        size += table.metadata.row_group(group).num_rows
+        size -= sum(not splits.keeps(split) for split in splits_in(table, [group]))
         if size >= ROWS_PER_SHARD or (size and group == last):
-            shards.append(ParquetShard(table.file, range(first, group + 1), size, columns, splits.wanted, source))
-            first, size = group + 1, 0
-    splits.report(table.file.name, "rows", kept=bool(shards))
+            groups, has_unknown = range(first, group + 1), left_out[UNKNOWN] > unknown
+            shards.append(ParquetShard(table.file, groups, size, columns, splits.wanted, source, has_unknown))
+            first, size, unknown = group + 1, 0, left_out[UNKNOWN]
     return shards
 
 
@@ -174,7 +177,7 @@ def _holds_images(table: ParquetTable, column: str) -> bool:
     """Hugging Face's cells have `bytes` and `path`, and one of the two may be empty throughout."""
     if "binary" not in str(table.schema.field(column).type):
         return False
-    return any(_bytes(row[column]) for row in table.rows([column]))
+    return any(image_bytes(row[column]) for row in table.rows([column]))
 
 
 def _class_labels(table: Table, column: str) -> list[str]:
@@ -182,12 +185,3 @@ def _class_labels(table: Table, column: str) -> list[str]:
     metadata = (table.schema.metadata or {}) if isinstance(table, ParquetTable) else {}
     feature = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {}).get(column, {})
     return list(feature.get("feature", feature).get("names", [])) if isinstance(feature, dict) else []
-
-
-def _cell(value: object) -> str:
-    return "" if isinstance(value, bytes) else as_text(value.get("path") if isinstance(value, dict) else value)
-
-
-def _bytes(value: object) -> bytes:
-    value = value.get("bytes") if isinstance(value, dict) else value
-    return value if isinstance(value, bytes) else b""

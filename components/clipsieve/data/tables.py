@@ -43,9 +43,27 @@ def as_text(value: object) -> str:
     )  # fixed-width exports pad with NUL
 
 
+def image_path(cell: object) -> str:
+    """What an image cell names. Of a list of images, here and in `image_bytes`, the first."""
+    path = _image_field(cell, "path")
+    return "" if isinstance(path, bytes | dict | list) else as_text(path)
+
+
+def image_bytes(cell: object) -> bytes:
+    """What an image cell holds, alone or as Hugging Face's `{bytes, path}`."""
+    content = _image_field(cell, "bytes")
+    return content if isinstance(content, bytes) else b""
+
+
+def _image_field(cell: object, field: str) -> object:
+    cell = next(filter(None, cell), None) if isinstance(cell, list) else cell
+    return cell.get(field) if isinstance(cell, dict) else cell
+
+
 class Table(ABC):
     file: File
     columns: list[str]
+    has_header = True  # False if `columns` may be a row of data, which no message may quote
 
     @abstractmethod
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
@@ -63,10 +81,15 @@ class Table(ABC):
                 return matches[0]
         return None
 
+    def place(self, row: int, column: str) -> str:
+        """Messages say where a cell is, and never what it holds. Rows count from 1, below the header."""
+        return f"`{column}` in row {row:,} of {self.file.name}"
+
     def require(self, purpose: str, *names: str, setting: str | None = None) -> str:
         if column := self.column(*names):
             return column
-        found = ", ".join(repr(it[:40]) for it in self.columns[:20] if it) or "none"
+        found = ", ".join(repr(name[:40]) for name in self.columns[:20] if name) or "none"
+        found = found if self.has_header else "no header with a usual name"
         advice = f"name one `{names[0]}`" + (f", or set {setting} to its name" if setting else "")
         raise MissingColumn(f"{self.file.name} has no {purpose} column (it has {found}); {advice}")
 
@@ -75,11 +98,13 @@ def open_table(file: File, expect: Iterable[str], encoding: str = "utf-8-sig") -
     """`expect` has the column names that the caller knows; they tell the header from a title above it."""
     if file.suffix == ".parquet":
         return ParquetTable(file)
-    if file.suffix in (".jsonl", ".ndjson", ".json"):
-        return _JsonTable(file, encoding)
     if file.suffix in (".xlsx", ".xls", ".ods"):
         raise UserError(f"{file.name} is a workbook; save the sheet as CSV UTF-8")
-    return _SeparatedTable(file, encoding, {plain(name) for name in expect})
+    expected, is_json = {plain(name) for name in expect}, file.suffix in (".jsonl", ".ndjson", ".json")
+    table = _JsonTable(file, encoding) if is_json else _SeparatedTable(file, encoding, expected)
+    are_words = all(re.fullmatch(r"[^\W\d]*", name) for name in table.columns)
+    table.has_header = are_words or not expected.isdisjoint(map(plain, table.columns))
+    return table
 
 
 class ParquetTable(Table):

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import chain, count, islice
 from pathlib import Path
 
-from clipsieve.data.images import extension_of, without_header
+from clipsieve.data.images import extension_of
+from clipsieve.data.metadata import without_metadata
 from clipsieve.data.pairs import Pair
 
 
@@ -24,7 +25,7 @@ def write_shards(
     for shard, first in zip(count(), remaining):
         with tarfile.open(folder / f"{shard:05}.tar", "w") as archive:
             for pair in chain([first], islice(remaining, per_shard - 1)):
-                image = without_header(pair.image)
+                image = without_metadata(pair.image)
                 record = json.dumps({**fields(pair), "uid": pair.uid, "original_id": pair.name})
                 members = {extension_of(image): image, "txt": pair.caption.encode(), "json": record.encode()}
                 for extension, content in members.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clipsieve.data.archives import Member, read_members, walk_tar
 from clipsieve.data.downloads import failed_downloads
-from clipsieve.data.entries import Entry, entry_of, read_entries
+from clipsieve.data.entries import Entry, entry_of, read_entries, record_splits
 from clipsieve.data.files import File, is_litter, local_copy, locate
 from clipsieve.data.images import IMAGE_EXTENSIONS, without_header
 from clipsieve.data.pairs import Digest, Pair, Skipped
@@ -24,6 +24,7 @@ class TarShard:
     file: File
     source: Source
     downloads: File | None = None  # img2dataset's table of what it tried to put in the shard
+    left_out: frozenset[int] = frozenset()  # the offsets of the records that name an unwanted split
     embedded = False
 
     @property
@@ -31,7 +32,8 @@ class TarShard:
         return self.file.name
 
     def identity(self, digest: Digest) -> str:
-        return " ".join(it.identity(digest) for it in (self.file, self.downloads) if it) + self.source.reading()
+        files = " ".join(file.identity(digest) for file in (self.file, self.downloads) if file)
+        return files + self.source.reading() + (f" {self.source.split}" if self.left_out else "")
 
     def check(self) -> None:
         """Catch a cut download by its end, since walking every shard of a large pool takes minutes."""
@@ -47,6 +49,15 @@ class TarShard:
     def peek(self) -> Iterator[Pair | Skipped]:
         """The first few samples, without reading on to the end. Members that come later are not seen."""
         return self._read(self._entries(islice(walk_tar(self.file), MEMBERS_PEEKED)))
+
+    def starts_with_splits(self) -> bool:
+        return any(record_splits(self._entries(islice(walk_tar(self.file), MEMBERS_PEEKED)), self.source))
+
+    def splits(self) -> dict[int, str | None]:
+        """The split of each sample, by the offset of its record; -1 stands for the samples that have none."""
+        with local_copy(self.file) as copy:
+            entries = self._entries(walk_tar(copy, called=self.file))
+            return dict(zip(map(_record_offset, entries), record_splits(entries, self.source), strict=True))
 
     def extensions(self) -> list[str]:
         names = (member.inner.rpartition("/")[2] for member in islice(walk_tar(self.file), MEMBERS_PEEKED))
@@ -82,7 +93,7 @@ class TarShard:
                 entries.append(entry_of(key, parts))
         if downloads:
             entries += failed_downloads(downloads, (entry.name for entry in entries), self.source)
-        return entries
+        return [entry for entry in entries if _record_offset(entry) not in self.left_out]
 
 
 def index_tar(path: Path) -> dict[str, dict[str, str]]:
@@ -95,6 +106,10 @@ def index_tar(path: Path) -> dict[str, dict[str, str]]:
 
 def read_tar(path: Path, locators: Sequence[str]) -> list[bytes]:
     return _read_at(locate(path), locators)
+
+
+def _record_offset(entry: Entry) -> int:
+    return entry.parts["record"].offset if "record" in entry.parts else -1
 
 
 def _locator(member: Member) -> str:

@@ -47,7 +47,7 @@ class FindingsSplit:
                     name, name, [FINDINGS.index(it) for it in findings[name].split("|") if it != "No Finding"]
                 )
         except (KeyError, ValueError) as error:
-            raise UserError(f"{self.table} is not as published ({error!r}); download it again") from None
+            raise UserError(f"{self.table} is not as published ({type(error).__name__}); download it again") from None
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         return (self._file(name).read_bytes() for name in locators)

@@ -17,7 +17,8 @@ def open_class_folders(folder: Path) -> Contents:
     images = {split: _images_under(root) for split, root in _split_folders(folder).items()}
     if not images["test"]:
         raise UserError(f"{folder} holds no test images; put them in test/CLASS/, with a folder for each class")
-    classes, places = class_places((name.parts[0] for found in images.values() for name in found), folder)
+    labels = {name.parts[0] for found in images.values() for name in found}
+    classes, places = class_places({label: f"the folder {label}" for label in labels}, folder)
     splits = {
         split: ListedSplit(
             [Example(name.as_posix(), str(row), [places[name.parts[0]]]) for row, name in enumerate(found)],

@@ -1,6 +1,6 @@
 """Turns the labels that users write, as names or as numbers, into places in a class list."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 from clipsieve.benchmarks.layouts.wording import read_classes
@@ -8,8 +8,11 @@ from clipsieve.data.labels import CLASS_LIST
 from clipsieve.errors import UserError, suggestion
 
 
-def class_places(labels: Iterable[str], folder: Path) -> tuple[list[str], dict[str, int]]:
-    """The class names, and each label's place among them. Case, and `_` for a space, make no difference."""
+def class_places(labels: Mapping[str, str], folder: Path) -> tuple[list[str], dict[str, int]]:
+    """The class names, and each label's place among them. Case, and `_` for a space, make no difference.
+
+    `labels` says where each one occurs, for messages.
+    """
     distinct, classes = sorted(set(labels)), read_classes(folder)
     if not distinct:
         raise UserError(f"no image of the benchmark in {folder} has a label; fill them in")
@@ -23,7 +26,7 @@ def class_places(labels: Iterable[str], folder: Path) -> tuple[list[str], dict[s
         return classes, {label: int(label) for label in distinct}
     for label in distinct:
         if _plain(label) not in by_name:
-            raise UserError(f"the label {label!r} is not in {folder / CLASS_LIST}; {suggestion(label, classes)}")
+            raise UserError(f"{labels[label]} is not in {folder / CLASS_LIST}; {suggestion(label, classes)}")
     return classes, {label: by_name[_plain(label)] for label in distinct}
 
 

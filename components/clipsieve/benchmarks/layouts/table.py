@@ -11,12 +11,12 @@ from clipsieve.benchmarks.layouts.listed import ListedSplit
 from clipsieve.benchmarks.layouts.wording import read_templates
 from clipsieve.data.fields import USUAL_NAMES
 from clipsieve.data.files import locate
-from clipsieve.data.lookup import image_finder
+from clipsieve.data.lookup import AmbiguousName, image_finder
 from clipsieve.data.medmnist import NO_LABEL
 from clipsieve.data.pairs import Digest
 from clipsieve.data.splits import split_named
-from clipsieve.data.tables import Table, as_text, open_table
-from clipsieve.errors import UserError, redact
+from clipsieve.data.tables import Table, as_text, image_bytes, image_path, open_table
+from clipsieve.errors import UserError
 from clipsieve.pipeline.store import key_of
 
 IMAGE_COLUMNS, LABEL_COLUMNS, CAPTION_COLUMNS = (USUAL_NAMES[it] for it in ("image", "label", "caption"))
@@ -61,7 +61,17 @@ def open_tables(folder: Path, *files: Path) -> Contents:
     task: Task = "multilabel" if any(len(it.answers) > 1 for it in everything) else "classification"
     for image in everything if task == "multilabel" else ():
         image.answers = [label for label in image.answers if label.lower() != NO_LABEL]
-    classes, places = class_places((label for it in everything for label in it.answers), folder)
+    first_rows = {
+        label: (table, image.row)
+        for table, images in found.values()
+        for image in images[::-1]
+        for label in image.answers
+    }
+    cells = {
+        label: table.place(row + 1, table.require("label", *LABEL_COLUMNS))
+        for label, (table, row) in first_rows.items()
+    }
+    classes, places = class_places(cells, folder)
     splits = {split: _split(*it, places) for split, it in found.items()}
     return Contents(task, splits, classes, read_templates(folder))
 
@@ -73,16 +83,18 @@ def _read(table: Table, usual_split: str, labelled: bool) -> dict[str, list[_Lis
     split_column, embedded = table.column("split"), _holds_images(table)
     splits: dict[str, dict[str, _Listed]] = {}
     for number, row in enumerate(table.rows([it for it in (not embedded and image, answer, split_column) if it])):
-        name = f"row {number + 1}" if embedded else as_text(row[image])
+        name = f"row {number + 1}" if embedded else image_path(row[image])
         split = split_named(as_text(row[split_column])) if split_column else usual_split
         if split is None:
-            value = as_text(row[split_column or ""])
-            raise UserError(f"{name} in {table.file.name} has the split {value!r}; write test, train or val")
+            raise UserError(f"{table.place(number + 1, str(split_column))} names no split; write test, train or val")
         cells = row[answer] if isinstance(row[answer], list) else [row[answer]]
         answers = _labels(cells) if labelled else list(filter(None, map(as_text, cells)))
         known = splits.setdefault(split, {}).setdefault(name, _Listed(name, number))
         if labelled and known.row != number and known.answers != answers:
-            raise UserError(f"{name} has unlike labels in two rows of {table.file.name}; give it one row, with a|b")
+            raise UserError(
+                f"rows {known.row + 1:,} and {number + 1:,} of {table.file.name} give one image unlike labels; "
+                "give it one row, with a|b"
+            )
         known.answers = answers if labelled else known.answers + answers
     return {split: list(images.values()) for split, images in splits.items()}
 
@@ -94,21 +106,28 @@ def _labels(cells: list[object]) -> list[str]:
 
 def _holds_images(table: Table) -> bool:
     column = table.require("image", *IMAGE_COLUMNS)
-    return isinstance(next(table.rows([column]), {}).get(column), bytes | dict)
+    cell = next(table.rows([column]), {}).get(column)
+    return isinstance(cell, bytes | dict) or bool(image_bytes(cell))
 
 
 def _split(table: Table, images: list[_Listed], places: dict[str, int] | None) -> Split:
     def example(image: _Listed, locator: int) -> Example:
+        place = f"row {image.row + 1:,} of {name}"
         if places is None:
-            return Example(image.name, str(locator), captions=image.answers)
-        return Example(image.name, str(locator), sorted({places[label] for label in image.answers}))
+            return Example(image.name, str(locator), captions=image.answers, place=place)
+        return Example(image.name, str(locator), sorted({places[label] for label in image.answers}), place=place)
 
+    name, column = table.file.name, table.require("image", *IMAGE_COLUMNS)
     if _holds_images(table):
         return EmbeddedSplit(table, [example(it, it.row) for it in images])
     find, members = image_finder(table.file, [it.name for it in images[:CELLS_SAMPLED]]), []
     for image in images:
-        if (member := find(image.name)) is None:
-            raise UserError(f"there is no image {redact(image.name)!r}, which {table.file.name} lists; mend that row")
+        try:
+            member = find(image.name)
+        except AmbiguousName as error:
+            raise UserError(f"{table.place(image.row + 1, column)} {error}") from None
+        if member is None:
+            raise UserError(f"{table.place(image.row + 1, column)} names no image that exists; mend that row")
         members.append(member)
     return ListedSplit([example(it, place) for place, it in enumerate(images)], members)
 
@@ -134,5 +153,5 @@ class EmbeddedSplit:
         for turn, locator in enumerate(locators):
             while locator not in held:
                 row, cell = next(wanted)
-                held[row] = (cell.get("bytes") if isinstance(cell, dict) else cell) or b""
+                held[row] = image_bytes(cell)
             yield held.pop(locator) if last_use[locator] == turn else held[locator]

@@ -91,5 +91,5 @@ class TarSplit:
                 return Example(name, locator, np.flatnonzero(vector == 1).tolist())
             # In DataComp's sets, the vector holds metadata, and the group comes first.
             return Example(name, locator, [int(contents["cls"])], group=None if vector is None else int(vector[0]))
-        except (ValueError, IndexError, EOFError) as error:
-            raise UserError(f"the answer for {key} in {shard} cannot be read ({error}); mend the shard") from None
+        except (ValueError, IndexError, EOFError):  # their messages quote it
+            raise UserError(f"the answer for {key} in {shard} cannot be read; mend the shard") from None

@@ -24,7 +24,7 @@ def read_classes(folder: Path) -> list[str]:
 
 def read_templates(folder: Path) -> list[str]:
     templates = [line for line in read_lines(folder / TEMPLATES_FILE) if line]
-    for template in templates:
+    for number, template in enumerate(templates, 1):
         if CLASS_MARK not in template:
-            raise UserError(f"{folder / TEMPLATES_FILE} has the line {template!r}; mark the class name with {{c}}")
+            raise UserError(f"template {number} in {folder / TEMPLATES_FILE} has no {{c}}; mark the class name with it")
     return templates

@@ -36,7 +36,9 @@ class ZipSplit:
             rows = pyarrow.csv.read_csv(self.table, parse_options=options).to_pylist() if self.table else []
             yield from self.read(rows, [it for it in members if not it.name.startswith(".")])
         except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-            raise UserError(f"{self.archive.parent} is not as published ({error!r}); fetch it again") from None
+            raise UserError(
+                f"{self.archive.parent} is not as published ({type(error).__name__}); fetch it again"
+            ) from None
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         try:

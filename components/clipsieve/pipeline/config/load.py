@@ -88,9 +88,9 @@ def flatten(values: Mapping[str, object]) -> dict[str, object]:
 def _parse_yaml(text: str | bytes, origin: str) -> object:
     try:
         return YAML(typ="safe", pure=True).load(text)  # YAML 1.2, in which 1e-6 is a number and `no` is a word
-    except YAMLError as error:
+    except (YAMLError, ValueError, TypeError) as error:  # the last two: a date such as 2024-13-01, or {{c}}
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        problem = getattr(error, "problem", None) or "it is not UTF-8 text"
+        problem = getattr(error, "problem", None) or ("it is not UTF-8 text" if isinstance(error, YAMLError) else error)
         raise UserError(f"{origin}{line} is not valid YAML: {problem}; indent with spaces and quote text") from None
 
 

@@ -15,7 +15,7 @@ class Source(Section):
     """A prefix P: read `P_img` and `P_txt` from the `.npz` beside each Parquet file, in place of images."""
     images: Annotated[str | None, NOT_IDENTITY] = None
     """The folder, archive or glob that holds a table's images. Unset: beside the table."""
-    split: Literal["train", "val", "train+val", "test"] | None = None
+    split: Literal["train", "val", "train+val", "train+unknown", "test"] | None = None
     """Which part to read, of data that names its splits. Unset: train for a pool; val, or else train, for a target."""
     image_column: str | None = None
     """The column, or the extension in a shard, that holds the image. Unset: one of the usual names."""
@@ -42,6 +42,13 @@ class Source(Section):
         except LookupError:
             raise ValueError("it should be an encoding that Python knows, such as cp1252") from None
         return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+    def __hash__(self) -> int:
+        """Shards hold their source and are keys of caches, but a mapping of class names has no hash."""
+        return hash(self.path)
+
+    def with_splits(self, splits: tuple[str, ...]) -> "Source":
+        return self.model_copy(update={"split": "+".join(splits)})
 
     def reading(self) -> str:
         """The settings that change the pairs of a given file, for its identity. Empty by default."""
