@@ -104,8 +104,22 @@ def test_damaged_artifacts_of_every_kind_are_made_again(clean, settings, result_
     assert len(features) == 3  # of four
 
 
-def test_a_cut_receipt_or_digest_is_harmless(clean, settings):
+def test_a_cut_digest_is_harmless(clean, settings):
     workdir = shutil.copytree(clean.workdir, Path(settings["workdir"]))
-    for file in (*workdir.glob("runs/*"), *workdir.glob("digests/*")):
+    for file in workdir.glob("digests/*"):
         os.truncate(file, 10)
     assert all(result.cached for result in clipsieve.run(settings).values())
+
+
+def test_a_damaged_receipt_is_written_again_and_leads_to_the_same_run(stored_run, database):
+    from mlflow import MlflowClient
+
+    settings = stored_run | {"tracking.enabled": True}
+    clipsieve.run(settings, until="hygiene")
+    (receipt,) = Path(settings["workdir"]).glob("runs/*")
+    whole = receipt.read_bytes()
+    for damaged in (b"", whole[:10], bytes(len(whole)), b"\xff", b"[]", b"null", b'{"format": 1, "stages": 3}'):
+        receipt.write_bytes(damaged)
+        assert all(result.cached for result in clipsieve.run(settings, until="hygiene").values())
+        assert receipt.read_bytes() == whole
+    assert len(MlflowClient(f"sqlite:///{database}").search_runs(["1"])) == 1

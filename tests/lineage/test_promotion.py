@@ -3,45 +3,50 @@ import shutil
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import clipsieve
 import toy
-from clipsieve.benchmarks.predictions import Predictions, write_predictions
 from clipsieve.pipeline.config.promote import Promote
 from clipsieve.tracking.gate import judge
-from clipsieve.tracking.registry import Registry
 
 IMAGES = 400
-BASE = {"domain": 40, "general": 70}
+BASE = {"domain": 40, "general": 70, "chest": 60, "captions": 20, "general_captions": 50}
 
 
 def write_accuracies(folder, accuracies, identity="ab"):
-    """Predictions that get the first so many per cent of each benchmark right."""
-    for kind, accuracy in accuracies.items():
-        rows = pa.table({"rank": (np.arange(IMAGES) >= accuracy * IMAGES / 100).astype(int)})
-        write_predictions(folder, Predictions(kind, identity, kind, "classification", "acc1", rows))
+    """Predictions that get the first so many per cent of each benchmark right, in format 1, with the images' names."""
+    folder.mkdir(parents=True)
+    for name, accuracy in accuracies.items():
+        ranks = (np.arange(IMAGES) >= accuracy * IMAGES / 100).astype(int)
+        task, metric = ("retrieval", "text_recall_at_1") if "captions" in name else ("classification", "acc1")
+        kind = "general" if "general" in name else "domain"
+        about = {"format": 1, "name": name, "identity": identity, "kind": kind, "task": task, "metric": metric}
+        rows = {"name": [f"/scans/{row}.png" for row in range(IMAGES)], "rank": ranks, "caption_rank": ranks}
+        pq.write_table(pa.table(rows, metadata={"clipsieve": json.dumps(about)}), folder / f"{name}.parquet")
     return folder
 
 
 @pytest.fixture
 def register(client, tmp_path):
-    """Adds a candidate with these accuracies. It has no weights, and its files are in the registry alone."""
+    """Adds a candidate with these accuracies. It has no weights or manifest, and the workdir has no copy."""
     client.create_registered_model("clipsieve")
     experiment = client.create_experiment("test", (tmp_path / "files").as_uri())
 
-    def add(identity="ab", **accuracies):
-        run, registry = client.create_run(experiment).info, Registry(client, "clipsieve")
-        version = client.create_model_version("clipsieve", run.artifact_uri, run.run_id)
+    def add(identity="ab", base=BASE, **accuracies):
+        run, tags = client.create_run(experiment).info, {"base_model.identity": str(base)}
         if accuracies:
-            write_accuracies(tmp_path / "evaluation/predictions/base", {it: BASE[it] for it in accuracies}, identity)
+            of_base = {name: base[name] for name in accuracies}
+            write_accuracies(tmp_path / "evaluation/predictions/base", of_base, identity)
             write_accuracies(tmp_path / "evaluation/predictions/adapted", accuracies, identity)
-            registry.attach_evaluation(version, tmp_path / "evaluation", identity)
-            registry.tag(version, {"evaluation.identity": identity})
+            client.log_artifacts(run.run_id, tmp_path / "evaluation", f"evaluations/{identity}")
+            tags["evaluation.identity"] = identity
             shutil.rmtree(tmp_path / "evaluation")
-        registry.point("candidate", version)
+        version = client.create_model_version("clipsieve", run.artifact_uri, run.run_id, tags)
+        client.set_registered_model_alias("clipsieve", "candidate", version.version)
 
     return add
 
@@ -94,6 +99,66 @@ def test_a_refusal_says_why(register, client, command, challenger, reason):
     refused = command("promote")
     assert (refused.status, champion(client)) == (3, 1)
     assert reason in refused.out
+
+
+@pytest.mark.parametrize("loser", ["chest", "captions", "general_captions"])
+def test_a_clear_loss_on_one_benchmark_is_refused_and_every_change_is_listed(register, command, loser):
+    register(**BASE | {"domain": 80, loser: BASE[loser] - 5})
+    refused = command("promote", "--json")
+    decision = json.loads(refused.out)
+    assert (refused.status, len(decision["reasons"])) == (3, 1)
+    assert f"{loser} loses 5.00 points" in refused.err
+    changes = dict.fromkeys(BASE, 0) | {"domain": 40, loser: -5}
+    assert {name: change["change"] for name, change in decision["benchmarks"].items()} == pytest.approx(changes)
+    assert all(f"  {name}: {change:+.2f} points" in decision["summary"] for name, change in changes.items())
+    assert command("promote", settings={"promote.max_benchmark_loss": 6}).status == 0
+
+
+def test_a_small_or_an_unclear_loss_passes(tmp_path):
+    old = write_accuracies(tmp_path / "old", BASE)
+    new = write_accuracies(tmp_path / "new", BASE | {"domain": 80, "chest": 57, "captions": 16})
+    rows = pq.read_table(new / "captions.parquet")  # the same score, but on other images
+    pq.write_table(rows.take(np.arange(IMAGES)[::-1]), new / "captions.parquet")
+    verdict = judge(old, new, Promote())
+    assert verdict.benchmarks["captions"]["change"] == pytest.approx(-4)
+    assert verdict.reasons == []
+
+
+@pytest.mark.parametrize("limit", [20, None])
+def test_a_wider_limit_on_forgetting_holds_for_each_general_benchmark(register, command, limit):
+    register(domain=80, general=60)
+    assert command("promote", settings={"promote.max_general_loss": limit}).status == 0
+
+
+@pytest.mark.parametrize("trained_on_from_the_champion", [False, True])
+@pytest.mark.parametrize(("loser", "step"), [("general", 1.25), ("chest", 2)])
+def test_losses_do_not_add_up_over_champions(register, client, command, loser, step, trained_on_from_the_champion):
+    first = BASE | {"domain": 60, loser: BASE[loser] - step}
+    register(**first)
+    assert command("promote").status == 0
+    second = first | {"domain": 80, loser: first[loser] - step}
+    register(base=first if trained_on_from_the_champion else BASE, **second)
+    refused = command("promote")
+    assert (refused.status, champion(client)) == (3, 1)
+    assert "refused: against the base model" in refused.err
+
+
+def test_new_predictions_pair_with_a_champions_that_name_their_images(tracked_run, client, command, tmp_path):
+    settings = tracked_run | {"evaluate.path": toy.write_benchmark(tmp_path / "colours")}
+    old = clipsieve.run(settings)["evaluate"]
+    client.set_registered_model_alias("clipsieve", "champion", 1)
+    for manifest in list(tmp_path.glob("work/mlflow/*/artifacts/*/*/manifest.json")):
+        manifest.unlink()
+    (stored,) = tmp_path.glob("work/mlflow/*/artifacts/evaluations/*/predictions")
+    shutil.copytree(old.path / "predictions", stored, dirs_exist_ok=True)
+    assert "name" in pq.read_schema(stored / "adapted/colours.parquet").names
+
+    new = clipsieve.run(settings | {"train.steps": 100, "train.learning_rate": 0.02})["evaluate"]
+    shutil.rmtree("work/artifacts")
+    decision = json.loads(command("promote", "--json", settings={"promote.max_general_loss": None}).out)
+    gain = new.summary["domain"]["adapted"] - old.summary["domain"]["adapted"]
+    assert (decision["champion"], decision["domain"]["change"]) == (2, pytest.approx(gain))
+    assert command("rollback").status == 0
 
 
 def test_unmeasured_forgetting_passes_only_without_a_limit(register, command):

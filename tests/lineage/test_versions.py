@@ -177,12 +177,13 @@ def test_prototypes_are_versioned_but_real_images_are_not(versioned_run, command
         return pairs.append_column("synthetic", [flags["synthetic"]]).append_column("copy", [flags["copy"]])
 
     settings = versioned_run | {"synthesize.pairs": 4, "synthesize.decoder": "nearest"}
+    settings |= {"tracking.share_examples": True}
     prototypes = clipsieve.run(settings, until="synthesize")["synthesize"].path
-    if synthetic:
-        monkeypatch.setattr("clipsieve.stages.version.read_pairs", as_if_generated)
+    read = as_if_generated if synthetic else read_pairs
+    monkeypatch.setattr("clipsieve.stages.version.read_pairs", read)
     version(settings)
     command("subset", "get", "colours", "-o", "got", settings=settings)
-    assert read_pairs(Path("got/synthetic")) == read_pairs(prototypes)
+    assert read_pairs(Path("got/synthetic")).to_pylist() == read(prototypes).to_pylist()
     assert [it.name for it in Path("got").rglob("*.png")] == ["00000.png"] * synthetic
     assert version(versioned_run).summary["tag"] == "colours@v2"
 

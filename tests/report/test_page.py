@@ -129,10 +129,19 @@ def test_without_benchmarks_the_page_shows_the_training_alone(full_run):
     assert "Zero-shot" not in page.text
 
 
-def test_mlflow_gets_the_page(stored, database):
-    page = Page(stored | {"tracking.enabled": True})
-    (uploaded,) = Path(database).parent.glob("mlflow/**/report/report.html")
-    assert uploaded.read_text(encoding="utf-8") == page.source
+def test_mlflow_gets_the_whole_page_only_when_asked(stored, database):
+    for share in (False, True, False):
+        page = Page(stored | {"tracking.enabled": True, "tracking.share_examples": share})
+        (uploaded,) = Path(database).parent.glob("mlflow/**/report/report.html")
+        assert (uploaded.read_text(encoding="utf-8") == page.source) == share
+
+
+def test_the_copy_without_examples_keeps_the_figures(page):
+    copy = (page.result["report"].path / "log/without_examples/report.html").read_text(encoding="utf-8")
+    sections = set(re.findall(r' id="(\w+)"', copy))
+    assert sections == {"results", "fates", "map", "scores", "groups", "diversity"}
+    assert re.findall("<svg.*?</svg>", copy, re.DOTALL) == re.findall("<svg.*?</svg>", page.source, re.DOTALL)
+    assert not re.search("<img|base64|patch|alert", copy)
 
 
 def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(page):

@@ -7,7 +7,7 @@ and subtracting their draws gives a paired interval. It covers the choice of tes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -33,6 +33,18 @@ class Comparison:
     gain: Interval  # second − first
 
 
+class Measure(NamedTuple):
+    """A benchmark as a model met it. Two models' draws can be subtracted only where this is the same."""
+
+    name: str
+    identity: str
+    kind: str
+    mean: str
+
+
+Drawn = dict[Measure, np.ndarray]
+
+
 def draws(predictions: Predictions, resamples: int = RESAMPLES) -> np.ndarray:
     """The main metric: first on the images as they are, then on each resample."""
     rows, metric = predictions.rows, METRICS[predictions.task][predictions.metric]
@@ -53,21 +65,32 @@ def interval(benchmark_draws: Sequence[np.ndarray], confidence: float = 0.95) ->
     return Interval(value=float(means[0]), low=float(low), high=float(high))
 
 
-def compare_predictions(
-    first: Path, second: Path, confidence: float = 0.95, resamples: int = RESAMPLES
-) -> dict[str, Comparison]:
-    """Two folders of predictions, compared on each mean that they have, such as `domain` and `general`."""
-    old, new = read_predictions(first), read_predictions(second)
-    terms = [{(it.name, it.identity, it.kind) for it in side.values()} for side in (old, new)]
-    if differing := sorted({name for name, *_ in terms[0] ^ terms[1]}):
+def draw_folder(folder: Path, resamples: int = RESAMPLES) -> Drawn:
+    """The draws of one model's stored predictions."""
+    return {
+        Measure(name, predictions.identity, predictions.kind, predictions.mean): draws(predictions, resamples)
+        for name, predictions in read_predictions(folder).items()
+    }
+
+
+def require_same_benchmarks(first: Drawn, second: Drawn) -> None:
+    if differing := sorted({measure.name for measure in first.keys() ^ second.keys()}):
         raise UserError(
             f"the two models were not measured on the same benchmarks ({', '.join(differing)} differ); "
             "evaluate both with the same evaluate settings"
         )
+
+
+def compare_predictions(
+    first: Path, second: Path, confidence: float = 0.95, resamples: int = RESAMPLES
+) -> dict[str, Comparison]:
+    """Two folders of predictions, compared on each mean that they have, such as `domain` and `general`."""
+    old, new = draw_folder(first, resamples), draw_folder(second, resamples)
+    require_same_benchmarks(old, new)
     comparisons = {}
-    for mean in sorted({it.mean for it in old.values()}):
-        names = [name for name, it in old.items() if it.mean == mean]
-        before, after = ([draws(side[name], resamples) for name in names] for side in (old, new))
-        gains = list(np.subtract(after, before))
-        comparisons[mean] = Comparison(names, *(interval(it, confidence) for it in (before, after, gains)))
+    for mean in sorted({measure.mean for measure in old}):
+        members = [measure for measure in old if measure.mean == mean]
+        before, after = ([side[measure] for measure in members] for side in (old, new))
+        intervals = (interval(drawn, confidence) for drawn in (before, after, list(np.subtract(after, before))))
+        comparisons[mean] = Comparison([measure.name for measure in members], *intervals)
     return comparisons

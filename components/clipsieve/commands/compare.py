@@ -27,6 +27,7 @@ def main(arguments: argparse.Namespace) -> None:
     from clipsieve.pipeline.job import Job
     from clipsieve.pipeline.runner import check
     from clipsieve.tracking.nested import log_comparison
+    from clipsieve.tracking.sharing import COMPARISON_FILES
 
     settings = read_settings(arguments)
     request = Request(
@@ -41,7 +42,7 @@ def main(arguments: argparse.Namespace) -> None:
 
         folder = compare(job, request)
     comparison = json.loads((folder / "compare.json").read_bytes())
-    files = sorted(folder.glob("compare.*"))
+    files = [folder / name for name in COMPARISON_FILES]
     if arguments.json:
         print(json.dumps(comparison | {"path": str(folder)}), flush=True)
     else:

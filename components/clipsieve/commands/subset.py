@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -132,10 +133,10 @@ def _resolve(reference: str, settings: "Settings", project: "Project") -> "Subse
         return find_version(project.git, reference)
 
     from clipsieve.tracking.registration import SUBSET_TAG
-    from clipsieve.tracking.registry import Registry, open_registry
+    from clipsieve.tracking.registry import open_registry
 
     with open_registry(settings, create=False) as registry:
-        tags = Registry(registry.client, model[1]).resolve(model[2]).tags
+        tags = replace(registry, name=model[1]).resolve(model[2]).tags
     if SUBSET_TAG not in tags:
         raise UserError(f"the subset of {reference} was not versioned; repeat its run with version.name set")
     version = find_version(project.git, tags[SUBSET_TAG])

@@ -1,6 +1,6 @@
 """How well the subset's images cover the target's, beside a random subset of the same size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,6 +29,13 @@ class Coverage:
     medians: dict[str, float]
     groups: list[Group]
     least_covered: list[Card]
+
+    def without_examples(self) -> "Coverage":
+        groups = [
+            Group(group.typical and Card("", f"Cluster {number}", None), group.shares)
+            for number, group in enumerate(self.groups, 1)
+        ]
+        return replace(self, groups=groups, least_covered=[])
 
 
 def measure_coverage(samples: Samples) -> Coverage | None:

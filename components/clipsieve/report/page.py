@@ -1,5 +1,7 @@
 """Gathers the sections and fills the templates."""
 
+from dataclasses import replace
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clipsieve.data.features import load_heads
@@ -15,28 +17,32 @@ from clipsieve.report.results import benchmark_results, training_results
 from clipsieve.report.sample import draw_samples
 
 
-def render_page(job: Job) -> str:
-    samples = draw_samples(job)
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            select=job.settings.select,
-            seed=job.settings.seed,
-            subset_identity=job.artifact("select").summary["subset"],
-            samples=samples,
-            pool_fates=pool_fates(job),
-            target_fates=target_fates(job),
-            results=benchmark_results(job),
-            training=training_results(job),
-            map=draw_map(samples),
-            coverage=measure_coverage(samples),
-            score_charts=score_charts(samples),
-            galleries=pick_galleries(job, samples),
-            deciles=caption_deciles(samples, float(load_heads(job).log_scale.exp())),
-            sheet=contact_sheet(job, samples.pool.features),
-        )
-    )
+def render_pages(job: Job) -> tuple[str, str]:
+    """The whole page, and one without any picture, caption or uid."""
+    samples, page = draw_samples(job), _templates().get_template("page.html")
+    coverage, deciles = measure_coverage(samples), caption_deciles(samples, float(load_heads(job).log_scale.exp()))
+    # All that the second page is given, so nothing here may hold a pair.
+    figures = {
+        "select": job.settings.select,
+        "seed": job.settings.seed,
+        "subset_identity": job.artifact("select").summary["subset"],
+        "sizes": samples.sizes(),
+        "pool_fates": pool_fates(job),
+        "target_fates": target_fates(job),
+        "results": benchmark_results(job),
+        "training": training_results(job),
+        "map": draw_map(samples),
+        "coverage": coverage and coverage.without_examples(),
+        "score_charts": score_charts(samples),
+        "deciles": [replace(decile, example="") for decile in deciles],
+    }
+    examples = {
+        "coverage": coverage,
+        "deciles": deciles,
+        "galleries": pick_galleries(job, samples),
+        "sheet": contact_sheet(job, samples.pool.features),
+    }
+    return page.render(figures | examples, with_examples=True), page.render(figures, with_examples=False)
 
 
 def _templates() -> Environment:

@@ -39,6 +39,10 @@ class Samples:
     ranked: np.ndarray  # the whole subset's rows, best first
     scores: dict[str, tuple[np.ndarray, np.ndarray]]  # of `pool` and of `subset`
 
+    def sizes(self) -> dict[str, dict[str, int]]:
+        present = {"pool": self.pool, "subset": self.subset} | ({"target": self.target} if self.target else {})
+        return {series: {"drawn": len(sample), "total": sample.total} for series, sample in present.items()}
+
 
 def draw_samples(job: Job) -> Samples:
     heads, size = load_heads(job), job.settings.report.sample

@@ -14,6 +14,7 @@ from clipsieve.benchmarks.printing import headline
 from clipsieve.benchmarks.results import Results, summarize
 from clipsieve.hardware import best_device
 from clipsieve.methods.heads import Heads
+from clipsieve.models.locate import folder_identity
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary
 
@@ -34,7 +35,9 @@ def run(job: Job, out: Path) -> Summary:
     (out / "log").mkdir()
     for folder in (out, out / "log"):
         (folder / "metrics.json").write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
-    return _summary(results)
+    # The key follows the settings, and a training that is repeated can give other weights under the same ones.
+    measured = {"weights": folder_identity(job.artifact("train").path, job.store)} if "adapted" in models else {}
+    return _summary(results) | measured
 
 
 def score_alone(job: Job) -> Results:

@@ -1,51 +1,79 @@
 """publish: the trained model becomes a version in MLflow's registry, under the alias `candidate`."""
 
 import json
+import tempfile
 from pathlib import Path
 
-from clipsieve.errors import redact
+from clipsieve.errors import UserError, redact
 from clipsieve.models.locate import folder_identity
 from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary, key_of
+from clipsieve.pipeline.store import Artifact, Summary
 from clipsieve.tracking.code_version import code_tags
+from clipsieve.tracking.manifest import Manifest
 from clipsieve.tracking.registration import (
+    BASE_TAG,
     CANDIDATE,
-    EVALUATION_TAG,
     FORMAT_TAG,
     IDENTITY_TAG,
+    MEMBERS_TAG,
     REGISTRATION_FILE,
     TAGS_FORMAT,
+    evaluation_place,
     input_tags,
+    model_identity,
+    model_place,
 )
 from clipsieve.tracking.registry import open_registry
 from clipsieve.tracking.runs import mlflow_run_id, page_url
 from clipsieve.tracking.values import public_settings
+from clipsieve.tracking.version_files import VersionFiles
 
 
 def run(job: Job, out: Path) -> Summary:
-    model, name = job.artifact("train"), job.settings.publish.name
-    evaluation = job.artifact("evaluate").path if "evaluate" in job.needs("publish") else None
-    subset = {"subset.identity": job.artifact("select").summary["subset"]} if "select" in job.needs("publish") else {}
-    # By the weights, not by the settings: on other hardware the same training gives a slightly different model.
-    identity = key_of(subset, folder_identity(model.path, job.store))
-    run_id, inputs = mlflow_run_id(job), input_tags(job)
+    model, name = _intact(job, "train"), job.settings.publish.name
+    weights = folder_identity(model.path, job.store)
+    evaluation = _intact(job, "evaluate") if "evaluate" in job.needs("publish") else None
+    if evaluation and evaluation.summary["weights"] != weights:
+        raise UserError(f"the evaluation is of other weights than the model's; remove {evaluation.path} and run again")
+    subset = {MEMBERS_TAG: job.artifact("select").summary["subset"]} if "select" in job.needs("publish") else {}
+    tags = {IDENTITY_TAG: model_identity(weights, subset)} | subset | input_tags(job)
+    run_id = mlflow_run_id(job)
 
     with open_registry(job.settings) as registry, job.store.lock("model", name):
-        if version := registry.find(identity):
-            if evaluation:
-                registry.attach_evaluation(version, evaluation, inputs[EVALUATION_TAG])
-            registry.tag(version, inputs)
-        else:
-            tags = {FORMAT_TAG: str(TAGS_FORMAT), IDENTITY_TAG: identity} | _origin_tags(job) | subset | inputs
-            version = registry.add(run_id, model.path, evaluation, tags)
+        version = registry.find(tags[IDENTITY_TAG])
+        if version and registry.run_is_deleted(version):
+            registry.client.restore_run(str(version.run_id))
+        source = str(version.source) if version else registry.source_in(run_id, tags)
+        manifests = _upload(registry.files(source, tags), model, evaluation, out)
+        # Only now, so that no version or tag names files that are not all there.
+        version = version or registry.add(run_id, source, {FORMAT_TAG: str(TAGS_FORMAT)} | _origin_tags(job) | tags)
+        registry.tag(version, tags)
         registry.point(CANDIDATE, version)
 
     number = int(version.version)
-    registration = {"format": TAGS_FORMAT, "name": name, "version": number, "tags": version.tags | inputs}
+    registration = {"format": TAGS_FORMAT, "name": name, "version": number, "tags": version.tags | tags}
+    registration["manifests"] = manifests
     (out / REGISTRATION_FILE).write_text(json.dumps(registration, indent=1), encoding="utf-8")
     page = page_url(job.settings, f"models/{name}/versions/{number}")
     headline = f"registered models:/{name}/{number} as @{CANDIDATE}" + (f"\n{page}" if page else "")
     return {"name": name, "version": number, "uri": f"models:/{name}/{number}", "headline": headline}
+
+
+def _intact(job: Job, stage: str) -> Artifact:
+    artifact = job.artifact(stage)
+    if not artifact.is_intact():
+        raise UserError(f"the output of {stage} is damaged; remove {artifact.path} and run again")
+    return artifact
+
+
+def _upload(files: VersionFiles, model: Artifact, evaluation: Artifact | None, out: Path) -> dict[str, Manifest]:
+    """A model that the registry has whole is left as it is, since it may be serving."""
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        stored = files.model(Path(scratch))
+    manifests = {model_place(files.tags): stored.manifest if stored else files.upload_model(model.path)}
+    if evaluation:
+        manifests[evaluation_place(files.tags)] = files.upload_evaluation(evaluation.path)
+    return manifests
 
 
 def _origin_tags(job: Job) -> dict[str, str]:
@@ -54,6 +82,6 @@ def _origin_tags(job: Job) -> dict[str, str]:
     return code_tags() | {
         "settings": json.dumps(public_settings(settings)),
         "base_model.name": redact(" ".join(filter(None, (base.name, base.pretrained)))),
-        "base_model.identity": job.model_identity(base),
+        BASE_TAG: job.model_identity(base),
         "train.data": settings.train.data,
     }

@@ -15,9 +15,14 @@ from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary, key_of
 from clipsieve.synthesis.output import read_pairs
 from clipsieve.tracking.code_version import code_tags
-from clipsieve.tracking.subset_files import CONTENT_FILE, SUBSET_FILES, SYNTHETIC_FOLDER
+from clipsieve.tracking.public_uids import with_public_uids
+from clipsieve.tracking.subset_files import CONTENT_FILE, SYNTHETIC_FOLDER
 from clipsieve.tracking.subset_versions import Record, data_path, tag_version
 from clipsieve.tracking.values import public_settings
+
+# The prototypes' columns that a version holds. Their captions are the pool's, and `caption_uid` leads to them.
+PROTOTYPE_UIDS = ("uid", "caption_uid", "members", "nearest_uids", "copy_of")
+PROTOTYPE_FACTS = ("image", "synthetic", "member_count", "nearest_distances", "prototype_distance", "copy", "missed")
 
 
 def run(job: Job, out: Path) -> Summary:
@@ -43,11 +48,15 @@ def run(job: Job, out: Path) -> Summary:
 def _gather(job: Job, data: Path) -> Record:
     """Fill `data` with the files of the version, and describe them."""
     select, pool = job.artifact("select"), Features(job, "pool")
-    for name in SUBSET_FILES:
-        shutil.copyfile(select.path / name, data / name)
     subset, contents = read_subset(select.path), _contents(pool)
+    public = with_public_uids(subset)
+    shutil.copyfile(select.path / "subset.npy", data / "subset.npy")
+    if public.equals(subset):
+        shutil.copyfile(select.path / "subset.parquet", data / "subset.parquet")
+    else:
+        pq.write_table(public, data / "subset.parquet")
     hashes, rows = pool.hashes, pool.rows_of(subset["uid"])
-    pq.write_table(pa.table({"uid": subset["uid"], "content": contents[rows]}), data / CONTENT_FILE)
+    pq.write_table(pa.table({"uid": public["uid"], "content": contents[rows]}), data / CONTENT_FILE)
     synthetic = _gather_synthetic(job, data / SYNTHETIC_FOLDER) if "synthesize" in job.needs("version") else None
 
     sections = {"seed", "model", "pool", "target", *job.plan("version")} - {"version"}
@@ -73,13 +82,20 @@ def _contents(pool: Features) -> np.ndarray:
 
 def _gather_synthetic(job: Job, folder: Path) -> str:
     """Copy the table and the generated images. Real images, and copies of them, stay where the pool is."""
-    source = job.artifact("synthesize").path
-    pairs = read_pairs(source).drop_columns("members").to_pylist()
-    images = [it["image"] for it in pairs if it["synthetic"] and not it["copy"]]
-    for name in ("pairs.parquet", *images):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    source, with_captions = job.artifact("synthesize").path, job.settings.tracking.share_examples
+    table = read_pairs(source)
+    pairs = table.drop_columns("members").to_pylist()
+    images = [pair["image"] for pair in pairs if pair["synthetic"] and not pair["copy"]]
+    shared = {*PROTOTYPE_UIDS, *PROTOTYPE_FACTS, *["caption"] * with_captions}
+    table = table.select([name for name in table.column_names if name in shared])
+    folder.mkdir()
+    pq.write_table(with_public_uids(table, PROTOTYPE_UIDS), folder / "pairs.parquet")
+    for name in images:
+        (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(source / name, folder / name)
-    return key_of([(it["uid"], it["caption"]) for it in pairs], [job.store.digest(source / it) for it in images])
+    digests = [job.store.digest(source / name) for name in images]
+    identity = key_of([(pair["uid"], pair["caption"]) for pair in pairs], digests)
+    return key_of(identity, "with captions") if with_captions else identity
 
 
 def _digest(*arrays: np.ndarray) -> str:

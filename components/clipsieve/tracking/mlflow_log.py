@@ -4,6 +4,8 @@ import csv
 import logging
 import os
 import re
+import shutil
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,13 +14,16 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.pipeline.config import Settings
 from clipsieve.pipeline.store import Artifact, Store
-from clipsieve.tracking.runs import default_database, sqlite_file, tracking_uri
+from clipsieve.tracking.local_database import FILES_FOLDER
+from clipsieve.tracking.runs import default_database, follow_workdir, sqlite_file, tracking_uri
+from clipsieve.tracking.sharing import run_files, run_texts
 from clipsieve.tracking.values import numbers_in, public_settings, redacted
 
 NOT_FOUND = "RESOURCE_DOES_NOT_EXIST"
@@ -36,6 +41,8 @@ def mlflow_client(settings: Settings) -> Iterator[MlflowClient]:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own default waits four minutes on a dead server
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    follow_workdir(settings)
+    _artifact_repos_cache.clear()  # or this process would go on writing to where a moved run's files were
     try:
         with Store(settings.workdir).lock("mlflow", "schema"):  # two first runs would both create the tables
             client = MlflowClient(uri, registry_uri=uri)
@@ -53,12 +60,12 @@ def experiment_id(client: MlflowClient, settings: Settings) -> str:
             return str(experiment.experiment_id)
         # A server keeps files where it was told to. Without one, MLflow would put them in the current folder.
         has_server = tracking_uri(settings).startswith(("http", "databricks"))
-        files = (sqlite_file(settings) or default_database(settings)).resolve().with_name("mlflow")
+        files = (sqlite_file(settings) or default_database(settings)).resolve().with_name(FILES_FOLDER)
         return client.create_experiment(name, artifact_location=None if has_server else files.as_uri())
 
 
 def start_run(client: MlflowClient, settings: Settings, name: str, ticket: str | None = None) -> RunInfo:
-    """A run with this `ticket` is taken up if there is one: its maker was killed before it could note the id."""
+    """A run with this `ticket` is taken up if there is one: its id was never noted, or the note is lost."""
     experiment, tags = experiment_id(client, settings), {"clipsieve.ticket": ticket} if ticket else {}
     begun = client.search_runs([experiment], f"tags.`clipsieve.ticket` = '{ticket}'") if ticket else []
     run = begun[0] if begun else client.create_run(experiment, tags=tags, run_name=name)
@@ -67,13 +74,14 @@ def start_run(client: MlflowClient, settings: Settings, name: str, ticket: str |
     return run.info
 
 
-def is_active(client: MlflowClient, run_id: str) -> bool:
+def lifecycle_stage(client: MlflowClient, run_id: str) -> str | None:
+    """`active`, `deleted`, or None once `mlflow gc` has removed the run."""
     try:
-        return bool(client.get_run(run_id).info.lifecycle_stage == "active")
+        return str(client.get_run(run_id).info.lifecycle_stage)
     except MlflowException as error:
         if error.error_code != NOT_FOUND:
             raise
-        return False
+        return None
 
 
 def set_status(client: MlflowClient, run_id: str, status: str) -> None:
@@ -91,15 +99,17 @@ def log_numbers(client: MlflowClient, run_id: str, values: Mapping[str, object])
     _log_metrics(client, run_id, ((name, value, 0) for name, value in numbers_in(values)))
 
 
-def log_stage(client: MlflowClient, run_id: str, artifact: Artifact) -> None:
+def log_stage(client: MlflowClient, run_id: str, artifact: Artifact, *, with_examples: bool) -> None:
     stage = artifact.kind
     log_numbers(client, run_id, {stage: artifact.summary})
     _log_metrics(client, run_id, _curves(artifact.path / "log" / "curves.csv", stage))
-    tags = {"identity": artifact.key, "path": str(artifact.path)}
-    tags |= {name: value for name, value in artifact.summary.items() if isinstance(value, str)}
-    client.log_batch(run_id, tags=[RunTag(metric_name(f"{stage}.{name}"), redact(it)) for name, it in tags.items()])
-    if (artifact.path / "log").is_dir():
-        client.log_artifacts(run_id, str(artifact.path / "log"), stage)
+    tags = {"identity": artifact.key, "path": str(artifact.path)} | run_texts(artifact)
+    client.log_batch(run_id, tags=[RunTag(f"{stage}.{name}", redact(text)) for name, text in tags.items()])
+    if files := run_files(artifact, with_examples=with_examples):
+        with tempfile.TemporaryDirectory() as folder:
+            for file in files:
+                shutil.copy(file, folder)
+            client.log_artifacts(run_id, folder, stage)
 
 
 def metric_name(name: str) -> str:

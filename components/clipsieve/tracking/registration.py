@@ -1,12 +1,14 @@
 """What a run tells the registry about its model, and whether the registry still says so. Imports no MLflow."""
 
 import json
-import sqlite3
-from contextlib import closing
+from collections.abc import Mapping
 from pathlib import Path
 
-from clipsieve.pipeline.config import Settings
+from clipsieve.models.locate import folder_identity
 from clipsieve.pipeline.job import Job
+from clipsieve.pipeline.store import key_of
+from clipsieve.tracking.local_database import alias_holder, local_path
+from clipsieve.tracking.manifest import matches
 from clipsieve.tracking.runs import sqlite_file
 
 CANDIDATE, CHAMPION = "candidate", "champion"
@@ -16,8 +18,28 @@ TAGS_FORMAT = 1
 # The tags that code reads back. The others are for people.
 FORMAT_TAG = "clipsieve.format"
 IDENTITY_TAG = "model.identity"
+BASE_TAG = "base_model.identity"
 EVALUATION_TAG = "evaluation.identity"
 SUBSET_TAG = "subset.version"
+MEMBERS_TAG = "subset.identity"
+
+
+def model_identity(weights: str, tags: Mapping[str, str]) -> str:
+    """By the weights, not by the settings: on other hardware the same training gives a slightly different model."""
+    return key_of({MEMBERS_TAG: tags[MEMBERS_TAG]} if MEMBERS_TAG in tags else {}, weights)
+
+
+def model_place(tags: Mapping[str, str]) -> str:
+    return f"models/{tags.get(IDENTITY_TAG)}"
+
+
+def evaluation_place(tags: Mapping[str, str]) -> str:
+    return f"evaluations/{tags[EVALUATION_TAG]}"
+
+
+def files_uri(source: str, tags: Mapping[str, str]) -> str:
+    """The folder that holds both places of a version: that of the run which first registered it."""
+    return source.removesuffix(f"/{model_place(tags)}")
 
 
 def input_tags(job: Job) -> dict[str, str]:
@@ -33,27 +55,33 @@ def input_tags(job: Job) -> dict[str, str]:
 
 
 def is_candidate(job: Job, published: Path) -> bool:
-    """Whether the version that a publish artifact describes is there, up to date, and holds the alias."""
-    registration = json.loads((published / REGISTRATION_FILE).read_bytes())
-    expected = input_tags(job) | {IDENTITY_TAG: registration["tags"][IDENTITY_TAG]}
-    version, tags = _candidate(job.settings)
-    return version == registration["version"] and expected.items() <= tags.items()
-
-
-def _candidate(settings: Settings) -> tuple[int | None, dict[str, str]]:
-    name = settings.publish.name
-    if database := sqlite_file(settings):  # read directly, since importing MLflow takes longer than a cached run
-        query = """SELECT version, key, value FROM registered_model_aliases
-                   JOIN model_version_tags USING (name, version) WHERE name = ? AND alias = ?"""
-        try:
-            with closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as connection:
-                rows = connection.execute(query, (name, CANDIDATE)).fetchall()
-        except sqlite3.Error:  # publish then runs, and MLflow makes the database or says what is wrong with it
-            rows = []
-        return rows[0][0] if rows else None, {key: value for _, key, value in rows}
+    """Whether the version that a publish artifact describes is of today's weights, whole, and holds the alias."""
+    registration, candidate = json.loads((published / REGISTRATION_FILE).read_bytes()), _candidate(job)
+    if candidate is None:
+        return False
+    number, source, tags = candidate
+    identity = model_identity(folder_identity(job.artifact("train").path, job.store), registration["tags"])
+    if number != registration["version"] or not (input_tags(job) | {IDENTITY_TAG: identity}).items() <= tags.items():
+        return False
+    manifests, uri = registration["manifests"].items(), files_uri(source, tags)
+    if folder := local_path(uri):
+        return all(matches(folder / place, manifest, job.store) for place, manifest in manifests)
 
     from clipsieve.tracking.registry import open_registry
 
-    with open_registry(settings) as registry:
-        candidate = registry.holder(CANDIDATE)
-    return (int(candidate.version), candidate.tags) if candidate else (None, {})
+    with open_registry(job.settings) as registry:  # sizes must do: a cached run cannot wait for a download
+        files = registry.files(source, tags)
+        return all(files.has_sizes(place, manifest["sizes"]) for place, manifest in manifests)
+
+
+def _candidate(job: Job) -> tuple[int, str, dict[str, str]] | None:
+    if database := sqlite_file(job.settings):
+        return alias_holder(database, job.settings.publish.name, CANDIDATE)
+
+    from clipsieve.tracking.registry import open_registry
+
+    with open_registry(job.settings) as registry:
+        version = registry.holder(CANDIDATE)
+        if version is None or registry.run_is_deleted(version):
+            return None
+    return int(version.version), str(version.source), version.tags

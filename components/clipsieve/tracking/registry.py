@@ -1,34 +1,28 @@
-"""The versions of one registered model in MLflow.
+"""The versions of one registered model in MLflow."""
 
-A version's files lie with the run that first registered it:
-
-    models/IDENTITY/            the pyfunc, with the open_clip folder in it
-    evaluations/IDENTITY/       the evaluate stage's output, so that promotion needs nothing but the registry
-"""
-
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from clipsieve.errors import UserError
 from clipsieve.pipeline.config import Settings
-from clipsieve.pipeline.store import MARKER
-from clipsieve.tracking.mlflow_log import NOT_FOUND, mlflow_client
-from clipsieve.tracking.packaging import WEIGHTS_FOLDER, save_without_weights
-from clipsieve.tracking.registration import EVALUATION_TAG, FORMAT_TAG, IDENTITY_TAG, TAGS_FORMAT
+from clipsieve.pipeline.store import Store
+from clipsieve.tracking.mlflow_log import NOT_FOUND, lifecycle_stage, mlflow_client
+from clipsieve.tracking.registration import FORMAT_TAG, IDENTITY_TAG, TAGS_FORMAT, files_uri, model_place
 from clipsieve.tracking.runs import sqlite_file
+from clipsieve.tracking.version_files import VersionFiles
 
 
 @dataclass(frozen=True)
 class Registry:
     client: MlflowClient
     name: str
+    store: Store
 
     def holder(self, alias: str) -> ModelVersion | None:
         """Asks for the alias itself: MLflow's searches can return versions without their aliases."""
@@ -61,41 +55,25 @@ class Registry:
         found = self.client.search_model_versions(f"name = '{self.name}' AND tags.`{IDENTITY_TAG}` = '{identity}'")
         return min(found, key=lambda it: int(it.version), default=None)
 
-    def add(self, run_id: str, model: Path, evaluation: Path | None, tags: Mapping[str, str]) -> ModelVersion:
-        """Register the open_clip folder `model`. The version appears only once its files are all there."""
-        place = f"models/{tags[IDENTITY_TAG]}"
-        with tempfile.TemporaryDirectory() as folder:
-            save_without_weights(Path(folder, "model"))
-            self.client.log_artifacts(run_id, f"{folder}/model", place)
-        self._upload(run_id, model, f"{place}/{WEIGHTS_FOLDER}")
-        if evaluation:
-            self._upload(run_id, evaluation, f"evaluations/{tags[EVALUATION_TAG]}")
+    def source_in(self, run_id: str, tags: Mapping[str, str]) -> str:
+        """Where this run would keep the model of a version with these tags."""
+        return f"{self.client.get_run(run_id).info.artifact_uri}/{model_place(tags)}"
+
+    def files(self, source: str, tags: Mapping[str, str]) -> VersionFiles:
+        repository = get_artifact_repository(files_uri(source, tags), self.client.tracking_uri)
+        return VersionFiles(repository, tags, self.store)
+
+    def add(self, run_id: str, source: str, tags: Mapping[str, str]) -> ModelVersion:
         try:
             self.client.create_registered_model(self.name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        source = f"{self.client.get_run(run_id).info.artifact_uri}/{place}"
         return self.client.create_model_version(self.name, source, run_id, dict(tags))
 
-    def attach_evaluation(self, version: ModelVersion, evaluation: Path, identity: str) -> None:
-        self._upload(str(version.run_id), evaluation, f"evaluations/{identity}")
-
-    def download_predictions(self, version: ModelVersion, model: str, into: Path) -> Path | None:
-        """Those of the `base` or the `adapted` model, if the version was evaluated."""
-        if identity := version.tags.get(EVALUATION_TAG):
-            into.mkdir()
-            place = f"evaluations/{identity}/predictions/{model}"
-            return Path(self.client.download_artifacts(str(version.run_id), place, str(into)))
-        return None
-
-    def download_weights(self, version: ModelVersion, into: Path) -> Path:
-        """The open_clip folder alone. None of the version's code is fetched or run."""
-        if IDENTITY_TAG not in version.tags:
-            raise UserError(f"version {version.version} of {self.name} is not clipsieve's; use another publish.name")
-        into.mkdir()
-        place = f"models/{version.tags[IDENTITY_TAG]}/{WEIGHTS_FOLDER}"
-        return Path(self.client.download_artifacts(str(version.run_id), place, str(into)))
+    def run_is_deleted(self, version: ModelVersion) -> bool:
+        """Whether its run is marked as deleted, so that the next `mlflow gc` takes the version's files."""
+        return bool(version.run_id) and lifecycle_stage(self.client, str(version.run_id)) == "deleted"
 
     def tag(self, version: ModelVersion, tags: Mapping[str, str]) -> None:
         for key, value in tags.items():
@@ -105,17 +83,10 @@ class Registry:
     def point(self, alias: str, version: ModelVersion) -> None:
         self.client.set_registered_model_alias(self.name, alias, version.version)
 
-    def _upload(self, run_id: str, artifact: Path, place: str) -> None:
-        for entry in artifact.iterdir():
-            if entry.is_file() and entry.name != MARKER:
-                self.client.log_artifact(run_id, str(entry), place)
-            elif entry.is_dir() and entry.name != "log":
-                self.client.log_artifacts(run_id, str(entry), f"{place}/{entry.name}")
-
 
 @contextmanager
 def open_registry(settings: Settings, *, create: bool = True) -> Iterator[Registry]:
     if not create and (database := sqlite_file(settings)) and not database.exists():
         raise UserError(f"there is no registry at {database}; check workdir and tracking.uri")
     with mlflow_client(settings) as client:
-        yield Registry(client, settings.publish.name)
+        yield Registry(client, settings.publish.name, Store(settings.workdir))

@@ -6,17 +6,19 @@ cached run from importing MLflow, and let a rerun record what an outage made it 
 
 import json
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from pydantic import TypeAdapter
+
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.pipeline.config import Settings
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Artifact, key_of, write_whole
+from clipsieve.tracking.local_database import follow_move
 
 RECEIPT_FORMAT = 1
 WORST_STATUS_FIRST = ("FAILED", "KILLED", "RUNNING")
@@ -26,9 +28,9 @@ WORST_STATUS_FIRST = ("FAILED", "KILLED", "RUNNING")
 class Receipt:
     format: int = RECEIPT_FORMAT
     stages: dict[str, str] = field(default_factory=dict)  # the key of each finished stage
-    recorded: dict[str, str] = field(default_factory=dict)  # those of them that the MLflow run holds
+    recorded: dict[str, str] = field(default_factory=dict)  # those of them that the MLflow run holds; see `_record_of`
     unfinished: dict[str, str] = field(default_factory=dict)  # the status of each stage that was begun
-    ticket: str = field(default_factory=lambda: uuid.uuid4().hex)  # finds the run until its id is noted
+    ticket: str = ""  # finds the run while its id is not noted
     mlflow_run: str | None = None
     mlflow_experiment: str | None = None
 
@@ -41,9 +43,22 @@ class Receipt:
         write_whole(path, json.dumps(asdict(self), indent=1))
 
 
+_RECEIPTS = TypeAdapter(Receipt)
+
+
 def tracking_uri(settings: Settings) -> str:
     file = str(default_database(settings)).replace("%", "%25").replace("?", "%3F")
     return settings.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{file}"
+
+
+def tracking_identity(settings: Settings) -> str:
+    """Which MLflow this is. The workdir's own stays the same one wherever the workdir is moved."""
+    return "workdir" if _is_in_workdir(settings) else redact(tracking_uri(settings))
+
+
+def follow_workdir(settings: Settings) -> None:
+    if _is_in_workdir(settings):
+        follow_move(default_database(settings))
 
 
 def default_database(settings: Settings) -> Path:
@@ -91,8 +106,18 @@ def record_stage(job: Job, artifact: Artifact) -> None:
         receipt.stages[artifact.kind] = artifact.key
         if receipt.unfinished.pop(artifact.kind, None):
             receipt.recorded.pop(artifact.kind, None)
-        if job.settings.tracking.enabled and receipt.recorded.get(artifact.kind) != artifact.key:
+        if job.settings.tracking.enabled and receipt.recorded.get(artifact.kind) != _record_of(job, artifact.key):
             _update_run(job, receipt)
+
+
+def _is_in_workdir(settings: Settings) -> bool:
+    database = sqlite_file(settings)
+    return database is not None and database.resolve() == default_database(settings).resolve()
+
+
+def _record_of(job: Job, key: str) -> str:
+    """A change of `tracking.share_examples` has each stage recorded again, which replaces the report."""
+    return f"{key} with examples" if job.settings.tracking.share_examples else key
 
 
 def _set_status(job: Job, stage: str, status: str) -> None:
@@ -106,15 +131,16 @@ def _update_run(job: Job, receipt: Receipt) -> str:
     """Bring the MLflow run up to the receipt. A run that someone deleted is replaced."""
     from clipsieve.tracking import mlflow_log
 
+    with_examples = job.settings.tracking.share_examples
     with mlflow_log.mlflow_client(job.settings) as client:
-        if receipt.mlflow_run is None or not mlflow_log.is_active(client, receipt.mlflow_run):
+        if receipt.mlflow_run is None or mlflow_log.lifecycle_stage(client, receipt.mlflow_run) != "active":
             name = f"{job.settings.select.method} {job.settings.select.share * 100:g}%"
             run = mlflow_log.start_run(client, job.settings, name, receipt.ticket)
             receipt.mlflow_run, receipt.mlflow_experiment, receipt.recorded = run.run_id, run.experiment_id, {}
         for stage, key in receipt.stages.items():
-            if receipt.recorded.get(stage) != key and (artifact := job.store.find(stage, key)):
-                mlflow_log.log_stage(client, receipt.mlflow_run, artifact)
-                receipt.recorded[stage] = key
+            if receipt.recorded.get(stage) != _record_of(job, key) and (artifact := job.store.find(stage, key)):
+                mlflow_log.log_stage(client, receipt.mlflow_run, artifact, with_examples=with_examples)
+                receipt.recorded[stage] = _record_of(job, key)
         mlflow_log.set_status(client, receipt.mlflow_run, receipt.status)
     return receipt.mlflow_run
 
@@ -124,18 +150,26 @@ def _receipt(job: Job) -> Iterator[Receipt]:
     """The job's receipt, locked. It is saved even if the block fails, so what reached MLflow is not sent twice."""
     settings = job.settings
     inputs = job.key("embed"), settings.evaluate.identity(job)
-    key = key_of(settings.fingerprint(), inputs, redact(tracking_uri(settings)), settings.tracking.experiment)
+    key = key_of(settings.fingerprint(), inputs, tracking_identity(settings), settings.tracking.experiment)
     path = job.store.workdir / "runs" / f"{key}.json"
     with job.store.lock("run", key):
-        stored = json.loads(path.read_bytes()) if path.is_file() else {}
-        if stored.get("format", RECEIPT_FORMAT) > RECEIPT_FORMAT:
-            raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
-        receipt = Receipt(**stored)
-        if not stored:  # the ticket must be on disk before MLflow hears of it
-            receipt.save(path)
+        receipt = _read_receipt(path) or Receipt(ticket=key_of(key, job.store.workdir))
+        if settings.tracking.enabled:
+            follow_workdir(settings)
         if (database := sqlite_file(settings)) and not database.exists():
             receipt.mlflow_run, receipt.recorded = None, {}
         try:
             yield receipt
         finally:
             receipt.save(path)
+
+
+def _read_receipt(path: Path) -> Receipt | None:
+    """None if it is missing or damaged. The stages are then recorded again, in the run that has the same ticket."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > RECEIPT_FORMAT:
+            raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
+        return _RECEIPTS.validate_python(stored)
+    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        return None

@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clipsieve.data.pairs import Pair, Shard
-from clipsieve.data.pool import pairs_with
 from clipsieve.data.subsets import read_subset
 from clipsieve.data.tar_writer import write_shards
 from clipsieve.errors import UserError
 from clipsieve.progress import progress
+from clipsieve.tracking.public_uids import public_uid, with_public_uids
 
-SUBSET_FILES = ("subset.parquet", "subset.npy")
 CONTENT_FILE = "content.parquet"  # `uid` and `content`, a hash of the image and the caption, in the subset's order
 SYNTHETIC_FOLDER = "synthetic"
 
@@ -46,16 +45,18 @@ def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_
     rows = {uid: row for row, uid in enumerate(members["uid"].to_pylist())}
 
     def fields(pair: Pair) -> dict[str, object]:
-        return {name: members[name][rows[pair.uid]].as_py() for name in ("rank", "score", "weight")}
+        return {name: members[name][rows[public_uid(pair.uid)]].as_py() for name in ("rank", "score", "weight")}
 
     def checked() -> Iterator[Pair]:
         from clipsieve.data.features import describe_pair
 
         missing, contents = set(rows), members["content"].to_numpy()
         with progress("export", len(rows), "pairs") as advance:
-            for pair in pairs_with(pool, rows):
-                if not check_content or describe_pair(pair, pair.image)["content"] == int(contents[rows[pair.uid]]):
-                    missing.remove(pair.uid)
+            for pair in (item for shard in pool if missing for item in shard.read() if isinstance(item, Pair)):
+                if (uid := public_uid(pair.uid)) not in missing:
+                    continue
+                if not check_content or describe_pair(pair, pair.image)["content"] == int(contents[rows[uid]]):
+                    missing.remove(uid)
                     yield pair
                 advance(1)
         if missing:
@@ -73,4 +74,5 @@ def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_
 
 
 def _members(subset: Path) -> pa.Table:
-    return read_subset(subset).append_column("content", pq.read_table(subset / CONTENT_FILE)["content"])
+    members = with_public_uids(read_subset(subset))  # older versions hold their uids as they were given
+    return members.append_column("content", pq.read_table(subset / CONTENT_FILE)["content"])

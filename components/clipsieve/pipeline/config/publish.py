@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from pydantic import field_validator
 
-from clipsieve.errors import redact
 from clipsieve.pipeline.config.section import StageSection
 
 if TYPE_CHECKING:
@@ -34,9 +33,9 @@ class Publish(StageSection):
         return unused | ({"version"} if {"select", "synthesize"} <= unused else set())
 
     def identity(self, job: "Job") -> object:
-        from clipsieve.tracking.runs import tracking_uri
+        from clipsieve.tracking.runs import tracking_identity
 
-        return self.name, redact(tracking_uri(job.settings))
+        return self.name, tracking_identity(job.settings)
 
     def still_holds(self, job: "Job", artifact: "Artifact") -> bool:
         from clipsieve.tracking.registration import is_candidate

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 class Report(StageSection):
     enabled: bool = True
-    """Whether the run ends with an HTML page about it. MLflow gets a copy."""
+    """Whether the run ends with an HTML page about it. MLflow gets a copy without pictures or captions."""
     pictures: bool = True
-    """Whether the page shows small copies of your images. Turn it off if MLflow's readers may not see them."""
+    """Whether the page in the workdir shows small copies of your images."""
     results: bool = True
     """Whether the page waits for training and evaluation. Without them, `--until report` shows the subset at once."""
     sample: int = Field(4000, ge=100, le=50_000)

@@ -14,3 +14,5 @@ class Tracking(Section):
     """The server's address in a browser, for links, where that differs from `tracking.uri`."""
     experiment: str = Field("clipsieve", min_length=1)
     """The experiment that holds the runs."""
+    share_examples: bool = False
+    """Whether your pairs may leave the workdir: the whole report for MLflow, and the prototypes' captions for DVC."""

@@ -48,7 +48,8 @@ class Version(StageSection):
 
     def identity(self, job: "Job") -> object:
         project = self.project()
-        return self.name, project.root, project.remote_address, self.git_address(project)
+        places = project.root, project.remote_address, self.git_address(project)
+        return self.name, places, job.settings.tracking.share_examples
 
     def git_address(self, project: "Project") -> str:
         """Where the tags can be had."""
