@@ -113,6 +113,11 @@ def test_features_of_a_whole_file_are_reused_only_if_no_row_is_left_out(tmp_path
         assert (found.identity(lambda *_: "#") == whole) == is_reused
 
 
+def test_a_known_split_may_be_typed_loosely(tmp_path):
+    typed = ["Train.", "\uff54rain"]
+    assert captions(table(tmp_path / "data", [*typed, "Test."])) == typed
+
+
 def test_stored_vectors_stay_with_their_rows(tmp_path):
     (found,) = pools.shards(stored(tmp_path / "data", ["eval", "train", "test", "train"]), embeddings="toy")
     assert [side.argmax(1).tolist() for side in found.vectors()] == [[1, 3], [1, 3]]

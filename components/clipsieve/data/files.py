@@ -15,12 +15,12 @@ import tarfile
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from braceexpand import braceexpand
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
@@ -80,7 +80,8 @@ class File(NamedTuple):
         if not self.is_remote:
             return digest(Path(self.path))
         # Hashing a remote pool would download it twice, so the server's word for its version is taken if it has one.
-        return f"{self.size} {self.version}" + (_remote_hash(self, digest) if self.bytes_to_hash else "")
+        content = _remote_hash(self, cast(Hashable, digest)) if self.bytes_to_hash else ""
+        return f"{self.size} {self.version}{content}"
 
     def read(self, start: int, size: int) -> bytes:
         size = min(size, self.size - start)
@@ -350,7 +351,7 @@ def _remote(url: str, about: dict[str, Any]) -> File:
 
 
 @lru_cache(maxsize=64)
-def _remote_hash(file: File, _job: object) -> str:
+def _remote_hash(file: File, _job: Hashable) -> str:
     """Read once for all the shards that a job cuts from the file. `_job` is a key that the next job lacks."""
     hasher = hashlib.sha256()
     for start in range(0, file.bytes_to_hash, BYTES_PER_COPY):

@@ -4,6 +4,7 @@ A split of an unknown name, such as `holdout`, is most likely kept for testing t
 """
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ def split_named(name: str) -> str | None:
 @lru_cache(maxsize=256)
 def split_in_cell(cell: str) -> str | None:
     """Whatever a `split` column or field holds is the name of a split."""
-    return (split_named(cell) or UNKNOWN) if cell else None
+    return (split_named(unicodedata.normalize("NFKC", cell).rstrip(".")) or UNKNOWN) if cell else None
 
 
 def splits_in(table: ParquetTable, groups: Sequence[int] | None = None) -> Iterator[str | None]:
