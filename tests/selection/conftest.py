@@ -14,3 +14,12 @@ def output():
         return pq.read_table(files).to_pydict()
 
     return read
+
+
+@pytest.fixture
+def dropped(output):
+    def read(settings, file="dropped.parquet"):
+        table = output(settings, "hygiene", file)
+        return dict(zip(table["uid"], zip(table["reason"], table["detail"], strict=True), strict=True))
+
+    return read

@@ -21,15 +21,6 @@ def reencoded(file):
     return copy.getvalue()
 
 
-@pytest.fixture
-def dropped(output):
-    def read(settings, file="dropped.parquet"):
-        table = output(settings, "hygiene", file)
-        return dict(zip(table["uid"], zip(table["reason"], table["detail"], strict=True), strict=True))
-
-    return read
-
-
 def test_reencoded_copies_are_duplicates_and_shared_captions_are_not(image_run, tmp_path, dropped):
     pairs = toy.colour_pairs(60)
     copies = [(f"z{uid}", reencoded(image), caption) for uid, image, caption in pairs[:10]]
@@ -111,4 +102,4 @@ def test_real_embeddings_lose_their_noise_and_little_else(shared_data, stored_ru
         return clipsieve.run(stored_run | settings, until="hygiene")["hygiene"].summary["pool"]
 
     assert counts("pool")["kept"] > 0.995 * 5595
-    assert counts("noisy_pool")["kept"] == pytest.approx(0.7 * 5595, rel=0.03)
+    assert counts("noisy_pool")["kept"] == pytest.approx(0.72 * 5595, rel=0.03)  # swaps between look-alikes pass

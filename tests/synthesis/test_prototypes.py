@@ -75,8 +75,8 @@ def test_an_unmatched_image_cluster_keeps_its_own_caption():
 
 def test_the_filter_drops_the_lowest_cosines_but_leaves_enough():
     cosines = np.array([0.3, 0.1, 0.5, 0.2, 0.4])
-    assert best_aligned(cosines, 0.4, at_least=2).tolist() == [True, False, True, False, True]
-    assert best_aligned(cosines, 0.4, at_least=4).tolist() == [True, False, True, True, True]
+    assert best_aligned(cosines, np.zeros(5, int), 0.4, at_least=2).tolist() == [True, False, True, False, True]
+    assert best_aligned(cosines, np.zeros(5, int), 0.4, at_least=4).tolist() == [True, False, True, True, True]
 
 
 def test_each_centre_is_the_mean_of_the_vectors_nearest_it():

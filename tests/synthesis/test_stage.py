@@ -80,8 +80,9 @@ def test_stored_embeddings_need_no_model_target_or_selection(embeddings_run):
     assert summary["left_out"]["low_cosine"] == 60
     assert sum(it["member_count"] for it in pairs) + sum(summary["left_out"].values()) == 300
     lowest = {uids[row] for row in np.argsort((image * text).sum(1))[:60]}
+    assert sum(len(lowest & set(pair["members"])) for pair in pairs) < 20  # each cluster loses its own lowest
     for it in pairs:
-        assert it["uid"] in it["members"] and not lowest & set(it["members"])
+        assert it["uid"] in it["members"]
         assert it["caption"] == f"caption {it['uid']}" and "image" not in it and not it["synthetic"]
         distances = 1 - image @ image[uids.index(it["uid"])]
         assert it["nearest_uids"] == [uids[row] for row in np.argsort(distances)[1:4]]

@@ -24,9 +24,10 @@ class Fate(IntEnum):
     HELD_OUT = 4
     GATE = 5
     BUDGET = 6
+    OUT_OF_REACH = 7
 
 
-REASONS = pa.array([fate.name.lower() for fate in Fate])
+REASONS = pa.array([fate.name.lower() for fate in Fate], pa.large_string())  # 128M of them can pass 2 GB
 
 
 def clean_features(job: Job, role: Role) -> Features:

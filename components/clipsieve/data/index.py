@@ -12,12 +12,13 @@ from clipsieve.data.features import SKIPPED_SCHEMA
 from clipsieve.errors import UserError
 
 REPEAT = "exact repeat of a pair with the same uid"
+LARGE_SKIPPED = pa.schema(dict.fromkeys(SKIPPED_SCHEMA.names, pa.large_string()))  # sorting joins each column
 
 
 def build_index(folders: Sequence[Path], names: Sequence[str], role: str) -> tuple[pa.Table, pa.Table]:
     """The index (`uid`, `hash`, `shard`, `place`) and the skipped pairs (`uid`, `reason`) of these shards."""
     index = pa.concat_tables(_placed(folder, shard) for shard, folder in enumerate(folders)).sort_by("uid")
-    skipped = [pq.read_table(folder / "skipped.parquet") for folder in folders]
+    skipped = [pq.read_table(folder / "skipped.parquet").cast(LARGE_SKIPPED) for folder in folders]
 
     repeats = np.flatnonzero(pc.equal(index["uid"][1:], index["uid"][:-1]).to_numpy()) + 1
     content = index["content"].to_numpy()
@@ -28,7 +29,7 @@ def build_index(folders: Sequence[Path], names: Sequence[str], role: str) -> tup
             f"{names[second['shard']]}; make the uids distinct, or remove them so that they are derived from content"
         )
     if len(repeats):
-        skipped.append(pa.table([index["uid"].take(repeats), [REPEAT] * len(repeats)], schema=SKIPPED_SCHEMA))
+        skipped.append(pa.table([index["uid"].take(repeats), [REPEAT] * len(repeats)], schema=LARGE_SKIPPED))
         index = index.take(np.delete(np.arange(len(index)), repeats))
     return index.drop_columns("content"), pa.concat_tables(skipped).sort_by("uid")
 

@@ -10,11 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 SUBSET_FORMAT = 1
+UIDS_PER_ARRAY = 65536
 
 
 def write_subset(out: Path, uids: pa.ChunkedArray, scores: np.ndarray, weights: np.ndarray) -> str:
     """Write pairs given best first. Returns the subset's identity, which depends on its members alone."""
-    table = pa.table({"uid": uids.cast(pa.string()), "rank": np.arange(len(uids)), "score": scores, "weight": weights})
+    # A string array holds 2 GB, and a mere slice of a larger one keeps its offsets, so each part is copied.
+    parts = (uids.slice(start, UIDS_PER_ARRAY) for start in range(0, len(uids), UIDS_PER_ARRAY))
+    uids = pa.chunked_array([pa.concat_arrays(part.chunks).cast(pa.string()) for part in parts], pa.string())
+    table = pa.table({"uid": uids, "rank": np.arange(len(uids)), "score": scores, "weight": weights})
     pq.write_table(table.replace_schema_metadata({"clipsieve.format": str(SUBSET_FORMAT)}), out / "subset.parquet")
     members = datacomp_uids(uid for chunk in uids.chunks for uid in chunk.to_pylist())
     np.save(out / "subset.npy", members)

@@ -31,22 +31,32 @@ def reach(target: Pairs, pool: Iterable[Pairs], pool_size: int) -> tuple[np.ndar
     """For each pool pair, its nearest target pair and its closeness: 1 like a neighbour, 0 at the edge of reach.
 
     The edge lies at twice a neighbour's distance, but no more than halfway to the average pool pair: when pool and
-    target differ in style, all distances are large and alike.
+    target differ in style, all distances are large and alike. If the pool lacks a target pair's domain, its
+    neighbours are unrelated pairs. A pool image must then also lie halfway from the average to the target's own images.
     """
-    anchors = torch.cat(target, 1)
-    best, total = anchors.new_empty(len(anchors), 0), torch.zeros_like(anchors[0]).double()
+    anchors, width = torch.cat(target, 1), target[0].shape[1]
+    best = best_images = anchors.new_empty(len(anchors), 0)
+    total, nearest, done = torch.zeros_like(anchors[0]).double(), torch.empty(pool_size, dtype=torch.long), 0
     # Filled in place: small results that are kept would pin each freed block in the heap.
-    similarity, nearest, done = torch.empty(pool_size, dtype=anchors.dtype), torch.empty(pool_size, dtype=torch.long), 0
-    for pairs in pool:
-        block = torch.cat(pairs, 1)
-        similarities = anchors @ block.T
-        rows = slice(done, done := done + len(block))
-        similarity[rows], nearest[rows] = similarities.max(0)
-        best = _largest(torch.cat([best, _largest(similarities)], 1))
-        total += block.sum(0, dtype=torch.float64)  # so that the order of the pairs leaves no trace
-    neighbour, average = best[:, -1].cpu(), (anchors @ (total / pool_size).to(anchors)).cpu()
+    similarity, image_cosine = torch.empty(2, pool_size, dtype=anchors.dtype)
+    for images, texts in pool:
+        cosines = target[0] @ images.T
+        similarities = torch.addmm(cosines, target[1], texts.T)
+        rows = slice(done, done := done + len(images))
+        similarity[rows], nearest[rows] = found = similarities.max(0)
+        image_cosine[rows] = cosines.gather(0, found.indices[None])[0]
+        best, best_images = _largest(best, similarities), _largest(best_images, cosines)
+        total += torch.cat([images, texts], 1).sum(0, dtype=torch.float64)  # so that the pairs' order leaves no trace
+    mean = (total / pool_size).to(anchors)
+    neighbour, average = best[:, -1].cpu(), (anchors @ mean).cpu()
     span = torch.minimum(2 - neighbour, (neighbour - average) / 2).clamp(min=1e-4)
-    return nearest.numpy(), (1 - (neighbour[nearest] - similarity) / span[nearest]).numpy()
+    closeness = 1 - (neighbour[nearest] - similarity) / span[nearest]
+
+    own = _largest(target[0] @ target[0].T)[:, -1].cpu()
+    image_span = ((own - (target[0] @ mean[:width]).cpu()) / 2).clamp(min=1e-4)
+    lacking = best_images[:, -1].cpu() < own - image_span
+    by_image = 1 - (own[nearest] - image_cosine) / image_span[nearest]
+    return nearest.numpy(), torch.where(lacking[nearest], torch.minimum(closeness, by_image), closeness).numpy()
 
 
 def regions(images: Tensor, count: int) -> np.ndarray:
@@ -121,7 +131,9 @@ def most_instructive(pairs: Pairs, weights: Tensor, count: int) -> np.ndarray:
     return np.array(rows, dtype=np.int64)
 
 
-def _largest(values: Tensor) -> Tensor:
+def _largest(*parts: Tensor) -> Tensor:
+    """The NEIGHBOUR largest values of each row, over all parts."""
+    values = torch.cat(parts, 1)
     return values.topk(min(NEIGHBOUR, values.shape[1])).values
 
 

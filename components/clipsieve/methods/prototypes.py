@@ -35,11 +35,17 @@ class Prototypes:
     reach: float  # the distance, as 1 − cosine, within which nearly all members' images lie from their prototype
 
 
-def best_aligned(cosines: np.ndarray, drop: float, at_least: int) -> np.ndarray:
-    """A mask that drops the share `drop` with the lowest cosines, or as much of it as leaves `at_least`."""
+def best_aligned(cosines: np.ndarray, domains: np.ndarray, drop: float, at_least: int) -> np.ndarray:
+    """A mask that drops the share `drop` with the lowest cosines of each domain, or as much as leaves `at_least`.
+
+    The paper cuts all pairs at one cosine, which erases a domain that the model is weak in.
+    """
+    order, sizes = np.lexsort((cosines, domains)), np.bincount(domains)
+    places = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    quantiles = (places + 0.5) / np.repeat(sizes, sizes)
     dropped = min(round(drop * len(cosines)), len(cosines) - at_least)
     keep = np.ones(len(cosines), bool)
-    keep[np.argsort(cosines, kind="stable")[:dropped]] = False
+    keep[order[np.argsort(quantiles, kind="stable")[:dropped]]] = False
     return keep
 
 

@@ -6,12 +6,15 @@ from clipsieve.pipeline.job import Job, Role
 
 REASONS = {
     "budget": "Beyond the budget",
+    "out_of_reach": "Out of the target's reach",
     "gate": "Below the gate",
     "duplicate": "Near-duplicate",
     "caption_mismatch": "Caption does not fit",
     "test_copy": "Copy of a test image",
     "held_out": "Held out",
 }
+# Picks that only fill a given `select.fraction`, under their names in the select stage's summary.
+FILLERS = {"out_of_reach": "Selected, but out of the target's reach", "refilled": "Selected, but rejected by hygiene"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,9 @@ class Fate:
 
 def pool_fates(job: Job) -> list[Fate]:
     select = job.artifact("select").summary
-    return [Fate("Selected", select["pairs"], "subset"), *_left_out(select["left_out"]), *_skipped(job, "pool")]
+    fillers = [Fate(label, select[name], "filler") for name, label in FILLERS.items() if select[name]]
+    selected = Fate("Selected", select["pairs"] - sum(fate.pairs for fate in fillers), "subset")
+    return [selected, *fillers, *_left_out(select["left_out"]), *_skipped(job, "pool")]
 
 
 def target_fates(job: Job) -> list[Fate]:

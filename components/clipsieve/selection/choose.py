@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
@@ -20,6 +21,7 @@ from clipsieve.selection.cover import cover
 
 CORESETS = {"k_center": k_center, "herding": herding}
 CORESET_PART = 8192  # both take time in the square of this, so a larger pool is cut into random parts
+FEWEST_PAIRS = 2  # that make a contrast
 TAKEN_BACK = Fate.DUPLICATE, Fate.CAPTION_MISMATCH  # least harmful first; copies of test images never are
 
 
@@ -30,7 +32,8 @@ class Selection:
     scores: np.ndarray
     weights: np.ndarray
     fates: np.ndarray  # of every row of the pool; KEPT for the selected
-    refilled: int  # the last rows, which hygiene had dropped
+    out_of_reach: int  # picks that only a given fraction asks for
+    refilled: int  # likewise: the last rows, which hygiene had dropped
 
 
 def choose(job: Job, select: Select | None = None, seed: int | None = None) -> Selection:
@@ -52,6 +55,15 @@ def choose(job: Job, select: Select | None = None, seed: int | None = None) -> S
 
     rows, scores = _pick(pool, eligible, min(budget, len(eligible)), select.method, seed)
     fates[eligible] = Fate.BUDGET
+    far = (fates == Fate.BUDGET) & (scores <= 0) & (select.method == "coverage")
+    if select.fraction is None:
+        fates[far], rows = Fate.OUT_OF_REACH, rows[~far[rows]]
+        if len(rows) < min(FEWEST_PAIRS, budget) and far.any():
+            raise UserError(
+                f"{len(rows)} of the pool's {len(pool):,} pairs are in reach of the target, too few to train on; use a "
+                "pool that holds the target's domain, or set select.fraction to take the closest pairs all the same"
+            )
+        budget = len(rows)
     spare = np.concatenate([_best_first(np.flatnonzero(fates == fate), scores) for fate in TAKEN_BACK])
     spare = spare[: budget - len(rows)]
     rows = np.concatenate([rows, spare])
@@ -59,14 +71,16 @@ def choose(job: Job, select: Select | None = None, seed: int | None = None) -> S
     weights = np.ones(len(rows))
     if select.method == "iwl":
         weights = importance_weights(torch.from_numpy(scores[rows]), select.iwl_scale).numpy()
-    return Selection(pool, rows, scores[rows], weights, fates, len(spare))
+    return Selection(pool, rows, scores[rows], weights, fates, int(far[rows].sum()), len(spare))
 
 
 def read_scores(job: Job, ranking: str) -> np.ndarray:
     """The column that `ranking` goes by, for each row of the pool."""
     column = RANKINGS[ranking].column
     files = sorted(job.artifact("score").path.glob("*.parquet"))
-    scores = pq.read_table(files, columns=["uid", column]).sort_by("uid")[column].to_numpy()
+    table = pq.read_table(files, columns=["uid", column])
+    # Not `sort_by`, which joins the uids into one array: 32-bit offsets end at 67 million of them.
+    scores = table[column].take(pc.sort_indices(table["uid"])).to_numpy()
     if np.ptp(scores) <= 1e-6 * np.abs(scores).max():
         raise UserError(f"the {column} scores are constant, so they rank nothing; check the pool")
     return np.asarray(scores)
@@ -81,15 +95,15 @@ def _pick(pool: Features, eligible: np.ndarray, count: int, method: str, seed: i
         scores = np.argsort(pool.shuffled((pool.job.settings.seed if seed is None else seed) + 2**32)) / len(pool)
     else:
         candidates = pool.only(eligible)
-        rows, picked = cover(candidates, count) if method == "coverage" else _coreset(candidates, count, method)
-        scores = np.full(len(pool), picked.min())
-        scores[eligible[rows]] = picked
+        rows, of_eligible = cover(candidates, count) if method == "coverage" else _coreset(candidates, count, method)
+        scores = np.full(len(pool), of_eligible[rows].min())
+        scores[eligible] = of_eligible
         return eligible[rows], scores
     return _best_first(eligible, scores)[:count], scores
 
 
 def _coreset(pool: Features, count: int, method: str) -> tuple[np.ndarray, np.ndarray]:
-    """Rows in the order picked, and scores that fall from 1 in that order."""
+    """Rows in the order picked, and every row's score, which falls from 1 in that order."""
     parts = pool.batch_rows(CORESET_PART, pool.job.settings.seed)
     sizes = np.array([len(part) for part in parts])
     counts = quotas(sizes, sizes, count)
@@ -97,7 +111,9 @@ def _coreset(pool: Features, count: int, method: str) -> tuple[np.ndarray, np.nd
         part[CORESETS[method](torch.cat(pairs, 1), int(share)).numpy()]
         for part, pairs, share in zip(parts, unit_embeddings(pool, parts, best_device()), counts, strict=True)
     ]
-    return np.concatenate(picks)[in_turns(sizes, counts)], 1 - np.arange(count) / count
+    rows, scores = np.concatenate(picks)[in_turns(sizes, counts)], np.zeros(len(pool))
+    scores[rows] = 1 - np.arange(count) / count
+    return rows, scores
 
 
 def _best_first(rows: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ CELL, SMALL_CELL, MANY_PICKS = 1024, 256, 8192
 
 
 def cover(pool: Features, budget: int) -> tuple[np.ndarray, np.ndarray]:
-    """`budget` rows in the order taken, and their closeness to the target."""
+    """`budget` rows in the order taken, and every row's closeness to the target. Those out of reach come last."""
     device = best_device()
     target = sample_embeddings(clean_features(pool.job, "target"), TARGET_SAMPLE, device)
     sweep = pool.as_stored()
@@ -30,8 +30,7 @@ def cover(pool: Features, budget: int) -> tuple[np.ndarray, np.ndarray]:
     rows = (
         _learn_regions(pool, target, reached, nearest[reached], min(budget, len(reached))) if len(reached) else reached
     )
-    rows = np.concatenate([rows, closest[len(reached) : budget]])
-    return rows, closeness[rows]
+    return np.concatenate([rows, closest[len(reached) : budget]]), closeness
 
 
 def _learn_regions(

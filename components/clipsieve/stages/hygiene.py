@@ -60,7 +60,7 @@ def run(job: Job, out: Path) -> Summary:
         _drop_test_copies(verdicts.values(), tests)
     if job.settings.hygiene.target_holdout:
         _drop_test_copies(verdicts.values(), _hold_out(verdicts["target"], job.settings.hygiene.target_holdout))
-    _clean_pool(job, verdicts["pool"])
+    _clean_pool(job, verdicts["pool"], verdicts.get("target"))
     counts: Summary = {role: it.write(out) for role, it in verdicts.items()}
     lines = (
         f"{role}: " + ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts[role].items())
@@ -96,7 +96,7 @@ def _drop_test_copies(roles: Iterable[Verdicts], tests: TestImages) -> None:
     for verdicts in roles:
         matches = find_copies(verdicts.features, tests.images)
         rows = np.flatnonzero((matches != NO_MATCH) & (verdicts.fates == Fate.KEPT))
-        verdicts.drop(rows, Fate.TEST_COPY, pa.array(tests.sources).take(matches[rows]))
+        verdicts.drop(rows, Fate.TEST_COPY, pa.array(tests.sources, pa.large_string()).take(matches[rows]))
         if not len(verdicts.kept()):
             role = verdicts.features.role
             raise UserError(
@@ -105,7 +105,7 @@ def _drop_test_copies(roles: Iterable[Verdicts], tests: TestImages) -> None:
             )
 
 
-def _clean_pool(job: Job, pool: Verdicts) -> None:
+def _clean_pool(job: Job, pool: Verdicts, target: Verdicts | None) -> None:
     """The target is the user's own statement of what is wanted, so its repeats and its captions stand."""
     originals = np.arange(len(pool.features))
     if job.settings.hygiene.duplicates:
@@ -115,5 +115,6 @@ def _clean_pool(job: Job, pool: Verdicts) -> None:
         pool.drop(rows, Fate.DUPLICATE, pool.features.uids.take(originals[rows]).combine_chunks())
     if job.settings.hygiene.captions:
         kept, mismatched = pool.kept(), np.zeros(len(originals), bool)
-        mismatched[kept] = find_mismatches(pool.features.only(kept))
+        trusted = target.features.only(target.kept()) if target else None
+        mismatched[kept] = find_mismatches(pool.features.only(kept), trusted)
         pool.drop(np.flatnonzero(mismatched[originals]), Fate.CAPTION_MISMATCH)  # with their duplicates

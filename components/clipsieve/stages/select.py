@@ -13,16 +13,20 @@ def run(job: Job, out: Path) -> Summary:
     settings, chosen = job.settings.select, choose(job)
     pool, pairs = chosen.pool, len(chosen.rows)
     lines = [f"{pairs:,} of {len(pool):,} pairs, by {settings.method}"]
-    if chosen.refilled:
-        lines.append(
-            f"{chosen.refilled:,} that hygiene dropped fill the budget; lower select.fraction to keep them out"
-        )
-    if short := settings.budget(len(pool)) - pairs:
+    for count, which in ((chosen.out_of_reach, "out of the target's reach"), (chosen.refilled, "rejected by hygiene")):
+        if count:
+            lines.append(f"{count:,} of them {which}; unset select.fraction to keep such pairs out")
+    if (short := settings.budget(len(pool)) - pairs) and settings.fraction:
         lines.append(f"{short:,} short of the budget, because all the rest copy test images")
+    elif short:
+        lines.append(
+            f"under {settings.share:.0%}, because the rest are out of the target's reach or rejected by hygiene"
+        )
     return {
         "pairs": pairs,
         "subset": write_subset(out, pool.uids.take(chosen.rows), chosen.scores, chosen.weights),
         "left_out": write_fates(out / "left_out.parquet", pool, chosen.fates),
+        "out_of_reach": chosen.out_of_reach,
         "refilled": chosen.refilled,
         "headline": "\n".join(lines),
     }

@@ -9,18 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.batches import blocks, unit_embeddings
+from clipsieve.data.batches import blocks, sample_embeddings, unit_embeddings
 from clipsieve.data.clean import clean_features
 from clipsieve.data.features import Features, hash64, load_heads
 from clipsieve.data.subsets import read_subset
 from clipsieve.hardware import best_device
+from clipsieve.methods.kmeans import fit_centres, nearest_centre, sample_size
 from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
 from clipsieve.pipeline.config.synthesize import too_few_pairs
 from clipsieve.pipeline.job import Job
 from clipsieve.pipeline.store import Summary, key_of
 from clipsieve.progress import log
 
-PROTOTYPES_FORMAT = 1
+PROTOTYPES_FORMAT = 2
+PAIRS_PER_DOMAIN, MOST_DOMAINS = 32, 128  # the clusters of images within which cosines are compared
 
 
 def source_features(job: Job) -> Features:
@@ -42,10 +44,10 @@ def distil(job: Job, source: Features) -> tuple[Prototypes, Summary]:
 
     def write(out: Path) -> Summary:
         best_device()
-        distinct, cosines = _distinct_rows(source)
+        distinct, cosines, domains = _distinct_rows(source)
         if len(distinct) < settings.pairs:
             raise too_few_pairs(settings.pairs, len(distinct), settings.source)
-        kept = distinct[best_aligned(cosines, settings.drop, settings.pairs)]
+        kept = distinct[best_aligned(cosines, domains, settings.drop, settings.pairs)]
         shuffled = source.shuffled(job.settings.seed)
         log.info("synthesize: clustering %s pairs", f"{len(kept):,}")
         found = find_prototypes(partial(unit_vectors, source), shuffled[np.isin(shuffled, kept)], settings.pairs)
@@ -71,12 +73,16 @@ def unit_vectors(features: Features, rows: np.ndarray) -> Iterator[tuple[Tensor,
     return unit_embeddings(features, blocks(rows))
 
 
-def _distinct_rows(source: Features) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each set of pairs with equal features, and its image-text cosine."""
+def _distinct_rows(source: Features) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first row of each set of pairs with equal features, its image-text cosine, and its image's domain."""
     heads, sweep = load_heads(source.job).fixed(), blocks(source.as_stored())
-    fingerprints, cosines = np.empty(len(source), np.uint64), np.empty(len(source), np.float32)
+    count = int(np.clip(len(source) // PAIRS_PER_DOMAIN, 1, MOST_DOMAINS))
+    centres = fit_centres(sample_embeddings(source, sample_size(count))[0], count)
+    fingerprints, cosines, domains = (np.empty(len(source), kind) for kind in (np.uint64, np.float32, np.int16))
     for block, (image, text) in zip(sweep, source.stream(sweep), strict=True):
         fingerprints[block] = [hash64(pair.tobytes()) for pair in torch.cat([image, text], 1).numpy()]
-        cosines[block] = torch.linalg.vecdot(*heads.embed(image, text)).numpy()
+        images, texts = heads.embed(image, text)
+        cosines[block] = torch.linalg.vecdot(images, texts).numpy()
+        domains[block] = nearest_centre(images, centres).numpy()
     distinct = np.sort(np.unique(fingerprints, return_index=True)[1])
-    return distinct, cosines[distinct]
+    return distinct, cosines[distinct], domains[distinct]

@@ -48,7 +48,7 @@ class Select(StageSection):
     method: Selector = "coverage"
     """The selector: `coverage`, `random`, `k_center`, `herding`, or a score such as `chips`, `clip` or `kl_text`."""
     fraction: float | None = Field(None, gt=0, le=1)
-    """The share of the pool's readable pairs to keep, rounded to the nearest pair. Unset: at most 0.1."""
+    """The share of the pool's readable pairs to keep. Unset: up to 0.1, of clean pairs in the target's reach alone."""
     gate: Gate | None = None
     """A score, such as `clip`, whose best pairs alone reach the selector."""
     gate_fraction: float = Field(0.5, gt=0, le=1)

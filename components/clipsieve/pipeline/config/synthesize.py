@@ -25,7 +25,7 @@ class Synthesize(StageSection):
     source: Literal["pool", "subset"] = "pool"
     """What is distilled: the pool as hygiene left it, or the selected subset."""
     drop: float = Field(0.2, ge=0, lt=1)
-    """The share of pairs with the lowest image-text cosine that is left out first."""
+    """The share of pairs that is left out first: in each group of like images, those of lowest image-text cosine."""
     model: str = Field("hf-hub:stabilityai/stable-diffusion-2-1-unclip-small", pattern="^(hf-hub|local-dir):.")
     """The Stable unCLIP pipeline: `hf-hub:REPO` or `local-dir:PATH`. This and all below are for `unclip` alone."""
     examples: int = Field(32, ge=1)
