@@ -114,8 +114,9 @@ def checks(airflow: Airflow, pool: str) -> Iterator[tuple[str, bool]]:
     yield "a signed link that fails is named", all("none.tar" in log for log in failures)
     logs = [file.read_text() for file in Path("work/airflow").rglob("*.log")]
     with closing(sqlite3.connect("work/airflow/airflow.db")) as database:
-        results = database.execute("select value from xcom").fetchall()
-    yield f"its secret is in none of {len(logs)} logs and {len(results)} XComs", SECRET not in str([logs, results])
+        results = [row for row in database.iterdump() if row.startswith('INSERT INTO "xcom')]
+    hidden = bool(logs and results) and SECRET not in str([logs, results])
+    yield f"its secret is in none of {len(logs)} logs and {len(results)} XComs", hidden
 
 
 @contextmanager
