@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.entities import FileInfo
 
 import clipsieve
 import toy
@@ -69,6 +70,16 @@ def test_lost_files_are_uploaded_again_or_the_version_is_refused(good_run, clien
     refused = command("promote", settings=NO_LIMIT)
     assert (refused.status, "missing or damaged" in refused.err) == (3, True)
     assert "champion" not in client.get_registered_model("clipsieve").aliases
+
+
+def test_a_cached_run_asks_a_server_for_the_sizes(tracked_run, monkeypatch):
+    for local in ("sqlite_file", "local_path"):  # so the database and its files are reached through MLflow's client
+        monkeypatch.setattr(f"clipsieve.tracking.registration.{local}", lambda _: None)
+    monkeypatch.setattr(FileInfo, "file_size", property(lambda file: file._bytes or None))  # as a server lists them
+    clipsieve.run(tracked_run)
+    assert clipsieve.run(tracked_run)["publish"].cached
+    in_registry(WEIGHTS).write_bytes(b"cut")
+    assert not clipsieve.run(tracked_run)["publish"].cached
 
 
 def test_no_rollback_to_damaged_weights_even_without_a_manifest(good_run, client, command):

@@ -73,8 +73,8 @@ class VersionFiles:
     def has_sizes(self, place: str, sizes: Mapping[str, int]) -> bool:
         wanted = {f"{place}/{name}": size for name, size in sizes.items()}
         folders = set(map(posixpath.dirname, wanted))
-        listed = {file.path: file.file_size for folder in folders for file in self.repository.list_artifacts(folder)}
-        return wanted.items() <= listed.items()
+        listed = (file for folder in folders for file in self.repository.list_artifacts(folder))
+        return wanted.items() <= {(file.path, file.file_size or 0) for file in listed}  # a server leaves a 0 out
 
     def _upload(self, place: str, folder: Path, others: Mapping[str, Path]) -> Manifest:
         """`others` go from where they lie, which saves a copy."""
