@@ -1,8 +1,9 @@
 """What hygiene drops from a pool of real images, and how many planted copies it finds.
 
-    python benchmarks/hygiene.py DATA WORKDIR [--copies N]
+    python benchmarks/hygiene.py DATA WORKDIR [--copies N] [--model NAME]
 
 DATA holds `pool` and `target` as tar shards, and `benchmarks`. Copies of pool images keep their captions.
+Copies are found by thumbnails, so a small model with the default one's preprocessing saves time.
 """
 
 import argparse
@@ -28,8 +29,9 @@ CHANGES = {"quality-75": (1, 75), "half-size": (0.5, 75), "half-size-quality-40"
 TEST_IMAGES_PER_BENCHMARK = 4
 
 
-def changed(file: bytes, side: float, quality: int) -> bytes:
+def changed(file: bytes, side: float, quality: int, way: Image.Transpose | None = None) -> bytes:
     image, copy = Image.open(io.BytesIO(file)).convert("RGB"), io.BytesIO()
+    image = image if way is None else image.transpose(way)
     image.resize((round(side * image.width), round(side * image.height))).save(copy, "JPEG", quality=quality)
     return copy.getvalue()
 
@@ -46,6 +48,9 @@ def planted(job: Job, count: int) -> Iterator[tuple[str, bytes, str]]:
         change = list(CHANGES)[number % len(CHANGES)]
         size = "up-to-32-pixels" if min(Image.open(io.BytesIO(file)).size) <= 32 else "larger"
         yield f"zz {kind} {change} {size} {number}", changed(file, *CHANGES[change]), caption
+        if kind == "test":
+            way = Image.Transpose(number % len(Image.Transpose))
+            yield f"zz turned-test {change} {size} {number}", changed(file, *CHANGES[change], way), caption
 
 
 def dropped(settings: dict[str, object], file: str = "dropped.parquet") -> list[dict[str, str]]:
@@ -57,10 +62,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--copies", type=int, default=160)
+    parser.add_argument("--model")
     arguments = parser.parse_args()
     folders = {"pool.path": "pool", "target.path": "target", "evaluate.path": "benchmarks"}
     settings: dict[str, object] = {key: str(arguments.data / name) for key, name in folders.items()}
     settings |= {"workdir": str(arguments.workdir), "tracking.enabled": False}
+    settings |= {"model.name": arguments.model} if arguments.model else {}
     for file in ("dropped.parquet", "target_dropped.parquet"):
         print(file, dict(Counter(it["reason"] for it in dropped(settings, file))))
 
