@@ -114,7 +114,7 @@ score:
 select:
   # The selector: `coverage`, `random`, `k_center`, `herding`, or a score such as `chips`, `clip` or `kl_text`.
   method: coverage
-  # The share of the pool's readable pairs to keep, rounded to the nearest pair. Unset: at most 0.1.
+  # The share of the pool's readable pairs to keep. Unset: up to 0.1, of clean pairs in the target's reach alone.
   fraction: null
   # A score, such as `clip`, whose best pairs alone reach the selector.
   gate: null
@@ -132,7 +132,7 @@ synthesize:
   decoder: unclip
   # What is distilled: the pool as hygiene left it, or the selected subset.
   source: pool
-  # The share of pairs with the lowest image-text cosine that is left out first.
+  # The share of pairs that is left out first: in each group of like images, those of lowest image-text cosine.
   drop: 0.2
   # The Stable unCLIP pipeline: `hf-hub:REPO` or `local-dir:PATH`. This and all below are for `unclip` alone.
   model: hf-hub:stabilityai/stable-diffusion-2-1-unclip-small
@@ -207,7 +207,7 @@ train:
   micro_batch_size: null
   # Recompute each block in the backward pass, for models too large for a useful micro-batch.
   activation_checkpointing: false
-  # Use torch.compile. Unset: on a GPU, once a process has half a million pairs to pass.
+  # Use torch.compile. Unset: on a GPU, once a process has half a million pairs to pass, if gcc is there.
   compile: null
   # For `last_blocks`: main memory in each process for the frozen blocks' output, which spares running them again.
   cache_gb: 4.0
@@ -231,9 +231,9 @@ evaluate:
   medmnist_side: 224
 
 report:
-  # Whether the run ends with an HTML page about it. MLflow gets a copy.
+  # Whether the run ends with an HTML page about it. MLflow gets a copy without pictures or captions.
   enabled: true
-  # Whether the page shows small copies of your images. Turn it off if MLflow's readers may not see them.
+  # Whether the page in the workdir shows small copies of your images.
   pictures: true
   # Whether the page waits for training and evaluation. Without them, `--until report` shows the subset at once.
   results: true
@@ -261,7 +261,9 @@ promote:
   min_domain_gain: 0.0
   # The interval of the loss of general accuracy must end within this many points. Null: no limit.
   max_general_loss: 3.0
-  # The coverage of both intervals.
+  # No single benchmark may clearly lose more than this many points. Null: no limit.
+  max_benchmark_loss: 3.0
+  # The coverage of the intervals.
   confidence: 0.95
 
 tracking:
@@ -273,3 +275,5 @@ tracking:
   ui_url: null
   # The experiment that holds the runs.
   experiment: clipsieve
+  # Whether your pairs may leave the workdir: the whole report for MLflow, and the prototypes' captions for DVC.
+  share_examples: false

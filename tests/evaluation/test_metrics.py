@@ -45,7 +45,7 @@ def measured(task, rows, drawn):
 def test_classification(seed):
     random = np.random.default_rng(seed)
     image, text = random.normal(size=(40, WIDTH)), random.normal(size=(9, 3, WIDTH))
-    labels, groups, drawn = random.integers(7, size=40), random.integers(4, size=40) * 3, random.integers(40, size=40)
+    labels, groups, drawn = random.integers(7, size=40), random.integers(4, size=40) * 5, random.integers(40, size=40)
     examples = [Example("", "", [label], group=group) for label, group in zip(labels, groups, strict=True)]
     rows = predict("classification", examples, image, text, 9, 3)
 
@@ -59,6 +59,7 @@ def test_classification(seed):
             "macro_f1": reference.f1_score(labels, scores.argmax(1), average="macro", labels=np.unique(labels)),
             "worst_group_acc1": min(top1[groups == it].mean() for it in set(groups)),
             "worst_group_acc5": min(top5[groups == it].mean() for it in set(groups)),
+            "worst_region_acc1": min(top1[groups == region].mean() for region in set(groups) - {5}),
         }
     )
 

@@ -41,7 +41,7 @@ def test_all_55_are_measured_by_their_own_metrics(command, downloads):
     found = score(command, downloads, "medical", "general")
     assert Counter(it["metric"] for it in found["benchmarks"].values()) == {
         **{"acc1": 27 + 13, "mean_per_class_recall": 4 + 2, "mean_auc": 2, "mean_recall_at_1": 2},
-        **{"jaccard_10_12": 1, "macro_f1": 1, "worst_group_acc1": 2, "worst_group_acc5": 1},
+        **{"jaccard_10_12": 1, "macro_f1": 1, "worst_region_acc1": 1, "worst_group_acc1": 1, "worst_group_acc5": 1},
     }
     value = {name: it["base"]["value"] for name, it in found["benchmarks"].items()}
     general, medical = found["suites"]["general"], found["suites"]["medical"]

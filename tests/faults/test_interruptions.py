@@ -59,7 +59,7 @@ def test_every_stage_killed_as_it_writes_ends_as_a_clean_run(clean, settings, co
     plan = job.plan()
     for stage in plan:
         before = whole_run.finished(settings["workdir"])
-        number = moments.randrange(20, 40) if stage == "embed" else moments.randrange(2, 6)
+        number = moments.randrange(30, 50) if stage == "embed" else moments.randrange(2, 6)
         status, _ = in_child(["stage", stage], settings, signal_at_write(number, kill))
         assert status == (-kill if kill == signal.SIGKILL else 128 + kill), stage
         assert job.store.find(stage, job.key(stage)) is None

@@ -58,6 +58,6 @@ def _fault(benchmark: Benchmark, example: Example) -> str | None:
     count = len(benchmark.classes)
     if not all(0 <= label < count for label in example.labels):
         return f"has a label beyond the {count} class names; give one a line, for labels from 0"
-    if benchmark.metric.startswith("worst_group") and example.group is None:
+    if benchmark.metric.startswith("worst_") and example.group is None:
         return f"has no group, which {benchmark.metric} needs; fetch the published files"
     return None

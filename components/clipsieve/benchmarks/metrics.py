@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 Metric = Callable[[pa.Table, np.ndarray], np.ndarray]
 
 LARGE_PUZZLE = 10  # candidates
+FMOW_OTHER_REGION = 5  # after Asia, Europe, Africa, the Americas and Oceania
 
 
 def accuracy(rows: pa.Table, weights: np.ndarray, k: int) -> np.ndarray:
@@ -27,6 +28,11 @@ def mean_per_class_recall(rows: pa.Table, weights: np.ndarray) -> np.ndarray:
 
 def worst_group_accuracy(rows: pa.Table, weights: np.ndarray, k: int) -> np.ndarray:
     return np.asarray(np.nanmin(_accuracy_by(rows, "group", weights, k), axis=1))
+
+
+def worst_region_accuracy(rows: pa.Table, weights: np.ndarray) -> np.ndarray:
+    """FMoW's metric in WILDS. Its region "Other" has a handful of images, and would decide the score by luck."""
+    return worst_group_accuracy(rows, weights * (rows["group"].to_numpy() != FMOW_OTHER_REGION), k=1)
 
 
 def macro_f1(rows: pa.Table, weights: np.ndarray) -> np.ndarray:
@@ -90,6 +96,7 @@ METRICS: dict[str, dict[str, Metric]] = {
         "macro_f1": macro_f1,
         "worst_group_acc1": partial(worst_group_accuracy, k=1),
         "worst_group_acc5": partial(worst_group_accuracy, k=5),
+        "worst_region_acc1": worst_region_accuracy,
     },
     "multilabel": {"mean_auc": mean_auc, "mean_average_precision": mean_average_precision},
     "retrieval": {

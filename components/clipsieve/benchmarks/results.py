@@ -89,7 +89,9 @@ def _benchmark(benchmark: Benchmark, models: Mapping[str, Predictions], drawn: D
 
 def _all_metrics(benchmark: Benchmark, predictions: Predictions) -> dict[str, float]:
     def applies(metric: str) -> bool:
-        return not (metric.startswith("worst_group") or (metric == "acc5" and len(benchmark.classes) < 5))
+        if (benchmark.metric, metric) == ("worst_region_acc1", "worst_group_acc1"):  # the one in published tables
+            return True
+        return not (metric.startswith("worst_") or (metric == "acc5" and len(benchmark.classes) < 5))
 
     once = np.ones((1, len(predictions.rows)))
     return {
