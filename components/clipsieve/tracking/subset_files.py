@@ -75,4 +75,5 @@ def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_
 
 def _members(subset: Path) -> pa.Table:
     members = with_public_uids(read_subset(subset))  # older versions hold their uids as they were given
+    members = members.set_column(0, "uid", members["uid"].cast(pa.large_string()))  # sorting joins the column
     return members.append_column("content", pq.read_table(subset / CONTENT_FILE)["content"])
