@@ -48,17 +48,17 @@ cluster: install  # needs root on Debian, and micromamba
 
 # clip-benchmark fails on NumPy 2.4, so it gets an older one for its one command.
 bench: install
-	$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/embed.py
-	$(BIN)/python benchmarks/embed.py --model ViT-B-32
-	$(BIN)/python benchmarks/operators.py
-	$(BIN)/python benchmarks/score.py
-	$(BIN)/python benchmarks/kl.py
-	$(BIN)/python benchmarks/curate.py
-	$(UV) run --no-sync --with clip-benchmark==1.6.2 --with 'numpy<2.3' python benchmarks/evaluate.py
-	$(BIN)/python benchmarks/kmeans.py speed
+	$(BIN)/python perf/startup.py
+	$(BIN)/python perf/embed.py
+	$(BIN)/python perf/embed.py --model ViT-B-32
+	$(BIN)/python perf/operators.py
+	$(BIN)/python perf/score.py
+	$(BIN)/python perf/kl.py
+	$(BIN)/python perf/curate.py
+	$(UV) run --no-sync --with clip-benchmark==1.6.2 --with 'numpy<2.3' python perf/evaluate.py
+	$(BIN)/python perf/kmeans.py speed
 
 bench-gpu: install
-	$(BIN)/python benchmarks/gpu_agreement.py
-	$(BIN)/python benchmarks/embed.py
-	$(BIN)/python benchmarks/train.py
+	$(BIN)/python perf/gpu_agreement.py
+	$(BIN)/python perf/embed.py
+	$(BIN)/python perf/train.py

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import toy
-from clipsieve.data.pairs import Pair
-from clipsieve.data.pool import open_pool
-from clipsieve.pipeline.config.source import Source
-from clipsieve.pipeline.store import Store
+from clipsieve.readers.pairs import Pair
+from clipsieve.readers.pool import open_pool
+from clipsieve.settings.source import Source
+from clipsieve.store.artifacts import Store
 
 PATIENT = "Doe^Marker^Secret"
 

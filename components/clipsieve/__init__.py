@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from clipsieve.errors import UserError
 
 if TYPE_CHECKING:
-    from clipsieve.pipeline.runner import StageResult
+    from clipsieve.stages.runner import StageResult
 
 __all__ = ["UserError", "run"]
 
@@ -24,8 +24,8 @@ def run(
     overrides: Mapping[str, object] | None = None, *, params: str | Path | None = None, until: str | None = None
 ) -> "dict[str, StageResult]":
     """Do what `clipsieve run` does. `overrides` has dotted keys, as in `{"select.fraction": 0.3}`."""
-    from clipsieve.pipeline.config.load import load_settings
-    from clipsieve.pipeline.job import Job
-    from clipsieve.pipeline.runner import run_pipeline
+    from clipsieve.settings.load import load_settings
+    from clipsieve.stages.job import Job
+    from clipsieve.stages.runner import run_pipeline
 
     return run_pipeline(Job(load_settings(params, overrides)), until)

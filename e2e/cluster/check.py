@@ -17,9 +17,9 @@ from kubernetes import client, config, watch
 
 import clipsieve
 from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID
-from clipsieve.pipeline.config.load import load_settings
-from clipsieve.pipeline.graph import STAGES
-from clipsieve.pipeline.job import Job
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.graph import STAGES
+from clipsieve.stages.job import Job
 
 ROOT = Path(__file__).resolve().parents[2]
 STATE = Path(sys.argv[1])
@@ -170,7 +170,7 @@ def kubeflow() -> None:
 
 def _make_volumes() -> None:
     import toy
-    from clipsieve.demo import prepare
+    from clipsieve.studies.demo import prepare
 
     for folder in (VOLUMES, STATE / "reference"):
         shutil.rmtree(folder, ignore_errors=True)

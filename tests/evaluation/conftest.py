@@ -1,7 +1,7 @@
 import pytest
 
-from clipsieve.pipeline.config.load import settings_from
-from clipsieve.pipeline.job import Job
+from clipsieve.settings.load import settings_from
+from clipsieve.stages.job import Job
 
 
 @pytest.fixture

@@ -12,9 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
-from clipsieve.benchmarks import catalog, download
-from clipsieve.benchmarks.catalog import PublishedFile
 from clipsieve.errors import ServiceError, UserError
+from clipsieve.io import download
+from clipsieve.readers import catalog
+from clipsieve.readers.catalog import PublishedFile
 from evaluation.published_files import write_published
 
 CONTENT = bytes(range(256)) * 40

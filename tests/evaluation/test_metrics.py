@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from clipsieve.benchmarks import zeroshot
-from clipsieve.benchmarks.benchmark import Benchmark, Example
-from clipsieve.benchmarks.bootstrap import compare_predictions
-from clipsieve.benchmarks.examples import SCHEMA
-from clipsieve.benchmarks.metrics import METRICS
-from clipsieve.benchmarks.predictions import Predictions, write_predictions
 from clipsieve.errors import UserError
+from clipsieve.evaluation import zeroshot
+from clipsieve.evaluation.benchmark import Benchmark, Example
+from clipsieve.evaluation.bootstrap import compare_predictions
+from clipsieve.evaluation.examples import SCHEMA
+from clipsieve.evaluation.metrics import METRICS
+from clipsieve.evaluation.predictions import Predictions, write_predictions
 from clipsieve.methods.heads import Heads
 
 pytestmark = pytest.mark.filterwarnings("ignore:y_pred contains classes")

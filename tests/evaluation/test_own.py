@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import toy
-from clipsieve.benchmarks.examples import checked_examples, fetch_test_images
-from clipsieve.benchmarks.find import named_benchmarks
-from clipsieve.benchmarks.pairs import benchmark_shards
 from clipsieve.errors import UserError
+from clipsieve.evaluation.examples import checked_examples, fetch_test_images
+from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.evaluation.pairs import benchmark_shards
 from clipsieve.stages.evaluate import score_alone
 from evaluation.published_files import image, labelled, npy, write_npz, write_webdataset
 

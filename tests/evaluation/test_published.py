@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clipsieve.benchmarks import catalog, results
-from clipsieve.benchmarks.catalog import entries_named
-from clipsieve.benchmarks.examples import checked_examples
-from clipsieve.benchmarks.find import find_benchmark, named_benchmarks
-from clipsieve.data.images import decode_image
-from clipsieve.pipeline.config.load import settings_from
+from clipsieve.evaluation import results
+from clipsieve.evaluation.examples import checked_examples
+from clipsieve.evaluation.find import find_benchmark, named_benchmarks
+from clipsieve.io.images import decode_image
+from clipsieve.readers import catalog
+from clipsieve.readers.catalog import entries_named
+from clipsieve.settings.load import settings_from
 from evaluation.published_files import write_published
 
 

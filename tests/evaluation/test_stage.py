@@ -7,15 +7,15 @@ import pytest
 import torch
 
 import toy
-from clipsieve.benchmarks.bootstrap import compare_predictions
-from clipsieve.benchmarks.examples import fetch_test_images
-from clipsieve.benchmarks.features import BenchmarkFeatures
-from clipsieve.benchmarks.find import named_benchmarks
-from clipsieve.data.images import decode_image
+from clipsieve.evaluation.bootstrap import compare_predictions
+from clipsieve.evaluation.examples import fetch_test_images
+from clipsieve.evaluation.features import BenchmarkFeatures
+from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.io.images import decode_image
 from clipsieve.models import encoder
-from clipsieve.pipeline.config.load import settings_from
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.runner import run_part, run_pipeline, run_stage
+from clipsieve.settings.load import settings_from
+from clipsieve.stages.job import Job
+from clipsieve.stages.runner import run_part, run_pipeline, run_stage
 from evaluation.published_files import write_npz, write_webdataset
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import clipsieve
 import whole_run
-from clipsieve.data import files
+from clipsieve.io import files
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import pytest
 import clipsieve
 import toy
 import whole_run
-from clipsieve.pipeline.store import Store, key_of
 from clipsieve.stages import embed
+from clipsieve.store.artifacts import Store, key_of
 
 
 def everything(workdir):

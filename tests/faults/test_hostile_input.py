@@ -22,8 +22,8 @@ from PIL import Image
 import clipsieve
 import pools
 import toy
-from clipsieve.data.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES
-from clipsieve.data.subsets import read_subset
+from clipsieve.features.subsets import read_subset
+from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES
 
 PAIRS = pools.samples(100)
 

@@ -16,8 +16,8 @@ import pytest
 import clipsieve
 import whole_run
 from clipsieve.cli import main
-from clipsieve.pipeline.config.load import load_settings
-from clipsieve.pipeline.job import Job
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

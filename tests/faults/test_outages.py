@@ -14,8 +14,8 @@ import pytest
 import clipsieve
 import pools
 import whole_run
-from clipsieve.data import files
 from clipsieve.errors import ServiceError, UserError
+from clipsieve.io import files
 from clipsieve.stages import embed
 
 PAIRS = pools.samples(8)

@@ -10,7 +10,7 @@ from mlflow.entities import FileInfo
 import clipsieve
 import toy
 from clipsieve.errors import UserError
-from clipsieve.pipeline.store import Artifact
+from clipsieve.store.artifacts import Artifact
 
 WEIGHTS = "open_clip_model.safetensors"
 NO_LIMIT = {"promote.max_general_loss": None}
@@ -74,7 +74,7 @@ def test_lost_files_are_uploaded_again_or_the_version_is_refused(good_run, clien
 
 def test_a_cached_run_asks_a_server_for_the_sizes(tracked_run, monkeypatch):
     for local in ("sqlite_file", "local_path"):  # so the database and its files are reached through MLflow's client
-        monkeypatch.setattr(f"clipsieve.tracking.registration.{local}", lambda _: None)
+        monkeypatch.setattr(f"clipsieve.registry.registration.{local}", lambda _: None)
     monkeypatch.setattr(FileInfo, "file_size", property(lambda file: file._bytes or None))  # as a server lists them
     clipsieve.run(tracked_run)
     assert clipsieve.run(tracked_run)["publish"].cached

@@ -12,8 +12,8 @@ from ruamel.yaml import YAML
 import clipsieve
 import toy
 from clipsieve import cli
-from clipsieve.pipeline.config.load import load_settings
-from clipsieve.tracking.dvc_pipeline import render
+from clipsieve.orchestration.dvc_pipeline import render
+from clipsieve.settings.load import load_settings
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import clipsieve
 import toy
-from clipsieve.pipeline.config.promote import Promote
-from clipsieve.tracking.gate import judge
+from clipsieve.registry.gate import judge
+from clipsieve.settings.promote import Promote
 
 IMAGES = 400
 BASE = {"domain": 40, "general": 70, "chest": 60, "captions": 20, "general_captions": 50}

@@ -14,10 +14,10 @@ from mlflow.exceptions import MlflowException
 import clipsieve
 import toy
 from clipsieve.models.encoder import Encoder
-from clipsieve.pipeline.config.load import settings_from
-from clipsieve.pipeline.job import Job
-from clipsieve.tracking.nested import Child, log_comparison
-from clipsieve.tracking.runs import run_url, working_on
+from clipsieve.registry.nested import Child, log_comparison
+from clipsieve.registry.runs import run_url, working_on
+from clipsieve.settings.load import settings_from
+from clipsieve.stages.job import Job
 
 
 def candidate(client):

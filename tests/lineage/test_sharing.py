@@ -9,7 +9,7 @@ import pytest
 
 import clipsieve
 import toy
-from clipsieve.data.subsets import datacomp_uids, read_subset
+from clipsieve.features.subsets import datacomp_uids, read_subset
 
 PATIENT = "Zelinka"
 

@@ -8,11 +8,11 @@ import pytest
 
 import clipsieve
 import toy
-from clipsieve.data.pool import open_pool
-from clipsieve.data.subsets import read_subset
 from clipsieve.errors import ServiceError, UserError
-from clipsieve.pipeline.config.source import Source
-from clipsieve.tracking import subset_versions
+from clipsieve.features.subsets import read_subset
+from clipsieve.readers.pool import open_pool
+from clipsieve.settings.source import Source
+from clipsieve.versioning import subset_versions
 
 OWN_FILES = ["subsets/colours/.gitignore", "subsets/colours/data.dvc", "subsets/colours/record.json"]
 

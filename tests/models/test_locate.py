@@ -5,8 +5,8 @@ import pytest
 
 from clipsieve import UserError
 from clipsieve.models.locate import CONFIG_FILE, WEIGHTS_FILE, locate_model
-from clipsieve.pipeline.config.embed import Model
-from clipsieve.pipeline.store import Store
+from clipsieve.settings.embed import Model
+from clipsieve.store.artifacts import Store
 
 REVISION = "a" * 40
 FILES = {

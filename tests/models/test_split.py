@@ -12,16 +12,16 @@ from PIL import Image
 from transformers import BertConfig, BertModel
 
 import toy
-from clipsieve.data.images import decode_image
 from clipsieve.errors import UserError
 from clipsieve.hardware import best_device
+from clipsieve.io.images import decode_image
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.locate import locate_model
 from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.models.split import load_split, save_joined
-from clipsieve.pipeline.config.embed import Model
-from clipsieve.pipeline.store import Store
+from clipsieve.settings.embed import Model
+from clipsieve.store.artifacts import Store
 
 CLIP, SIGLIP = toy.MODELS["clip"], toy.MODELS["siglip"]
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from clipsieve.orchestration.deployment import Deployment
-from clipsieve.pipeline.config.load import settings_from
+from clipsieve.settings.load import settings_from
 
 CHART = Path(__file__).parents[2] / "helm" / "clipsieve"
 

@@ -13,9 +13,9 @@ import clipsieve
 import toy
 from clipsieve import cli
 from clipsieve.orchestration.deployment import Deployment
-from clipsieve.pipeline.config import Publish, Select, Train
-from clipsieve.pipeline.config.load import load_settings
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.settings import Publish, Select, Train
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.graph import STAGES
 
 pytest.importorskip("airflow")
 
@@ -115,7 +115,7 @@ def up(monkeypatch, commands):
         assert cli.main(["up", *options]) == 0
         return dags(**deployments[0].model_dump(exclude_unset=True))
 
-    monkeypatch.setattr("clipsieve.demo._write_data", write_data)
+    monkeypatch.setattr("clipsieve.studies.demo._write_data", write_data)
     monkeypatch.setattr("clipsieve.orchestration.up.require_free_ports", lambda _: None)
     return served
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from clipsieve.errors import UserError
 from clipsieve.orchestration.deployment import load_deployment, set_arguments
 from clipsieve.orchestration.form import read_form
-from clipsieve.pipeline.config.load import parse_overrides
+from clipsieve.settings.load import parse_overrides
 
 one_line = st.text(st.characters(categories=("L", "N", "P", "S"), include_characters=" "), min_size=1)
 

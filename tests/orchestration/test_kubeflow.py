@@ -9,7 +9,7 @@ import yaml
 
 from clipsieve import cli
 from clipsieve.orchestration.pipelines import PIPELINES
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.stages.graph import STAGES
 
 ROOT = Path(__file__).parents[2]
 COMPILER = ROOT / ".venv-kfp" / "bin" / "clipsieve"

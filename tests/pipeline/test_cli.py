@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import toy
-from clipsieve.pipeline.config.load import load_settings
+from clipsieve.settings.load import load_settings
 
 CLIPSIEVE = [sys.executable, "-m", "clipsieve"]
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}

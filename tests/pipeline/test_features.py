@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import clipsieve
 import toy
-from clipsieve.data import rows as row_files
-from clipsieve.data.features import Features
-from clipsieve.data.rows import row_file
-from clipsieve.pipeline.config.load import load_settings
-from clipsieve.pipeline.job import Job
+from clipsieve.features.stored import Features
+from clipsieve.io import rows as row_files
+from clipsieve.io.rows import row_file
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.job import Job
 
 ARRAY = np.arange(40 * 6, dtype=np.float16).reshape(40, 2, 3)
 

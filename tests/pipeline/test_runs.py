@@ -12,7 +12,7 @@ import pytest
 
 import clipsieve
 import toy
-from clipsieve.data.subsets import read_subset
+from clipsieve.features.subsets import read_subset
 
 
 def arguments(settings):

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from clipsieve import UserError
-from clipsieve.pipeline.config import Settings
-from clipsieve.pipeline.config.dump import as_params
-from clipsieve.pipeline.config.load import load_settings, parse_overrides
+from clipsieve.settings import Settings
+from clipsieve.settings.dump import as_params
+from clipsieve.settings.load import load_settings, parse_overrides
 
 
 def test_the_checkouts_params_file_is_the_defaults():

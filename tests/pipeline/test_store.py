@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from clipsieve.pipeline.store import MARKER, Store, write_whole
+from clipsieve.store.artifacts import MARKER, Store, write_whole
 
 WEIGHTS = bytes(range(256)) * 16
 

@@ -10,9 +10,9 @@ import pytest
 
 import pools
 import toy
-from clipsieve.data import files
-from clipsieve.data.files import File, fixed_part
 from clipsieve.errors import UserError, redact
+from clipsieve.io import files
+from clipsieve.io.files import File, fixed_part
 
 PAIRS = pools.samples(4)
 DATE = {"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}

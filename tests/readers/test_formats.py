@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 import pools
 import toy
 from clipsieve import UserError
-from clipsieve.data import listed
-from clipsieve.data.images import decode_image
-from clipsieve.data.pairs import content_uid
+from clipsieve.io.images import decode_image
+from clipsieve.readers import listed
+from clipsieve.readers.pairs import content_uid
 
 PAIRS = pools.samples(8)
 
@@ -249,7 +249,7 @@ def test_opening_shards_or_a_text_table_imports_nothing_heavy(tmp_path):
     paths = [str(write(tmp_path / write.__name__, PAIRS)) for write in (pools.webdataset, pools.roco)]
     code = f"""
 import sys
-from clipsieve.data.pool import Source, open_pool
+from clipsieve.readers.pool import Source, open_pool
 [open_pool(Source(path=path), "pool") for path in {paths}]
 print([name for name in ("torch", "pyarrow", "pydicom", "fsspec") if name in sys.modules])"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -13,7 +13,7 @@ from PIL import Image
 
 import pools
 from clipsieve import UserError
-from clipsieve.data.images import UnreadableImage, decode_image, without_header
+from clipsieve.io.images import UnreadableImage, decode_image, without_header
 from pools import dicom, encoded
 
 RAMP = np.tile(np.arange(256), (4, 1))

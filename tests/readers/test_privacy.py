@@ -13,9 +13,9 @@ from PIL import Image, PngImagePlugin
 
 import pools
 import toy
-from clipsieve.data.images import decode_image
-from clipsieve.data.pairs import Pair
-from clipsieve.data.tar_writer import write_shards
+from clipsieve.io.images import decode_image
+from clipsieve.readers.pairs import Pair
+from clipsieve.versioning.tar_writer import write_shards
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 IMAGE, SCAN = pools.encoded(PIXELS), pools.dicom(PIXELS, "RGB")

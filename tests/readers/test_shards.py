@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import pools
 import toy
 from clipsieve import UserError
-from clipsieve.data.pairs import NOT_DOWNLOADED
-from clipsieve.data.pool import pairs_with
-from clipsieve.data.tar_writer import write_shards
+from clipsieve.readers.pairs import NOT_DOWNLOADED
+from clipsieve.readers.pool import pairs_with
+from clipsieve.versioning.tar_writer import write_shards
 
 PAIRS = pools.samples(40)
 A, B, C = (image for image, _ in PAIRS[:3])

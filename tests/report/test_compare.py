@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import toy
-from clipsieve.benchmarks.bootstrap import interval
-from clipsieve.compare import trials
-from clipsieve.compare.accuracy import Exam, accuracy_draws, chance_of_winning
+from clipsieve.evaluation.bootstrap import interval
 from clipsieve.methods.heads import Heads
+from clipsieve.studies.compare import trials
+from clipsieve.studies.compare.accuracy import Exam, accuracy_draws, chance_of_winning
 
 SMALL = "--methods", "coverage", "random", "--fractions", 0.3, 0.1, "--seeds", 2, "--steps", 3
 

@@ -9,7 +9,7 @@ import pytest
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.data import subsets
+from clipsieve.features import subsets
 from clipsieve.selection import choose
 
 

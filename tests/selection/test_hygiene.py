@@ -7,10 +7,10 @@ from PIL import Image
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.data.clean import clean_features, held_out_target
-from clipsieve.pipeline.config.load import load_settings
-from clipsieve.pipeline.job import Job
+from clipsieve.features.fates import clean_features, held_out_target
 from clipsieve.selection import captions
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.job import Job
 
 TEST_IMAGE = toy.colour_image("red", 10_000)  # the first of toy.write_benchmark
 

@@ -71,7 +71,7 @@ def test_a_rare_domain_of_images_is_kept(image_run, tmp_path, dropped):
     toy.write_tar(tmp_path / "scans" / "test" / "0.tar", members)
     pool = toy.write_shards(tmp_path / "p", pairs + toy.colour_pairs(200), per_shard=1000)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("clipsieve.selection.copies.SAMPLE", 32)
+        patch.setattr("clipsieve.features.copies.SAMPLE", 32)
         assert not dropped(image_run | {"pool.path": pool, "evaluate.path": benchmark, "hygiene.captions": False})
 
 

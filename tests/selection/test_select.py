@@ -5,9 +5,9 @@ import torch
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.pipeline.config.select import RANKINGS, SELECTORS
 from clipsieve.selection import choose, cover
 from clipsieve.selection.scores import SCORES
+from clipsieve.settings.select import RANKINGS, SELECTORS
 
 NO_HYGIENE = {"hygiene.duplicates": False, "hygiene.captions": False}
 

@@ -8,12 +8,12 @@ from PIL import Image, PngImagePlugin
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.data.pool import open_pool
-from clipsieve.data.subsets import read_subset
-from clipsieve.pipeline.config.load import load_settings
-from clipsieve.pipeline.config.source import Source
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.runner import run_part
+from clipsieve.features.subsets import read_subset
+from clipsieve.readers.pool import open_pool
+from clipsieve.settings.load import load_settings
+from clipsieve.settings.source import Source
+from clipsieve.stages.job import Job
+from clipsieve.stages.runner import run_part
 from clipsieve.synthesis.output import read_pairs
 
 POOL = {uid: (image, caption) for uid, image, caption in toy.colour_pairs(60)}
@@ -243,5 +243,5 @@ def test_what_cannot_work_is_refused_before_embedding(unclip_run, embeddings_run
         unclip_run | stored | {"workdir": unclip_run["workdir"], "synthesize.decoder": "unclip"},
         "needs the pool's images",
     )
-    monkeypatch.setattr("clipsieve.pipeline.config.synthesize.find_spec", lambda name: None)
+    monkeypatch.setattr("clipsieve.settings.synthesize.find_spec", lambda name: None)
     refuses(unclip_run, 'install the "synth" extra')

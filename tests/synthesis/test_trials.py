@@ -5,8 +5,8 @@ import timm
 import torch
 
 import toy
-from clipsieve.synthesis.student import Backbone, train_student
-from clipsieve.synthesis.trials import Result, as_table
+from clipsieve.studies.prototypes.student import Backbone, train_student
+from clipsieve.studies.prototypes.trials import Result, as_table
 
 
 @pytest.fixture(scope="session")

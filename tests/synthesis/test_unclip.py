@@ -8,9 +8,9 @@ from PIL import Image
 from clipsieve import UserError
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.locate import folder_identity, locate_model
-from clipsieve.pipeline.config.embed import Model
-from clipsieve.pipeline.config.synthesize import Synthesize
-from clipsieve.pipeline.store import Store
+from clipsieve.settings.embed import Model
+from clipsieve.settings.synthesize import Synthesize
+from clipsieve.store.artifacts import Store
 from toy import COLOURS
 
 RED, GREEN, BLUE = (Image.new("RGB", (20, 20), COLOURS[name]) for name in ("red", "green", "blue"))

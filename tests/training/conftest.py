@@ -7,8 +7,8 @@ from PIL import Image
 
 import clipsieve
 import toy
-from clipsieve.pipeline.config.load import settings_from
-from clipsieve.pipeline.job import Job
+from clipsieve.settings.load import settings_from
+from clipsieve.stages.job import Job
 from clipsieve.training.setup import set_up
 from clipsieve.training.team import Team
 

@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.data.table_pool import ParquetShard
 from clipsieve.models import inputs
-from clipsieve.pipeline.config.load import settings_from
-from clipsieve.pipeline.job import Job
+from clipsieve.readers.table_pool import ParquetShard
+from clipsieve.settings.load import settings_from
+from clipsieve.stages.job import Job
 from clipsieve.training.interpolation import choose_mix, retrieval_points
 from clipsieve.training.recipe import Recipe
 from clipsieve.training.sources import Part, choose_sources, loss_weights

@@ -11,9 +11,9 @@ from PIL import Image
 
 import clipsieve
 import toy
-from clipsieve.data.subsets import read_subset
-from clipsieve.pipeline.config.load import settings_from
-from clipsieve.pipeline.job import Job
+from clipsieve.features.subsets import read_subset
+from clipsieve.settings.load import settings_from
+from clipsieve.stages.job import Job
 from clipsieve.synthesis.output import write_images, write_pairs
 from clipsieve.training.sources import choose_sources
 

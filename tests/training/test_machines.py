@@ -48,7 +48,7 @@ def test_skipping_pixels_equals_a_stride():
 
 STUDENT = """
 import timm, torch, toy
-from clipsieve.synthesis.student import Backbone, train_student
+from clipsieve.studies.prototypes.student import Backbone, train_student
 network = timm.create_model("fastvit_t8", num_classes=0, pretrained_cfg_overlay={"input_size": (3, 128, 128)})
 images = [image for _, image, _ in toy.colour_pairs(4)]
 train_student(Backbone(network, "fp32"), images, torch.eye(4), steps=2, seed=0, train_backbone=True)

@@ -15,8 +15,8 @@ import torch
 import clipsieve
 import toy
 from clipsieve.errors import ServiceError
-from clipsieve.pipeline.config.load import settings_from
-from clipsieve.pipeline.job import Job
+from clipsieve.settings.load import settings_from
+from clipsieve.stages.job import Job
 from clipsieve.training.loop import fit
 from clipsieve.training.setup import set_up
 from clipsieve.training.team import RENDEZVOUS, Team, launched_team, local_team

@@ -1,1 +1,1 @@
-"""Zero-shot benchmarks: the suites, their layouts on disk, predictions, metrics and intervals."""
+"""Python names for users. The code is in `evaluation`."""

@@ -7,7 +7,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from clipsieve.pipeline.config import Settings
+    from clipsieve.settings import Settings
 
 
 def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,6 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_settings(arguments: argparse.Namespace) -> "Settings":
-    from clipsieve.pipeline.config.load import load_settings, parse_overrides
+    from clipsieve.settings.load import load_settings, parse_overrides
 
     return load_settings(arguments.params, parse_overrides(arguments.set))

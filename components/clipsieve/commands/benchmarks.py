@@ -10,8 +10,8 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import ServiceError, UserError, redact
 
 if TYPE_CHECKING:
-    from clipsieve.benchmarks.catalog import Entry
-    from clipsieve.pipeline.config import Settings
+    from clipsieve.readers.catalog import Entry
+    from clipsieve.settings import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +35,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _list(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Show the published benchmarks, with their metrics and licences."""
-    from clipsieve.benchmarks.catalog import SUITES, entries_named
-    from clipsieve.benchmarks.printing import columns
-    from clipsieve.benchmarks.published import folder_of
+    from clipsieve.evaluation.printing import columns
+    from clipsieve.evaluation.published import folder_of
+    from clipsieve.readers.catalog import SUITES, entries_named
 
     entries = entries_named(arguments.names or SUITES)
     if arguments.json:
@@ -53,8 +53,8 @@ def _list(arguments: argparse.Namespace, settings: "Settings") -> None:
 
 def _fetch(arguments: argparse.Namespace, settings: "Settings") -> int:
     """Download published benchmarks. A download that was cut off is picked up again."""
-    from clipsieve.benchmarks.fetch import fetch
-    from clipsieve.benchmarks.published import folder_of
+    from clipsieve.evaluation.fetch import fetch
+    from clipsieve.evaluation.published import folder_of
 
     failures: dict[str, Exception] = {}
     for entry in _entries(arguments, settings):
@@ -71,7 +71,7 @@ def _fetch(arguments: argparse.Namespace, settings: "Settings") -> int:
 
 def _verify(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Check the checksums, labels and sizes of fetched benchmarks. Needs no network."""
-    from clipsieve.benchmarks.verify import verify
+    from clipsieve.evaluation.verify import verify
 
     faulty = []
     for entry in _entries(arguments, settings):
@@ -86,15 +86,15 @@ def _verify(arguments: argparse.Namespace, settings: "Settings") -> None:
 
 def _score(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Measure model.name on the benchmarks that the settings name, with no pool and no training."""
-    from clipsieve.pipeline.job import Job
-    from clipsieve.pipeline.runner import check
+    from clipsieve.stages.job import Job
+    from clipsieve.stages.runner import check
 
     job = Job(settings)
     if not job.is_on("evaluate"):
         raise UserError("no benchmarks are set; set evaluate.path or evaluate.benchmarks")
     check(job, ["evaluate"])
     with redirect_stdout(sys.stderr):
-        from clipsieve.benchmarks.printing import results_table
+        from clipsieve.evaluation.printing import results_table
         from clipsieve.stages.evaluate import score_alone
 
         results = score_alone(job)
@@ -102,7 +102,7 @@ def _score(arguments: argparse.Namespace, settings: "Settings") -> None:
 
 
 def _entries(arguments: argparse.Namespace, settings: "Settings") -> "list[Entry]":
-    from clipsieve.benchmarks.catalog import entries_named
+    from clipsieve.readers.catalog import entries_named
 
     if entries := entries_named(arguments.names or settings.evaluate.benchmarks):
         return entries

@@ -22,12 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.compare.output import as_children, as_table
-    from clipsieve.compare.request import Request
-    from clipsieve.pipeline.job import Job
-    from clipsieve.pipeline.runner import check
-    from clipsieve.tracking.nested import log_comparison
-    from clipsieve.tracking.sharing import COMPARISON_FILES
+    from clipsieve.registry.nested import log_comparison
+    from clipsieve.registry.sharing import COMPARISON_FILES
+    from clipsieve.stages.job import Job
+    from clipsieve.stages.runner import check
+    from clipsieve.studies.compare.output import as_children, as_table
+    from clipsieve.studies.compare.request import Request
 
     settings = read_settings(arguments)
     request = Request(
@@ -38,7 +38,7 @@ def main(arguments: argparse.Namespace) -> None:
     job = Job(request.scoring_settings(settings))
     with redirect_stdout(sys.stderr):
         check(job, job.plan("score"))
-        from clipsieve.compare.comparison import compare  # torch, once the quick checks have passed
+        from clipsieve.studies.compare.comparison import compare  # torch, once the quick checks have passed
 
         folder = compare(job, request)
     comparison = json.loads((folder / "compare.json").read_bytes())

@@ -12,11 +12,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.demo import CREDITS, prepare
-    from clipsieve.pipeline.closing import print_closing_table
-    from clipsieve.pipeline.config.load import parse_overrides, settings_from
-    from clipsieve.pipeline.job import Job
-    from clipsieve.pipeline.runner import run_pipeline
+    from clipsieve.settings.load import parse_overrides, settings_from
+    from clipsieve.stages.closing import print_closing_table
+    from clipsieve.stages.job import Job
+    from clipsieve.stages.runner import run_pipeline
+    from clipsieve.studies.demo import CREDITS, prepare
 
     values = prepare(arguments.folder) | parse_overrides(arguments.set)
     job = Job(settings_from(values))

@@ -5,7 +5,7 @@ import os
 from contextlib import chdir
 from pathlib import Path
 
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.stages.graph import STAGES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,9 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.pipeline.config.load import DEFAULT_PARAMS, load_settings
-    from clipsieve.pipeline.job import Job
-    from clipsieve.tracking.dvc_pipeline import PLAN, render, reproduce, write_plan
+    from clipsieve.orchestration.dvc_pipeline import PLAN, render, reproduce, write_plan
+    from clipsieve.settings.load import DEFAULT_PARAMS, load_settings
+    from clipsieve.stages.job import Job
 
     if arguments.stage == "render":
         print(render(), end="")

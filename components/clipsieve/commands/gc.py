@@ -8,7 +8,7 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import UserError
 
 if TYPE_CHECKING:
-    from clipsieve.pipeline.gc import Folder, Sweep
+    from clipsieve.store.gc import Folder, Sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.pipeline.gc import carry_out, plan_sweep
-    from clipsieve.pipeline.in_use import alone_in
-    from clipsieve.pipeline.store import Store
+    from clipsieve.store.artifacts import Store
+    from clipsieve.store.gc import carry_out, plan_sweep
+    from clipsieve.store.in_use import alone_in
 
     if not all(it is None or it >= 0 for it in (arguments.keep_runs, arguments.keep_days)):
         raise UserError("--keep-runs and --keep-days count what stays; give 0 or more")

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.pipeline.config.load import DEFAULT_PARAMS, flatten, parse_overrides, read_params, settings_from
-    from clipsieve.tracking.new_project import set_up
+    from clipsieve.orchestration.new_project import set_up
+    from clipsieve.settings.load import DEFAULT_PARAMS, flatten, parse_overrides, read_params, settings_from
 
     folder = arguments.folder.expanduser().resolve()
     if folder.is_file():

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from clipsieve.commands import add_settings_arguments, read_settings
 
 if TYPE_CHECKING:
-    from clipsieve.data.estimate import Estimate
-    from clipsieve.data.formats import Found
-    from clipsieve.data.survey import Survey
+    from clipsieve.features.estimate import Estimate
+    from clipsieve.readers.formats import Found
+    from clipsieve.readers.survey import Survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.data.estimate import measured_estimate, usual_estimate
-    from clipsieve.data.pool import find_pool
-    from clipsieve.data.survey import survey
-    from clipsieve.pipeline.job import Job
+    from clipsieve.features.estimate import measured_estimate, usual_estimate
+    from clipsieve.readers.pool import find_pool
+    from clipsieve.readers.survey import survey
+    from clipsieve.stages.job import Job
 
     settings, role = read_settings(arguments), "target" if arguments.target else "pool"
     found = find_pool(getattr(settings, role).model_copy(update={"path": arguments.path}), role, settings)

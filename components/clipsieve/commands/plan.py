@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clipsieve.commands import add_settings_arguments
 from clipsieve.errors import UserError
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.stages.graph import STAGES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from clipsieve.orchestration.form import RUN_FORM, field_lines, read_form
     from clipsieve.orchestration.plan import make_plan
-    from clipsieve.pipeline.config.load import load_settings, parse_overrides
-    from clipsieve.pipeline.job import Job
+    from clipsieve.settings.load import load_settings, parse_overrides
+    from clipsieve.stages.job import Job
 
     names, texts = arguments.fields[::2], arguments.fields[1::2]
     if len(names) != len(texts) or not set(names) <= {*RUN_FORM, "overrides"}:

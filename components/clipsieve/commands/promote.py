@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     settings = read_settings(arguments)
-    from clipsieve.tracking.promotion import promote
+    from clipsieve.registry.promotion import promote
 
     decision = promote(
         settings, arguments.version, check_only=arguments.check, evaluate_champion=arguments.evaluate_champion

@@ -20,15 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.pipeline.config.synthesize import MOST_PAIRS
-    from clipsieve.pipeline.job import Job
+    from clipsieve.settings.synthesize import MOST_PAIRS
+    from clipsieve.stages.job import Job
 
     job = Job(read_settings(arguments))
     sizes = sorted(set(arguments.pairs or [job.settings.synthesize.pairs or 100]))
     if sizes[0] < 2 or sizes[-1] > MOST_PAIRS or min(arguments.seeds, arguments.steps) < 1:
         raise UserError(f"--pairs should be from 2 to {MOST_PAIRS}, and --seeds and --steps at least 1")
 
-    from clipsieve.synthesis.trials import as_table, run_trials
+    from clipsieve.studies.prototypes.trials import as_table, run_trials
 
     with redirect_stdout(sys.stderr):
         results = run_trials(job, sizes, arguments.seeds, arguments.backbone, arguments.steps, arguments.train_backbone)

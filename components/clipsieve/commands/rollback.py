@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments)
-    from clipsieve.tracking.promotion import roll_back
+    from clipsieve.registry.promotion import roll_back
 
     name, (old, new) = settings.publish.name, roll_back(settings, arguments.to)
     if arguments.json:

@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout
 
 from clipsieve.commands import add_settings_arguments, read_settings
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.stages.graph import STAGES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.pipeline.closing import as_json, print_closing_table
-    from clipsieve.pipeline.job import Job
-    from clipsieve.pipeline.runner import run_pipeline
+    from clipsieve.stages.closing import as_json, print_closing_table
+    from clipsieve.stages.job import Job
+    from clipsieve.stages.runner import run_pipeline
 
     job = Job(read_settings(arguments))
     with redirect_stdout(sys.stderr):  # libraries print, and standard output is for the result alone

@@ -11,6 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.pipeline.config.dump import as_params
+    from clipsieve.settings.dump import as_params
 
     print(redact(as_params(read_settings(arguments))), end="")

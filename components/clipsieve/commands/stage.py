@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 
 from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import UserError
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.stages.graph import STAGES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.pipeline.closing import as_json
-    from clipsieve.pipeline.job import Job
-    from clipsieve.pipeline.runner import check, run_part, run_stage
-    from clipsieve.tracking.runs import run_url
+    from clipsieve.registry.runs import run_url
+    from clipsieve.stages.closing import as_json
+    from clipsieve.stages.job import Job
+    from clipsieve.stages.runner import check, run_part, run_stage
 
     job, stage, results = Job(read_settings(arguments)), arguments.stage, {}
     if arguments.part is not None and not 0 <= arguments.part < arguments.parts:

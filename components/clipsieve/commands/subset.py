@@ -11,9 +11,9 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import UserError
 
 if TYPE_CHECKING:
-    from clipsieve.pipeline.config import Settings
-    from clipsieve.tracking.dvc_project import Project
-    from clipsieve.tracking.subset_versions import SubsetVersion
+    from clipsieve.settings import Settings
+    from clipsieve.versioning.dvc_project import Project
+    from clipsieve.versioning.subset_versions import SubsetVersion
 
 VERSION = "NAME@vN, NAME for its latest, or the model that was trained on it: models:/NAME@ALIAS or models:/NAME/N"
 CHANGES = ("kept", "added", "removed", "edited", "reweighted")
@@ -45,7 +45,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
     """List the versions."""
-    from clipsieve.tracking.subset_versions import list_versions
+    from clipsieve.versioning.subset_versions import list_versions
 
     versions = list_versions(project.git, arguments.name)
     if arguments.json:
@@ -64,8 +64,8 @@ def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project
     """Compare two versions: their pairs, pools and settings."""
     import pyarrow.compute as pc
 
-    from clipsieve.tracking.subset_files import compare
-    from clipsieve.tracking.subset_versions import fetched
+    from clipsieve.versioning.subset_files import compare
+    from clipsieve.versioning.subset_versions import fetched
 
     first, second = (_resolve(it, settings, project) for it in (arguments.first, arguments.second))
     with fetched(project, first) as before, fetched(project, second) as after:
@@ -88,8 +88,8 @@ def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project
 
 def _get(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
     """Restore a version's files into a new folder."""
-    from clipsieve.tracking.subset_files import require_vacant
-    from clipsieve.tracking.subset_versions import fetched
+    from clipsieve.versioning.subset_files import require_vacant
+    from clipsieve.versioning.subset_versions import fetched
 
     version = _resolve(arguments.version, settings, project)
     require_vacant(out := (arguments.out or Path(version.tag)).resolve())
@@ -100,10 +100,10 @@ def _get(arguments: argparse.Namespace, settings: "Settings", project: "Project"
 
 def _export(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
     """Write a version's images and captions as WebDataset shards. They come from pool.path, or the recorded pool."""
-    from clipsieve.pipeline.config.load import settings_from
-    from clipsieve.pipeline.job import Job
-    from clipsieve.tracking.subset_files import export, require_vacant
-    from clipsieve.tracking.subset_versions import fetched
+    from clipsieve.settings.load import settings_from
+    from clipsieve.stages.job import Job
+    from clipsieve.versioning.subset_files import export, require_vacant
+    from clipsieve.versioning.subset_versions import fetched
 
     if arguments.pairs_per_shard < 1:
         raise UserError(f"--pairs-per-shard is {arguments.pairs_per_shard}; it should be at least 1")
@@ -127,13 +127,13 @@ def _facts(version: "SubsetVersion") -> dict[str, object]:
 
 
 def _resolve(reference: str, settings: "Settings", project: "Project") -> "SubsetVersion":
-    from clipsieve.tracking.subset_versions import find_version
+    from clipsieve.versioning.subset_versions import find_version
 
     if not (model := re.fullmatch(r"models:/([^/@]+)[/@](.+)", reference)):
         return find_version(project.git, reference)
 
-    from clipsieve.tracking.registration import SUBSET_TAG
-    from clipsieve.tracking.registry import open_registry
+    from clipsieve.registry.registration import SUBSET_TAG
+    from clipsieve.registry.versions import open_registry
 
     with open_registry(settings, create=False) as registry:
         tags = replace(registry, name=model[1]).resolve(model[2]).tags

@@ -21,13 +21,13 @@ def main(arguments: argparse.Namespace) -> None:
 
     from clipsieve.orchestration.deployment import Deployment
     from clipsieve.orchestration.up import require_free_ports, serve
-    from clipsieve.pipeline.config.load import flatten, parse_overrides
+    from clipsieve.settings.load import flatten, parse_overrides
 
     settings, defaults = read_settings(arguments), parse_overrides(arguments.set)
     require_free_ports({"--airflow-port": arguments.airflow_port, "--mlflow-port": arguments.mlflow_port})
     demo: dict[str, object] = {}
     if arguments.demo:
-        from clipsieve.demo import prepare
+        from clipsieve.studies.demo import prepare
 
         # The user's MLflow, but a name of its own, so that the demo never becomes the candidate of a real model.
         tracking = settings.model_dump(mode="json", include={"tracking"}, exclude_unset=True)

@@ -1,1 +1,1 @@
-"""Pool readers, image decoding, stored features and subsets."""
+"""Part of the stored format of registered models: see `images`."""

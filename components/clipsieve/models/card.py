@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from clipsieve.pipeline.store import Summary
+from clipsieve.store.artifacts import Summary
 
 CARD = """\
 ---

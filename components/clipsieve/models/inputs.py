@@ -14,7 +14,7 @@ from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL import Image
 from torch import Tensor
 
-from clipsieve.data.images import decode_image
+from clipsieve.io.images import decode_image
 from clipsieve.models.split import SplitModel
 
 Item = TypeVar("Item")

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from clipsieve.errors import UserError
-from clipsieve.pipeline.config.embed import Model
-from clipsieve.pipeline.store import MARKER, Store, key_of
+from clipsieve.settings.embed import Model
+from clipsieve.store.artifacts import MARKER, Store, key_of
 
 CONFIG_FILE = "open_clip_config.json"
 WEIGHTS_FILE = "open_clip_model.safetensors"

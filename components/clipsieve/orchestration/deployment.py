@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from clipsieve.errors import UserError, suggestion
-from clipsieve.pipeline.config.load import flatten, read_params
-from clipsieve.pipeline.config.section import Section
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.settings.load import flatten, read_params
+from clipsieve.settings.section import Section
+from clipsieve.stages.graph import STAGES
 
 ENVIRONMENT_VARIABLE = "CLIPSIEVE_DEPLOYMENT"
 GPU_RESOURCE = "nvidia.com/gpu"

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from clipsieve.errors import UserError, redact
-from clipsieve.pipeline.config.load import flatten, parse_overrides, setting_fields, unknown_key
+from clipsieve.settings.load import flatten, parse_overrides, setting_fields, unknown_key
 
 TEXT_TYPES = (str, str | None, Path, Path | None)
 

@@ -13,8 +13,8 @@ from kfp import dsl, kubernetes
 from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment
 from clipsieve.orchestration.form import ABOUT_OVERRIDES, RUN_FORM, prefilled
 from clipsieve.orchestration.pipelines import PIPELINES
-from clipsieve.pipeline.config.load import flatten
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.settings.load import flatten
+from clipsieve.stages.graph import STAGES
 
 
 def build_pipeline(name: str, deployment: Deployment) -> Any:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.stages.graph import STAGES
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from clipsieve.pipeline.graph import STAGES
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.runner import check, run_stage
-from clipsieve.pipeline.store import key_of, write_whole
 from clipsieve.progress import log
-from clipsieve.tracking.runs import mlflow_run_id, run_url
+from clipsieve.registry.runs import mlflow_run_id, run_url
+from clipsieve.stages.graph import STAGES
+from clipsieve.stages.job import Job
+from clipsieve.stages.runner import check, run_stage
+from clipsieve.store.artifacts import key_of, write_whole
 
 State = Literal["off", "cached", "due"]
 
@@ -69,7 +69,7 @@ def _images_to_draw(job: Job) -> int:
 
 
 def _benchmarks(job: Job) -> int:
-    from clipsieve.benchmarks.find import named_benchmarks
+    from clipsieve.evaluation.find import named_benchmarks
 
     return len(named_benchmarks(job.settings))
 

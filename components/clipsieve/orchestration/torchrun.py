@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from clipsieve.pipeline.store import write_whole
+from clipsieve.store.artifacts import write_whole
 
 SECONDS_TO_MEET = 1800  # then the pods give their GPUs back, and are retried
 

@@ -21,10 +21,10 @@ from filelock import FileLock, Timeout
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.orchestration.deployment import ENVIRONMENT_VARIABLE, Deployment
 from clipsieve.orchestration.pipelines import PIPELINES
-from clipsieve.pipeline.config import Settings
-from clipsieve.pipeline.store import write_whole
 from clipsieve.progress import log
-from clipsieve.tracking.runs import default_database, sqlite_file, tracking_uri
+from clipsieve.registry.runs import default_database, sqlite_file, tracking_uri
+from clipsieve.settings import Settings
+from clipsieve.store.artifacts import write_whole
 
 HOST, USER = "127.0.0.1", "admin"
 SECONDS_TO_START, SECONDS_TO_STOP = 600, 30
@@ -150,7 +150,7 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
 
 def _start_mlflow(processes: Processes, settings: Settings, port: int) -> None:
     """It shows the database that tasks and `clipsieve run` write to directly, so they all share their runs."""
-    from clipsieve.tracking.mlflow_log import experiment_id, mlflow_client
+    from clipsieve.registry.mlflow_log import experiment_id, mlflow_client
 
     with mlflow_client(settings) as client:
         experiment_id(client, settings)

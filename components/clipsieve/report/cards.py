@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from clipsieve.data.features import Features
-from clipsieve.data.images import decode_image
+from clipsieve.features.stored import Features
+from clipsieve.io.images import decode_image
 
 PAIRS_PER_ROW = 8  # of a gallery
 PICTURE_SIDE = 160

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clipsieve.data.features import Features
-from clipsieve.pipeline.job import Job
+from clipsieve.features.stored import Features
 from clipsieve.report.cards import Card, cards, data_url, shortened
+from clipsieve.stages.job import Job
 from clipsieve.synthesis.output import COLUMNS, read_pairs
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clipsieve.pipeline.job import Job, Role
+from clipsieve.stages.job import Job, Role
 
 REASONS = {
     "budget": "Beyond the budget",

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from clipsieve.data.clean import RECORDS
-from clipsieve.data.features import Features
-from clipsieve.pipeline.config.select import RANKINGS
-from clipsieve.pipeline.job import Job
+from clipsieve.features.fates import RECORDS
+from clipsieve.features.stored import Features
 from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards
 from clipsieve.report.coverage import nearest_cosines
 from clipsieve.report.fates import REASONS
 from clipsieve.report.sample import Samples
+from clipsieve.settings.select import RANKINGS
+from clipsieve.stages.job import Job
 
 FAULTS = ("duplicate", "caption_mismatch", "test_copy")
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from clipsieve.data.features import load_heads
-from clipsieve.pipeline.job import Job
+from clipsieve.features.stored import load_heads
 from clipsieve.report.contact_sheet import contact_sheet
 from clipsieve.report.coverage import measure_coverage
 from clipsieve.report.distributions import score_charts
@@ -15,6 +14,7 @@ from clipsieve.report.galleries import pick_galleries
 from clipsieve.report.map import draw_map
 from clipsieve.report.results import benchmark_results, training_results
 from clipsieve.report.sample import draw_samples
+from clipsieve.stages.job import Job
 
 
 def render_pages(job: Job) -> tuple[str, str]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow.csv
 
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
 from clipsieve.report.charts import Axis, Chart
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 
 MEANS = {
     "domain": "Domain",

@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from torch import Tensor
 
-from clipsieve.data.clean import clean_features
-from clipsieve.data.features import Features, load_heads
-from clipsieve.data.subsets import read_subset
-from clipsieve.pipeline.job import Job
+from clipsieve.features.fates import clean_features
+from clipsieve.features.stored import Features, load_heads
+from clipsieve.features.subsets import read_subset
+from clipsieve.stages.job import Job
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import torch
 
-from clipsieve.data.batches import blocks, sample_embeddings, unit_embeddings
-from clipsieve.data.features import Features
+from clipsieve.features.batches import blocks, sample_embeddings, unit_embeddings
+from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods.caption_fit import CaptionFit, lowest_good_fit, lowest_usual_fit
 from clipsieve.methods.kmeans import fit_centres, nearest_centre

@@ -7,17 +7,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
-from clipsieve.data.batches import sample_embeddings, unit_embeddings
-from clipsieve.data.clean import Fate, read_fates
-from clipsieve.data.features import Features
 from clipsieve.errors import UserError
+from clipsieve.features.batches import sample_embeddings, unit_embeddings
+from clipsieve.features.fates import Fate, read_fates
+from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods.coresets import herding, k_center
 from clipsieve.methods.coverage import in_turns, quotas
 from clipsieve.methods.density import importance_weights
-from clipsieve.pipeline.config.select import RANKINGS, Select
-from clipsieve.pipeline.job import Job
 from clipsieve.selection.cover import cover
+from clipsieve.settings.select import RANKINGS, Select
+from clipsieve.stages.job import Job
 
 CORESETS = {"k_center": k_center, "herding": herding}
 CORESET_PART = 8192  # both take time in the square of this, so a larger pool is cut into random parts

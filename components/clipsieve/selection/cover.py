@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from clipsieve.data.batches import blocks, by_row, sample_embeddings, unit_embeddings
-from clipsieve.data.clean import clean_features
-from clipsieve.data.features import Features
+from clipsieve.features.batches import blocks, by_row, sample_embeddings, unit_embeddings
+from clipsieve.features.fates import clean_features
+from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods import coverage
 from clipsieve.progress import progress

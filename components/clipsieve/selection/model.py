@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from clipsieve.benchmarks.features import BenchmarkFeatures
-from clipsieve.data.features import load_heads
 from clipsieve.errors import UserError
-from clipsieve.models.space import require_same_space
-from clipsieve.pipeline.job import Job
+from clipsieve.evaluation.features import BenchmarkFeatures
+from clipsieve.features.space import require_same_space
+from clipsieve.features.stored import load_heads
+from clipsieve.stages.job import Job
 
 
 def embed_prompt(job: Job, prompt: str) -> Tensor:

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.batches import ROWS_PER_BLOCK, sample_embeddings
-from clipsieve.data.clean import clean_features
-from clipsieve.data.directions import TargetSketch
-from clipsieve.data.features import Features, load_heads
+from clipsieve.features.batches import ROWS_PER_BLOCK, sample_embeddings
+from clipsieve.features.fates import clean_features
+from clipsieve.features.stored import Features, load_heads
 from clipsieve.hardware import best_device
 from clipsieve.methods import density, normsim
 from clipsieve.methods.chips import chips_scores
 from clipsieve.methods.gradients import ContrastiveBatch
 from clipsieve.methods.heads import Heads
-from clipsieve.pipeline.job import Job
+from clipsieve.selection.directions import TargetSketch
 from clipsieve.selection.model import embed_prompt
+from clipsieve.stages.job import Job
 
 Columns = dict[str, Tensor]
 

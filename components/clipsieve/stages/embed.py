@@ -14,17 +14,17 @@ import pyarrow.parquet as pq
 import torch
 from safetensors.torch import save_file
 
-from clipsieve.data.embedding import copy_embeddings, embed_images
-from clipsieve.data.index import build_index
-from clipsieve.data.pairs import Shard
-from clipsieve.data.stored import StoredShard
 from clipsieve.errors import UserError
+from clipsieve.features.embedding import copy_embeddings, embed_images
+from clipsieve.features.index import build_index
+from clipsieve.features.space import lazy_encoder
 from clipsieve.methods.heads import Heads
-from clipsieve.models.space import lazy_encoder
-from clipsieve.pipeline.config.embed import main_causes
-from clipsieve.pipeline.job import Job, Role
-from clipsieve.pipeline.store import Artifact, Summary
 from clipsieve.progress import log, progress
+from clipsieve.readers.pairs import Shard
+from clipsieve.readers.stored import StoredShard
+from clipsieve.settings.embed import main_causes
+from clipsieve.stages.job import Job, Role
+from clipsieve.store.artifacts import Artifact, Summary
 
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder

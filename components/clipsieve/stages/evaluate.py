@@ -6,17 +6,17 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from clipsieve.benchmarks.benchmark import Benchmark
-from clipsieve.benchmarks.features import BenchmarkFeatures
-from clipsieve.benchmarks.find import named_benchmarks
-from clipsieve.benchmarks.predictions import Predictions, write_predictions
-from clipsieve.benchmarks.printing import headline
-from clipsieve.benchmarks.results import Results, summarize
+from clipsieve.evaluation.benchmark import Benchmark
+from clipsieve.evaluation.features import BenchmarkFeatures
+from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.evaluation.predictions import Predictions, write_predictions
+from clipsieve.evaluation.printing import headline
+from clipsieve.evaluation.results import Results, summarize
 from clipsieve.hardware import best_device
 from clipsieve.methods.heads import Heads
 from clipsieve.models.locate import folder_identity
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 
 
 def run_part(job: Job, part: int, parts: int) -> None:

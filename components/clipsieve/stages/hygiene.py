@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from clipsieve.benchmarks.find import named_benchmarks
-from clipsieve.data.clean import RECORDS, Fate, write_fates
-from clipsieve.data.features import Features
 from clipsieve.errors import UserError
+from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.features.copies import Images, find_copies, find_duplicates, images_and_texts
+from clipsieve.features.fates import RECORDS, Fate, write_fates
+from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods.copies import NO_MATCH
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
 from clipsieve.selection.captions import find_mismatches
-from clipsieve.selection.copies import Images, find_copies, find_duplicates, images_and_texts
 from clipsieve.selection.model import model_features
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 
 
 @dataclass(frozen=True)

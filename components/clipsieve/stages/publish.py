@@ -4,13 +4,11 @@ import json
 import tempfile
 from pathlib import Path
 
+from clipsieve.code_version import code_tags
 from clipsieve.errors import UserError, redact
 from clipsieve.models.locate import folder_identity
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Artifact, Summary
-from clipsieve.tracking.code_version import code_tags
-from clipsieve.tracking.manifest import Manifest
-from clipsieve.tracking.registration import (
+from clipsieve.registry.manifest import Manifest
+from clipsieve.registry.registration import (
     BASE_TAG,
     CANDIDATE,
     FORMAT_TAG,
@@ -23,10 +21,12 @@ from clipsieve.tracking.registration import (
     model_identity,
     model_place,
 )
-from clipsieve.tracking.registry import open_registry
-from clipsieve.tracking.runs import mlflow_run_id, page_url
-from clipsieve.tracking.values import public_settings
-from clipsieve.tracking.version_files import VersionFiles
+from clipsieve.registry.runs import mlflow_run_id, page_url
+from clipsieve.registry.version_files import VersionFiles
+from clipsieve.registry.versions import open_registry
+from clipsieve.settings.public import public_settings
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Artifact, Summary
 
 
 def run(job: Job, out: Path) -> Summary:

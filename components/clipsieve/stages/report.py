@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from clipsieve.hardware import best_device
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
+from clipsieve.registry.sharing import REPORT, REPORT_WITHOUT_EXAMPLES
 from clipsieve.report.page import render_pages
-from clipsieve.tracking.sharing import REPORT, REPORT_WITHOUT_EXAMPLES
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 
 
 def run(job: Job, out: Path) -> Summary:

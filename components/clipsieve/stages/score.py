@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clipsieve.errors import UserError
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Artifact, Summary, key_of
 from clipsieve.progress import progress
 from clipsieve.selection.scores import SCORES, Block, References
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Artifact, Summary, key_of
 
 PAIRS_PER_BLOCK = 32768  # the unit of parallelism and retry, and negCLIPLoss's published batch
 QUANTILES = {"min": 0, "p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}

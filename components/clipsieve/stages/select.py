@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from clipsieve.data.clean import write_fates
-from clipsieve.data.subsets import write_subset
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
+from clipsieve.features.fates import write_fates
+from clipsieve.features.subsets import write_subset
 from clipsieve.selection.choose import choose
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 
 
 def run(job: Job, out: Path) -> Summary:

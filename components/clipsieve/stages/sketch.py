@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.batches import blocks, contrastive_batches, unit_embeddings
-from clipsieve.data.clean import clean_features
-from clipsieve.data.directions import TargetSketch
-from clipsieve.data.features import Features, load_heads
 from clipsieve.errors import UserError
+from clipsieve.features.batches import blocks, contrastive_batches, unit_embeddings
+from clipsieve.features.fates import clean_features
+from clipsieve.features.stored import Features, load_heads
 from clipsieve.hardware import best_device
 from clipsieve.methods.chips import OneHeadBatch, sketch_without_head, without_head
 from clipsieve.methods.curvature import Solution, mean_gradient, solve_exact, solve_sketched
 from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
 from clipsieve.methods.heads import Heads
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
 from clipsieve.progress import progress
+from clipsieve.selection.directions import TargetSketch
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 from clipsieve.training.heads import train_heads
 from clipsieve.training.recipe import Recipe
 

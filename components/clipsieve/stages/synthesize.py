@@ -8,14 +8,14 @@ import pyarrow as pa
 import torch
 from PIL import Image
 
-from clipsieve.data.features import Features
-from clipsieve.data.images import decode_image
-from clipsieve.data.pairs import content_uid
 from clipsieve.errors import UserError
+from clipsieve.features.stored import Features
+from clipsieve.io.images import decode_image
 from clipsieve.methods.prototypes import Prototypes
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
 from clipsieve.progress import log
+from clipsieve.readers.pairs import content_uid
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 from clipsieve.synthesis.distil import distil, source_features, unit_vectors
 from clipsieve.synthesis.drawing import Drawings
 from clipsieve.synthesis.inspection import Finding, GeneratedImageInspector, finding_columns, inspect_real

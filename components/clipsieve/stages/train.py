@@ -14,9 +14,9 @@ from clipsieve.errors import UserError
 from clipsieve.hardware import announce_device
 from clipsieve.models.card import write_card
 from clipsieve.models.split import save_joined
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary
 from clipsieve.progress import log
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
 from clipsieve.training.checkpoints import Checkpoints
 from clipsieve.training.heads import followed_by
 from clipsieve.training.interpolation import Scores, choose_mix, set_mix, trade_off

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clipsieve.data.features import Features
-from clipsieve.data.subsets import read_subset
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary, key_of
+from clipsieve.code_version import code_tags
+from clipsieve.features.stored import Features
+from clipsieve.features.subsets import read_subset
+from clipsieve.settings.public import public_settings
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary, key_of
 from clipsieve.synthesis.output import read_pairs
-from clipsieve.tracking.code_version import code_tags
-from clipsieve.tracking.public_uids import with_public_uids
-from clipsieve.tracking.subset_files import CONTENT_FILE, SYNTHETIC_FOLDER
-from clipsieve.tracking.subset_versions import Record, data_path, tag_version
-from clipsieve.tracking.values import public_settings
+from clipsieve.versioning.public_uids import with_public_uids
+from clipsieve.versioning.subset_files import CONTENT_FILE, SYNTHETIC_FOLDER
+from clipsieve.versioning.subset_versions import Record, data_path, tag_version
 
 # The prototypes' columns that a version holds. Their captions are the pool's, and `caption_uid` leads to them.
 PROTOTYPE_UIDS = ("uid", "caption_uid", "members", "nearest_uids", "copy_of")

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.batches import blocks, sample_embeddings, unit_embeddings
-from clipsieve.data.clean import clean_features
-from clipsieve.data.features import Features, hash64, load_heads
-from clipsieve.data.subsets import read_subset
+from clipsieve.features.batches import blocks, sample_embeddings, unit_embeddings
+from clipsieve.features.fates import clean_features
+from clipsieve.features.stored import Features, hash64, load_heads
+from clipsieve.features.subsets import read_subset
 from clipsieve.hardware import best_device
 from clipsieve.methods.kmeans import fit_centres, nearest_centre, sample_size
 from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
-from clipsieve.pipeline.config.synthesize import too_few_pairs
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import Summary, key_of
 from clipsieve.progress import log
+from clipsieve.settings.synthesize import too_few_pairs
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary, key_of
 
 PROTOTYPES_FORMAT = 2
 PAIRS_PER_DOMAIN, MOST_DOMAINS = 32, 128  # the clusters of images within which cosines are compared

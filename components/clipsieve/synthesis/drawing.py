@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from clipsieve.data.features import Features, hash64
-from clipsieve.data.images import decode_image
+from clipsieve.features.stored import Features, hash64
+from clipsieve.io.images import decode_image
 from clipsieve.methods.prototypes import Prototypes
-from clipsieve.pipeline.job import Job
-from clipsieve.pipeline.store import key_of
 from clipsieve.progress import progress
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import key_of
 from clipsieve.synthesis.distil import prototypes_key
 
 if TYPE_CHECKING:

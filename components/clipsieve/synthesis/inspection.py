@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipsieve.data.batches import blocks
-from clipsieve.data.features import Features
+from clipsieve.features.batches import blocks
+from clipsieve.features.stored import Features
 from clipsieve.methods.prototypes import Prototypes
 from clipsieve.synthesis.distil import unit_vectors
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from clipsieve.errors import UserError
-from clipsieve.pipeline.store import Store, key_of
+from clipsieve.store.artifacts import Store, key_of
 
 NETWORKS = ("image_encoder", "image_normalizer", "text_encoder", "unet", "vae")
 WEIGHTS_SUFFIXES = (".safetensors", ".bin")

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.hardware import best_device
-from clipsieve.pipeline.config.synthesize import Synthesize
-from clipsieve.pipeline.store import Store
+from clipsieve.settings.synthesize import Synthesize
+from clipsieve.store.artifacts import Store
 from clipsieve.synthesis.locate import ADVICE, locate_decoder, weights_identity
 
 SCHEDULERS = {

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.data.features import hash64
+from clipsieve.features.stored import hash64
 from clipsieve.hardware import best_device
 from clipsieve.methods.heads import Heads
 from clipsieve.training.learner import Learner

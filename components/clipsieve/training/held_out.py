@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from clipsieve.data.features import Features
+from clipsieve.features.copies import find_copies, images_and_texts
+from clipsieve.features.stored import Features
 from clipsieve.methods.copies import NO_MATCH
-from clipsieve.selection.copies import find_copies, images_and_texts
 
 
 def overlaps(many: Features, few: Features) -> np.ndarray:

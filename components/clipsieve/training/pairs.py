@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from clipsieve.data.features import Features
-from clipsieve.data.images import UnreadableImage, decode_image
-from clipsieve.data.pairs import Pair, Shard
-from clipsieve.data.tars import TarShard
 from clipsieve.errors import UserError
+from clipsieve.features.stored import Features
+from clipsieve.io.images import UnreadableImage, decode_image
 from clipsieve.progress import progress
+from clipsieve.readers.pairs import Pair, Shard
+from clipsieve.readers.tars import TarShard
 
 COPY_FORMAT = 1
 IMAGES_PER_FETCH = 1024

@@ -14,15 +14,15 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from clipsieve.data.features import ROWS_PER_GATHER, Features, load_heads
 from clipsieve.errors import UserError
+from clipsieve.features.space import require_same_space
+from clipsieve.features.stored import ROWS_PER_GATHER, Features, load_heads
 from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.methods.heads import Heads
 from clipsieve.models.encoder import Encoder
-from clipsieve.models.space import require_same_space
 from clipsieve.models.split import SplitModel, load_split
-from clipsieve.pipeline.job import Job
 from clipsieve.progress import log, progress
+from clipsieve.stages.job import Job
 from clipsieve.training.blocks import Allowance
 from clipsieve.training.heads import head_learner
 from clipsieve.training.learner import Learner

@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from clipsieve.data.clean import clean_features
-from clipsieve.data.features import ROWS_PER_GATHER, Features, load_heads
-from clipsieve.data.pairs import Shard
-from clipsieve.data.pool import open_pool
-from clipsieve.data.subsets import read_subset
 from clipsieve.errors import UserError
+from clipsieve.features.fates import clean_features
+from clipsieve.features.stored import ROWS_PER_GATHER, Features, load_heads
+from clipsieve.features.subsets import read_subset
 from clipsieve.methods.copies import NO_MATCH
-from clipsieve.pipeline.config.source import Source
-from clipsieve.pipeline.job import Job
 from clipsieve.progress import log
+from clipsieve.readers.pairs import Shard
+from clipsieve.readers.pool import open_pool
+from clipsieve.settings.source import Source
+from clipsieve.stages.job import Job
 from clipsieve.synthesis.output import FILE, read_pairs
 from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images

@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from clipsieve.errors import ServiceError
-from clipsieve.pipeline.config import Settings
+from clipsieve.settings import Settings
 
 RENDEZVOUS = "CLIPSIEVE_RENDEZVOUS"
 READY = "CLIPSIEVE_READY"  # a file that a follower makes when it is about to join

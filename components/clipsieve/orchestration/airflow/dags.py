@@ -13,7 +13,7 @@ from clipsieve.orchestration.airflow.task import LocalTask, Task
 from clipsieve.orchestration.deployment import Deployment, Needs, load_deployment
 from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM
 from clipsieve.orchestration.pipelines import PIPELINES
-from clipsieve.pipeline.graph import STAGES
+from clipsieve.stages.graph import STAGES
 
 
 def build_dags(deployment: Deployment | None = None) -> list[DAG]:

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from clipsieve.orchestration.deployment import Deployment
 from clipsieve.orchestration.form import ABOUT_OVERRIDES, FormField, prefilled
-from clipsieve.pipeline.config.load import flatten, setting_fields
+from clipsieve.settings.load import flatten, setting_fields
 
 
 def form_params(form: Mapping[str, FormField], deployment: Deployment, **others: Param) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from clipsieve.errors import UserError, suggestion
 from clipsieve.orchestration.airflow.task import Task
 from clipsieve.orchestration.deployment import set_arguments
 from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM, FormField, field_lines, read_form, read_version
-from clipsieve.pipeline.config.load import flatten
-from clipsieve.pipeline.graph import STAGES
-from clipsieve.pipeline.store import key_of
+from clipsieve.settings.load import flatten
+from clipsieve.stages.graph import STAGES
+from clipsieve.store.artifacts import key_of
 
 
 def plan(task: Task, context: Context) -> dict[str, Any]:

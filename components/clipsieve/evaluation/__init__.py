@@ -1,0 +1,1 @@
+"""Zero-shot benchmarks: the suites, their layouts on disk, predictions, metrics and intervals."""

@@ -1,0 +1,144 @@
+"""One model's features of test images and prompts, as they enter its heads.
+
+They are stored by content, weights and precision. So the base model passes over a benchmark once in a workdir's life,
+a model that differs only in its heads never does, and new prompts cost no pass over the images.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from clipsieve.errors import UserError
+from clipsieve.evaluation.benchmark import Benchmark
+from clipsieve.evaluation.examples import stored_examples
+from clipsieve.evaluation.predictions import PREDICTIONS_FORMAT
+from clipsieve.evaluation.zeroshot import predict, texts_of
+from clipsieve.io.images import UnreadableImage
+from clipsieve.methods.heads import Heads
+from clipsieve.models.locate import folder_identity
+from clipsieve.progress import progress
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import key_of
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from clipsieve.models.encoder import Encoder
+
+FEATURES_FORMAT = 1
+ROWS_FILE = "rows.parquet"
+TEXTS_PER_STEP = 512  # of the progress bar
+
+
+class BenchmarkFeatures:
+    """The model in `folder` is loaded only if something is not stored yet."""
+
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._store, self._settings, self._folder = job.store, job.settings.embed, folder
+        self.identity = folder_identity(folder, job.store)
+
+    def images(self, benchmark: Benchmark) -> Tensor:
+        """A row for each row of `stored_examples`, in fp32."""
+        return _load(self._image_folder(benchmark) / "image.npy")
+
+    def thumbnails(self, benchmark: Benchmark) -> np.ndarray:
+        """16 × 16 grey versions of what the model saw."""
+        return np.asarray(np.load(self._image_folder(benchmark) / "thumbnail.npy"))
+
+    def texts(self, texts: Sequence[str], label: str) -> Tensor:
+        def write(out: Path) -> None:
+            features = []
+            with progress(label, len(texts), "texts") as advance:
+                for start in range(0, len(texts), TEXTS_PER_STEP):
+                    features.append(self._encoder.captions(texts[start : start + TEXTS_PER_STEP]))
+                    advance(len(features[-1]))
+            self._save(out / "text.npy", torch.cat(features), label)
+
+        return _load(self._store.make("benchmark_texts", self._key(texts), write).path / "text.npy")
+
+    def predictions(self, benchmark: Benchmark, heads: Heads | None = None) -> pa.Table:
+        """Through `heads`, or through the model's own, in which case they are stored too."""
+
+        def compute(heads: Heads | None) -> pa.Table:
+            examples = stored_examples(self._store, benchmark)
+            image, text = self.images(benchmark), self.texts(texts_of(benchmark, examples), benchmark.name)
+            return predict(benchmark, examples, image, text, heads or self.heads)
+
+        if heads:
+            return compute(heads)
+        key = self._key([PREDICTIONS_FORMAT, benchmark.identity(self._store.digest)])
+        stored = self._store.make(
+            "benchmark_predictions", key, lambda out: pq.write_table(compute(None), out / ROWS_FILE)
+        )
+        return pq.read_table(stored.path / ROWS_FILE)
+
+    @cached_property
+    def heads(self) -> Heads:
+        def write(out: Path) -> None:
+            tensors = {name: it.contiguous() for name, it in vars(self._encoder.heads).items()}
+            save_file(tensors, out / "heads.safetensors")
+
+        stored = self._store.make("model_heads", key_of(FEATURES_FORMAT, self.identity), write)
+        return Heads(**load_file(stored.path / "heads.safetensors"))
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        from clipsieve.models.encoder import Encoder  # open_clip takes seconds to import
+
+        return Encoder(self._folder, self._settings.precision, self._settings.batch_size)
+
+    def _key(self, content: object) -> str:
+        return key_of(FEATURES_FORMAT, content, self.identity, self._settings.precision)
+
+    def _image_folder(self, benchmark: Benchmark) -> Path:
+        examples = stored_examples(self._store, benchmark)
+
+        def write(out: Path) -> None:
+            self._write_images(benchmark, examples["name"].to_pylist(), examples["locator"].to_pylist(), out)
+
+        return self._store.make("benchmark_images", self._key(benchmark.test.identity(self._store.digest)), write).path
+
+    def _write_images(self, benchmark: Benchmark, names: list[str], locators: list[str], out: Path) -> None:
+        from clipsieve.models.inputs import map_ahead, thumbnail
+
+        encoder, thumbnails = self._encoder, []
+        distinct = dict(zip(locators, names, strict=True))  # WinoGAViL shows each image in a dozen puzzles
+
+        def decoded(item: tuple[str, bytes]) -> "tuple[Image.Image, np.ndarray]":
+            name, file = item
+            try:
+                picture = encoder.inputs.picture(file)
+            except UnreadableImage as error:  # a score on fewer images would not be this benchmark's score
+                raise UserError(f"{name} of {benchmark.name} cannot be read ({error}); mend or remove it") from None
+            return picture, thumbnail(picture)
+
+        def pictures() -> "Iterator[Image.Image]":
+            files = zip(distinct.values(), benchmark.test.images(list(distinct)), strict=True)
+            with progress(benchmark.name, len(distinct), "images") as advance:
+                for picture, small in map_ahead(decoded, files, ahead=2 * encoder.batch_size):
+                    thumbnails.append(small)
+                    advance(1)
+                    yield picture
+
+        places = {locator: place for place, locator in enumerate(distinct)}
+        rows = [places[locator] for locator in locators]
+        self._save(out / "image.npy", encoder.pictures(pictures())[rows], benchmark.name)
+        np.save(out / "thumbnail.npy", np.array(thumbnails)[rows])
+
+    def _save(self, file: Path, features: Tensor, label: str) -> None:
+        features = features if self._encoder.dtype == torch.float32 else features.half()
+        if not features.isfinite().all():
+            raise UserError(f"the model gave non-finite features for {label}; try embed.precision=fp32")
+        np.save(file, features.numpy())
+
+
+def _load(file: Path) -> Tensor:
+    return torch.from_numpy(np.load(file)).float()

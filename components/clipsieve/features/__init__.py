@@ -1,0 +1,1 @@
+"""Stored features: writing, indexing and streaming them."""

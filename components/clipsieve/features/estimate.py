@@ -1,0 +1,57 @@
+"""The time and the disk that embedding a pool will take. It is the only stage that passes all of it through a model."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import TYPE_CHECKING
+
+from clipsieve.readers.pairs import Pair
+from clipsieve.readers.survey import Survey
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
+
+# Of the default model, with distinct captions, on one core of an AMD EPYC in bf16.
+USUAL_PAIRS_PER_CORE_SECOND = 9
+USUAL_FEATURES = 2 * 768
+STORED_PAIRS_PER_SECOND = 50_000
+OTHER_BYTES_PER_PAIR = 450  # a thumbnail, the uid, scores and the index
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    disk_bytes: int
+    basis: str
+    cut_captions: float | None = None  # the share that passes the token limit
+
+
+def usual_estimate(survey: Survey) -> Estimate:
+    if survey.stored_bytes:
+        return _scaled(survey, STORED_PAIRS_PER_SECOND, survey.stored_bytes, "copying the stored embeddings")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    basis = f"the default model on {cores} CPU cores; --measure times yours, on a GPU if there is one"
+    return _scaled(survey, USUAL_PAIRS_PER_CORE_SECOND * cores, 2 * USUAL_FEATURES, basis)
+
+
+def measured_estimate(survey: Survey, pairs: Sequence[Pair], job: "Job") -> Estimate:
+    from clipsieve.models.encoder import Encoder
+
+    settings = job.settings.embed
+    encoder = Encoder(job.model_folder(), settings.precision, settings.batch_size)
+    timed = list(islice(cycle(pairs), 4 * encoder.batch_size))
+    encoder.image_files([pairs[0].image]), encoder.captions([""])  # the first pass sets kernels up
+    started = time.perf_counter()
+    image = encoder.image_files(pair.image for pair in timed)
+    text = encoder.captions([f"{number} {pair.caption}" for number, pair in enumerate(timed)])
+    rate = len(timed) / (time.perf_counter() - started)
+    feature_bytes = (image.shape[1] + text.shape[1]) * (4 if settings.precision == "fp32" else 2)
+    cut = float(encoder.inputs.is_cut([pair.caption for pair in pairs]).mean())
+    return _scaled(survey, rate, feature_bytes, f"{rate:,.1f} pairs/s, measured on {encoder.device.type}", cut)
+
+
+def _scaled(survey: Survey, rate: float, feature_bytes: int, basis: str, cut: float | None = None) -> Estimate:
+    per_pair = feature_bytes + survey.caption_bytes + OTHER_BYTES_PER_PAIR
+    return Estimate(survey.items / rate, round(survey.items * per_pair), basis, cut)

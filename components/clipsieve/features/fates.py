@@ -1,0 +1,59 @@
+"""The pairs that later stages may use, and hygiene's record of the others."""
+
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from clipsieve.features.stored import Features
+from clipsieve.stages.job import Job, Role
+
+RECORDS = {"pool": "dropped.parquet", "target": "target_dropped.parquet"}
+
+
+class Fate(IntEnum):
+    """What became of a pair. Records give the name, in lower case, as the `reason`."""
+
+    KEPT = 0
+    DUPLICATE = 1
+    CAPTION_MISMATCH = 2
+    TEST_COPY = 3
+    HELD_OUT = 4
+    GATE = 5
+    BUDGET = 6
+    OUT_OF_REACH = 7
+
+
+REASONS = pa.array([fate.name.lower() for fate in Fate], pa.large_string())  # 128M of them can pass 2 GB
+
+
+def clean_features(job: Job, role: Role) -> Features:
+    features = Features(job, role)
+    return features.only(np.flatnonzero(read_fates(features) == Fate.KEPT))
+
+
+def held_out_target(job: Job) -> Features:
+    """The share `hygiene.target_holdout` of the target, which no stage sees."""
+    target = Features(job, "target")
+    return target.only(np.flatnonzero(read_fates(target) == Fate.HELD_OUT))
+
+
+def read_fates(features: Features) -> np.ndarray:
+    """Hygiene's verdict on each row of a whole pool or target."""
+    fates = np.full(len(features), Fate.KEPT, np.int8)
+    if features.job.is_on("hygiene"):
+        record = pq.read_table(
+            features.job.artifact("hygiene").path / RECORDS[features.role], columns=["row", "reason"]
+        )
+        fates[record["row"].to_numpy()] = pc.index_in(record["reason"], REASONS).to_numpy()
+    return fates
+
+
+def write_fates(file: Path, features: Features, fates: np.ndarray, **columns: pa.Array) -> dict[str, int]:
+    """Record every pair that is not kept, and count them by reason. `columns` have a value for each of those."""
+    rows = np.flatnonzero(fates != Fate.KEPT)
+    pq.write_table(pa.table({"uid": features.uids.take(rows), "reason": REASONS.take(fates[rows])} | columns), file)
+    return {fate.name.lower(): int(count) for fate, count in zip(Fate, np.bincount(fates[rows]), strict=False) if count}

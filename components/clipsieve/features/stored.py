@@ -1,0 +1,186 @@
+"""The feature store: what enters the projection heads, for every pair.
+
+Each shard's features are one artifact: `pairs.parquet`, `image.npy`, `text.npy` and, for images, `thumbnail.npy`.
+The embed stage indexes them in uid order. A pair's *row* is its place in that order, so nothing computed from rows
+depends on how the pool was ordered or sharded.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from clipsieve.io.rows import row_file
+from clipsieve.methods.heads import Heads
+from clipsieve.readers.pairs import Pair, Skipped
+from clipsieve.stages.job import Job, Role
+
+# Opening a shard costs as much as reading twenty rows from it, so rows are gathered this many at a time.
+ROWS_PER_GATHER = 16384
+
+SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
+
+
+class Features:
+    """The stored features of a pool or a target. Only a few numbers per pair are held in memory."""
+
+    def __init__(self, job: Job, role: Role) -> None:
+        self.job, self.role = job, role
+        embed = job.store.path("embed", job.key("embed"))
+        self._keys: list[str] = json.loads((embed / "shards.json").read_bytes())[role]
+        self._index_file = embed / f"{role}.parquet"
+        columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
+        self.hashes, self.shards, self._places = columns
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    @cached_property
+    def uids(self) -> pa.ChunkedArray:
+        """Read when first asked for: they take more memory than all the rest."""
+        return _read_column(self._index_file, "uid")
+
+    def only(self, rows: np.ndarray) -> "Features":
+        """These pairs alone, with rows counted afresh in uid order."""
+        return _SomeRows(self, np.sort(rows))
+
+    def rows_of(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
+        wanted = uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, pa.string())
+        rows = pc.index_in(wanted.cast(self.uids.type), self.uids.combine_chunks())
+        if rows.null_count:
+            raise KeyError(f"{rows.null_count} uids are not in the {self.role}")
+        return np.asarray(rows, dtype=np.int64)
+
+    def shuffled(self, seed: int) -> np.ndarray:
+        """Every row, in the order of a seeded hash of the uid."""
+        mixed = self.hashes ^ np.uint64(hash64(str(seed).encode()))
+        for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's finaliser
+            mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
+        return np.argsort(mixed)
+
+    def as_stored(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """These rows, or all, in the order in which they lie on disk. No result may depend on that order."""
+        rows = np.arange(len(self)) if rows is None else rows
+        return rows[self._disk_order(rows)]
+
+    def batch_rows(self, batch_size: int, seed: int) -> list[np.ndarray]:
+        """Random contrastive batches of nearly equal size, so that no pair faces only a few negatives."""
+        return np.array_split(self.shuffled(seed), -(-len(self) // batch_size))
+
+    def take(self, rows: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        """Image and text features in fp32 on the CPU, in the order asked for. Without `rows`, all of them."""
+        image, text = self.compact(np.arange(len(self)) if rows is None else rows)
+        return image.float(), text.float()
+
+    def compact(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The same in the precision that they are stored in."""
+        image, text = map(torch.from_numpy, self._gather(rows, "image", "text"))
+        return image, text
+
+    def stream(self, batches: Sequence[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        """`take` for each batch in turn, but faster."""
+        step = max(1, ROWS_PER_GATHER // len(batches[0])) if len(batches) else 1
+        for start in range(0, len(batches), step):
+            group = batches[start : start + step]
+            rows, sizes = np.concatenate(group), [len(batch) for batch in group]
+            images, texts = (it.split(sizes) for it in self.compact(rows))
+            yield from ((image.float(), text.float()) for image, text in zip(images, texts, strict=True))
+
+    @property
+    def has_images(self) -> bool:
+        return getattr(self.job.settings, self.role).embeddings is None
+
+    def thumbnails(self, rows: np.ndarray) -> np.ndarray:
+        """16 × 16 grey versions of what the model saw."""
+        return self._gather(rows, "thumbnail")[0]
+
+    def column(self, name: str, rows: np.ndarray) -> list:
+        """Values from the shards' `pairs.parquet`, such as `caption`."""
+        values = np.empty(len(rows), dtype=object)
+        for key, positions, places in self._by_shard(rows):
+            table = pq.read_table(self._folder(key) / "pairs.parquet", columns=[name])
+            values[positions] = table[name].take(places).to_pylist()
+        return list(values)
+
+    def images(self, rows: np.ndarray, locators: Sequence[str] | None = None) -> list[bytes]:
+        """The image files of these pairs. A caller that asks often reads `column("locator", ...)` once."""
+        locators = self.column("locator", rows) if locators is None else locators
+        shards = {self.job.feature_key(shard): shard for shard in self.job.shards(self.role)}
+        images: dict[int, bytes] = {}
+        for key, positions, _ in self._by_shard(rows):
+            images.update(zip(positions, shards[key].fetch([locators[it] for it in positions]), strict=True))
+        return [images[position] for position in range(len(rows))]
+
+    def _gather(self, rows: np.ndarray, *names: str) -> list[np.ndarray]:
+        first = self._folder(self._keys[self.shards[0]])
+        arrays = [np.empty(len(rows), row_file(first, name).row) for name in names]
+        for key, positions, places in self._by_shard(rows):
+            folder = self._folder(key)
+            for name, array in zip(names, arrays, strict=True):
+                array[positions] = row_file(folder, name).read(places)
+        return arrays
+
+    def _by_shard(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """For each shard: its key, the positions in `rows` that it holds, and their places in it."""
+        shards, places, order = self.shards[rows], self._places[rows], self._disk_order(rows)
+        for positions in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(rows) else ():
+            yield self._keys[shards[positions[0]]], positions, places[positions]
+
+    def _disk_order(self, rows: np.ndarray) -> np.ndarray:
+        return np.argsort(self.shards[rows].astype(np.int64) << 32 | self._places[rows])
+
+    def _folder(self, key: str) -> Path:
+        return self.job.store.path("features", key)
+
+
+class _SomeRows(Features):
+    def __init__(self, whole: Features, rows: np.ndarray) -> None:
+        self.job, self.role, self._keys = whole.job, whole.role, whole._keys
+        self.hashes, self.shards, self._places = whole.hashes[rows], whole.shards[rows], whole._places[rows]
+        self._whole, self._rows = whole, rows
+
+    @cached_property
+    def uids(self) -> pa.ChunkedArray:
+        return self._whole.uids.take(self._rows)
+
+
+def _read_column(file: Path, name: str) -> pa.ChunkedArray:
+    return pq.ParquetFile(file).read([name])[name]
+
+
+def load_heads(job: Job) -> Heads:
+    """The heads that the stored features enter. Loads no model."""
+    return Heads(**load_file(job.store.path("embed", job.key("embed")) / "heads.safetensors"))
+
+
+def hash64(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], "big")
+
+
+def describe_pair(pair: Pair, content: bytes) -> dict[str, object]:
+    """A pair's row in its shard's table. `content` tells a true repeat from another pair under the same uid."""
+    return {
+        "uid": pair.uid,
+        "hash": hash64(pair.uid.encode()),
+        "content": hash64(content + pair.caption.encode()),
+        "caption": pair.caption,
+        "locator": pair.locator,
+    }
+
+
+def write_shard(out: Path, pairs: list[dict[str, object]], skipped: list[Skipped], **arrays: np.ndarray) -> None:
+    columns = {"uid": pa.string(), "hash": pa.uint64(), "content": pa.uint64()}
+    schema = pa.schema(columns | {"caption": pa.string(), "locator": pa.string()})
+    pq.write_table(pa.Table.from_pylist(pairs, schema), out / "pairs.parquet")
+    pq.write_table(pa.Table.from_pylist([vars(it) for it in skipped], SKIPPED_SCHEMA), out / "skipped.parquet")
+    for name, array in arrays.items():
+        np.save(out / f"{name}.npy", np.ascontiguousarray(array))

@@ -1,1 +1,0 @@
-"""The graph, its settings, the artifact store and the local runner. Nothing here imports torch."""

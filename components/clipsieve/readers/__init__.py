@@ -1,0 +1,1 @@
+"""One reader for each format, for pools, targets and benchmarks alike."""

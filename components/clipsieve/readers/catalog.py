@@ -1,0 +1,84 @@
+"""The published benchmarks, as the files in `suites/` describe them."""
+
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from clipsieve.errors import UserError, suggestion
+from clipsieve.evaluation.benchmark import Kind
+
+SUITES = ("medical", "general")
+EXTRA = "extra"  # published sets that count in neither suite
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedFile:
+    name: str
+    url: str | None = None  # None: no script can fetch it
+    checksum: str | None = None  # ALGORITHM:HEX
+    side: int | None = None  # for a set that is published at several image sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    name: str
+    suite: str
+    title: str
+    licence: str
+    metric: str
+    layout: str
+    folder: str  # under the download folder; entries that share their files share it
+    page: str
+    size: int | None = None  # of the test split, where it is published
+    group: str | None = None  # a part of the suite that has a mean of its own, such as a specialty
+    hub: str | None = None  # a Hugging Face data set
+    hub_files: Sequence[str] = ("classnames.txt", "zeroshot_classification_templates.txt", "dataset_type.txt", "test/*")
+    files: Sequence[PublishedFile] = ()
+    classes: Sequence[str] = ()
+    templates: Sequence[str] = ()
+    options: Mapping[str, str] = field(default_factory=dict)  # for the layout
+
+    @property
+    def kind(self) -> Kind:
+        return "general" if self.suite == "general" else "domain"
+
+    def files_at(self, side: int) -> list[PublishedFile]:
+        return [file for file in self.files if file.side in (None, side)]
+
+
+@cache
+def suite(name: str) -> list[Entry]:
+    data = tomllib.loads(files("clipsieve.readers").joinpath("suites", f"{name}.toml").read_text(encoding="utf-8"))
+    return [_entry(key, name, data["defaults"] | values) for key, values in data["benchmarks"].items()]
+
+
+def catalog() -> dict[str, Entry]:
+    return {entry.name: entry for name in (*SUITES, EXTRA) for entry in suite(name)}
+
+
+def entries_named(names: Iterable[str]) -> list[Entry]:
+    """Each name is a whole suite or one benchmark."""
+    chosen: dict[str, Entry] = {}
+    for name in names:
+        if name not in SUITES and name not in catalog():
+            hint = suggestion(name, [*SUITES, *catalog()])
+            advice = hint if hint.endswith("?") else "`clipsieve benchmarks list` shows them all"
+            raise UserError(f"there is no benchmark or suite {name}; {advice}")
+        chosen |= {entry.name: entry for entry in (suite(name) if name in SUITES else [catalog()[name]])}
+    return list(chosen.values())
+
+
+def _entry(name: str, suite_name: str, values: dict[str, Any]) -> Entry:
+    def published(by_hand: bool = False, **file: Any) -> PublishedFile:
+        if not by_hand:
+            file.setdefault("url", f"{values['page']}/files/{file['name']}?download=1")  # Zenodo's form
+        return PublishedFile(**file)
+
+    if "hub" in values:
+        values["page"] = f"https://huggingface.co/datasets/{values['hub']}"
+    values["files"] = [published(**file) for file in values.get("files", ())]
+    values.setdefault("folder", name)
+    return Entry(name=name, suite=suite_name, **values)

@@ -1,0 +1,117 @@
+"""Finds the shards of a pool or a target."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clipsieve.errors import UserError, redact
+from clipsieve.io.files import File, find_file, fixed_part, is_url, list_files
+from clipsieve.progress import log
+from clipsieve.readers.formats import Found, Listing
+from clipsieve.readers.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
+from clipsieve.readers.splits import UNKNOWN, report_left_out, split_filter, split_named, split_of, splits_of_files
+from clipsieve.settings.source import Source
+
+if TYPE_CHECKING:
+    from clipsieve.settings import Settings
+
+BENCHMARK = "benchmark:"
+MOST_TRIED = 100_000  # entries, in the search for one that can be read
+
+
+def open_pool(source: Source, role: str, settings: "Settings | None" = None) -> list[Shard]:
+    """The shards of `source`, after the checks that take no time. Messages call the settings `ROLE.path` and so on."""
+    return list(find_pool(source, role, settings).shards)
+
+
+def find_pool(source: Source, role: str, settings: "Settings | None" = None) -> Found:
+    path = source.path or ""
+    if settings and path.startswith(BENCHMARK):
+        from clipsieve.evaluation.pairs import benchmark_shards
+
+        return Found("benchmark split", benchmark_shards(settings, path.removeprefix(BENCHMARK)))
+    files = list_files(path) if path else []
+    if not files:
+        raise UserError(f"{role}.path {redact(path)} does not exist or is empty; check the path")
+    root = fixed_part(path)
+    source = _guard_test_split(root, source, role)
+    if [file.address for file in files] == [root]:
+        root = root.rpartition("/")[0]
+    else:
+        files = _of_wanted_splits(files, root, source, role)
+    found = Listing(root, files, source.model_copy(update={"path": redact(path)}), role).open()
+    if not found.has_pairs:
+        _require_a_pair(found, source, role)
+    return found
+
+
+def pairs_with(shards: Iterable[Shard], uids: Collection[str]) -> Iterator[Pair]:
+    """Each of these pairs once, in one pass over the shards."""
+    wanted = set(uids)
+    for shard in shards:
+        for item in shard.read() if wanted else ():
+            if isinstance(item, Pair) and item.uid in wanted:
+                wanted.remove(item.uid)
+                yield item
+
+
+def _guard_test_split(root: str, source: Source, role: str) -> Source:
+    """A path that itself names a split asks for that split."""
+    folder, _, name = root.rpartition("/")
+    named = split_of([name, folder.rpartition("/")[2]] if _is_split_folder(folder) else [name])
+    is_beside_a_split = named == UNKNOWN and (_is_split_folder(root) or _is_split_folder(folder))
+    if named == UNKNOWN and (not is_beside_a_split or re.search("(?<![a-z])val", name.lower())):
+        named = None  # whoever names `eval/` that stands alone, or `val_external/`, means to read it
+    if source.split == "test" or named in ("test", UNKNOWN):
+        if role == "target":
+            raise UserError(
+                f"target.path {root} is test data, and learning from it spoils its scores; use val or train"
+            )
+        log.warning("%s: %s is test data, so scores on it will mean nothing", role, root)
+    return source.model_copy(update={"split": source.split or (None if named == UNKNOWN else named)})
+
+
+def _is_split_folder(folder: str) -> bool:
+    """People also keep their experiments in folders called `test`, but not beside one called `train`."""
+    if not split_of([folder.rpartition("/")[2]]):
+        return False
+    if is_url(folder) or find_file(f"{folder}/nshards.txt"):
+        return True
+    return len({split_of([path.name]) for path in Path(folder).parent.iterdir()} - {None}) > 1
+
+
+def _of_wanted_splits(files: list[File], root: str, source: Source, role: str) -> list[File]:
+    outer = [
+        it for it in root.split("/")[-1:] if source.split and split_named(it) == source.split
+    ]  # `val/train/` is then a class
+    splits = splits_of_files([file.address.removeprefix(f"{root}/") for file in files], source, outer)
+    wanted = split_filter(source, role, splits)
+    kept = [file for file, name in zip(files, splits, strict=True) if wanted.keeps(name)]
+    report_left_out(
+        wanted.left_out, role, root, "files", kept=any(file.suffix not in (".txt", ".md", "") for file in kept)
+    )
+    return kept
+
+
+def _require_a_pair(found: Found, source: Source, role: str) -> None:
+    reasons: Counter[str] = Counter()
+    for shard in found.shards:
+        for item in shard.read():
+            if isinstance(item, Pair):
+                return
+            reasons[item.reason] += 1
+        if reasons.total() >= MOST_TRIED:
+            break
+    place = f"{role}.path {redact(source.path or '')}"
+    if not reasons:
+        raise UserError(f"{place} holds no pairs; check the path")
+    ((reason, count),) = reasons.most_common(1)
+    column = f", with `{found.image_column}` as the image column" if found.image_column else ""
+    advice = {
+        NOT_FOUND: f"set {role}.images to the folder that holds them",
+        NO_CAPTION: f"set {role}.caption_column, or {role}.templates to make captions from classes",
+        NOT_TEXT: f"save the captions as UTF-8, or set {role}.encoding",
+    }.get(reason, "mend them")
+    raise UserError(f"{place} has no readable pair ({reason}: {count:,}{column}); {advice}")

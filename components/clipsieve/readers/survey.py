@@ -1,0 +1,124 @@
+"""What a sample of a pool shows, in seconds and without a model."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from clipsieve.io.images import UnreadableImage, decode_image
+from clipsieve.io.tables import ParquetTable
+from clipsieve.readers.formats import Found
+from clipsieve.readers.listed import ListedShard
+from clipsieve.readers.pairs import Pair, Shard, Skipped
+from clipsieve.readers.stored import StoredShard
+from clipsieve.readers.tars import TarShard
+
+SHARDS_SAMPLED, ITEMS_PER_SHARD = 4, 100
+PIXELS_PER_SHARD = 50_000_000  # about a second of decoding
+EXAMPLES = 5
+TAR_BYTES_PER_SAMPLE = 3072  # beside the image: headers, padding, the caption and a small JSON record
+
+
+@dataclass
+class Problem:
+    example: str
+    count: int = 0
+    of: int = 0  # how many items were looked at for it
+
+
+@dataclass
+class Survey:
+    format: str
+    shards: int
+    items: int
+    items_estimated: bool
+    sampled: int = 0
+    problems: dict[str, Problem] = field(default_factory=dict)
+    examples: list[dict[str, object]] = field(default_factory=list)
+    caption_words: dict[str, int] = field(default_factory=dict)
+    image_pixels: dict[str, str] = field(default_factory=dict)
+    caption_bytes: float = 0  # the mean
+    stored_bytes: int | None = None  # of a pair's stored embeddings
+
+
+def survey(found: Found) -> tuple[Survey, list[Pair]]:
+    """Also returns the readable pairs of the sample."""
+    filled = [it for it in found.shards if isinstance(it, TarShard) or it.count()]
+    chosen = [filled[place] for place in sorted(set(np.linspace(0, len(filled) - 1, SHARDS_SAMPLED, dtype=int)))]
+    seen = [it for shard in chosen for it in _sample(shard)]
+    pairs = [item for item, _ in seen if isinstance(item, Pair)]
+    result = Survey(found.format, len(found.shards), *_count(found.shards, chosen, pairs), len(seen))
+
+    skipped = [item for item, _ in seen if isinstance(item, Skipped)]
+    contents: dict[str, set[tuple[str, bytes]]] = {}
+    for pair in pairs:
+        contents.setdefault(pair.uid, set()).add((pair.caption, pair.image))
+    skipped += [Skipped(uid, "one uid for different pairs") for uid, it in contents.items() if len(it) > 1]
+    result.problems = _tally(skipped, len(seen))
+    listed = (it for shard in found.shards if isinstance(shard, ListedShard) for it in shard.known_problems())
+    result.problems |= _tally(listed, result.items)
+
+    readable = [(item, size) for item, size in seen if isinstance(item, Pair)]
+    for pair, size in readable[:: max(1, len(readable) // EXAMPLES)][:EXAMPLES]:
+        result.examples.append({"uid": pair.uid, "name": pair.name, "image": _shape(size), "caption": pair.caption})
+    if pairs:
+        result.caption_words = _spread(sorted(len(pair.caption.split()) for pair in pairs))
+        result.caption_bytes = float(np.mean([len(pair.caption.encode()) for pair in pairs]))
+    if sizes := sorted((size for _, size in readable if size), key=lambda it: it[0] * it[1]):
+        result.image_pixels = _spread([_shape(it) for it in sizes])
+    if isinstance(chosen[0], StoredShard):
+        result.stored_bytes = chosen[0].arrays.size // ParquetTable(chosen[0].table).metadata.num_rows
+    return result, pairs
+
+
+def _sample(shard: Shard) -> Iterator[tuple[Pair | Skipped, tuple[int, int] | None]]:
+    """Items, with the size of each image that decodes."""
+    items = _first_whole_samples(shard) if isinstance(shard, TarShard) and not _is_at_hand(shard) else shard.read()
+    pixels = 0
+    for item in islice(items, ITEMS_PER_SHARD):
+        try:
+            size = decode_image(item.image).size if isinstance(item, Pair) and item.image else None
+        except UnreadableImage as error:
+            item, size = Skipped(getattr(item, "name", "") or item.uid, str(error)), None
+        yield item, size
+        if (pixels := pixels + (size[0] * size[1] if size else 0)) > PIXELS_PER_SHARD:
+            return
+
+
+def _first_whole_samples(shard: TarShard) -> list[Pair | Skipped]:
+    items = list(shard.peek())
+    return items[:-1] if items and isinstance(items[-1], Skipped) else items  # the peek may have ended within a sample
+
+
+def _is_at_hand(shard: TarShard) -> bool:
+    return not (shard.file.is_remote or shard.file.compression)
+
+
+def _count(shards: Sequence[Shard], chosen: Sequence[Shard], pairs: Sequence[Pair]) -> tuple[int, bool]:
+    """The number of items, and whether it is an estimate. Only a walk through a tar file counts its samples."""
+    tars = [it for it in shards if isinstance(it, TarShard)]
+    size = sum(it.file.size for it in tars)
+    if not tars or (size < 2**28 and not any(it.file.is_remote for it in tars)):
+        return sum(shard.count() for shard in shards), False
+    if walked := [it for it in chosen if isinstance(it, TarShard) and _is_at_hand(it)]:
+        return sum(it.count() for it in walked) * size // sum(it.file.size for it in walked), len(walked) < len(tars)
+    return round(size / (np.mean([len(it.image) for it in pairs] or [0]) + TAR_BYTES_PER_SAMPLE)), True
+
+
+def _tally(skipped: Iterator[Skipped] | list[Skipped], of: int) -> dict[str, Problem]:
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for item in skipped:
+        counts[item.reason] += 1
+        examples.setdefault(item.reason, item.uid)
+    return {reason: Problem(examples[reason], count, of) for reason, count in counts.most_common()}
+
+
+def _spread(ordered: list) -> dict:
+    return {"least": ordered[0], "median": ordered[len(ordered) // 2], "most": ordered[-1]}
+
+
+def _shape(size: tuple[int, int] | None) -> str:
+    return f"{size[0]}×{size[1]}" if size else ""

@@ -1,0 +1,1 @@
+"""MLflow: runs, registered models, and the gate that promotes them."""

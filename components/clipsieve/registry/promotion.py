@@ -1,0 +1,194 @@
+"""Moves the alias `champion` forward through the gate, and back again. Needs nothing but the registry."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from mlflow.entities.model_registry import ModelVersion
+
+from clipsieve.errors import ServiceError, UserError
+from clipsieve.progress import log
+from clipsieve.registry.gate import Change, Changes, Verdict, figures, judge
+from clipsieve.registry.mending import intact_predictions, intact_weights
+from clipsieve.registry.registration import BASE_TAG, CANDIDATE, CHAMPION, EVALUATION_TAG, IDENTITY_TAG
+from clipsieve.registry.runs import page_url
+from clipsieve.registry.versions import Registry, open_registry
+from clipsieve.settings import Settings
+from clipsieve.stages.job import Job
+
+DECISION_TAG, SUMMARY_TAG = "promotion.decision", "promotion.summary"
+REPLACED_TAG = "promotion.replaced"  # on a champion: the one before it, or "base"
+RETIRED_TAG = "promotion.retired"  # on a former champion: when it lost the alias
+ROLLED_BACK_TAG = "promotion.rolled_back_to"
+LOST = "missing or damaged in the registry, and the workdir has no copy"
+
+
+@dataclass(frozen=True)
+class Decision:
+    name: str
+    version: int
+    against: int | None  # None: the base model
+    passed: bool
+    champion: int | None  # afterwards
+    reasons: list[str]
+    domain: Change | None
+    general: Change | None
+    benchmarks: dict[str, Change]
+    bases: dict[str, Changes]
+    summary: str
+    url: str | None
+
+
+def promote(
+    settings: Settings, reference: str = CANDIDATE, *, check_only: bool = False, evaluate_champion: bool = False
+) -> Decision:
+    """Judge a version against the champion, or against its base model if there is none, and crown it if it passes."""
+    with _exclusively(settings) as (registry, scratch):
+        challenger, champion = registry.resolve(reference), registry.holder(CHAMPION)
+        version, against = int(challenger.version), _number(champion)
+        rival = f"version {against}, the champion" if champion else "the base model"
+        log.info("judging version %s of %s against %s", version, registry.name, rival)
+        holder = against
+        fault = _fault(registry, challenger, scratch)
+        if version == against and not fault:
+            verdict, summary = Verdict([]), f"{registry.name} version {version} is the champion already"
+        else:
+            verdict = (
+                Verdict([fault])
+                if fault
+                else _judge(settings, registry, challenger, champion, evaluate_champion, scratch)
+            )
+            if ROLLED_BACK_TAG in challenger.tags and not reference.isdecimal():  # or a schedule would undo a rollback
+                verdict.reasons.append(f"it was rolled back; to promote it again, name it with --version {version}")
+            decision = "refused" if verdict.reasons else "passed" if check_only else "promoted"
+            heading = f"{registry.name} version {version} against {rival}: {decision}"
+            summary = "\n".join([heading, *figures(verdict, settings.promote), *verdict.reasons])
+            if decision == "promoted":
+                registry.tag(challenger, {REPLACED_TAG: str(against or "base")})
+                _crown(registry, challenger, champion)
+                holder = version
+            registry.tag(challenger, {DECISION_TAG: decision, SUMMARY_TAG: summary})
+    url = page_url(settings, f"models/{registry.name}/versions/{version}")
+    passed = not verdict.reasons
+    return Decision(registry.name, version, against, passed, holder, **vars(verdict), summary=summary, url=url)
+
+
+def roll_back(settings: Settings, to: str | None = None) -> tuple[int, int]:
+    """Give the alias back to the champion before this one, or to an earlier one. Returns the old and the new holder."""
+    with _exclusively(settings) as (registry, scratch):
+        champion = registry.holder(CHAMPION)
+        if champion is None:
+            raise UserError(f"{registry.name} has no champion to roll back; check publish.name and tracking.uri")
+        to = to or champion.tags.get(REPLACED_TAG, "base")
+        if to == "base":
+            raise UserError(f"no champion came before version {champion.version} of {registry.name}, so it stays")
+        earlier = registry.resolve(to)
+        if earlier.version != champion.version:
+            if RETIRED_TAG not in earlier.tags:
+                raise UserError(f"version {earlier.version} was never champion; use `clipsieve promote --version {to}`")
+            if fault := _fault(registry, earlier, scratch):
+                raise UserError(fault)
+            _crown(registry, earlier, champion)
+            registry.tag(champion, {DECISION_TAG: "rolled back", ROLLED_BACK_TAG: str(earlier.version)})
+            registry.tag(earlier, {DECISION_TAG: "restored"})
+    return int(champion.version), int(earlier.version)
+
+
+@contextmanager
+def _exclusively(settings: Settings) -> Iterator[tuple[Registry, Path]]:
+    """The registry, and a folder for downloads."""
+    with (
+        open_registry(settings, create=False) as registry,
+        registry.store.lock("champion", registry.name),
+        tempfile.TemporaryDirectory(dir=registry.store.workdir) as scratch,
+    ):
+        yield registry, Path(scratch)
+
+
+def _fault(registry: Registry, version: ModelVersion, scratch: Path) -> str | None:
+    """Why the version cannot serve. One that clipsieve did not register has nothing to be checked against."""
+    if registry.run_is_deleted(version):
+        return f"the run that holds version {version.version} was deleted; restore it in MLflow, or repeat it"
+    if IDENTITY_TAG in version.tags and intact_weights(registry, version, scratch) is None:
+        return f"the files of version {version.version} are {LOST}; repeat its run"
+    return None
+
+
+def _judge(
+    settings: Settings,
+    registry: Registry,
+    challenger: ModelVersion,
+    champion: ModelVersion | None,
+    afresh: bool,
+    scratch: Path,
+) -> Verdict:
+    if (own := intact_predictions(registry, challenger, scratch)) is None:
+        return Verdict([f"{_no_predictions(challenger)}; repeat its run with benchmarks set"])
+    if champion is None:
+        return judge(own / "base", own / "adapted", settings.promote)
+    if afresh:
+        incumbent = _evaluate(settings, registry, champion, scratch)
+    elif stored := intact_predictions(registry, champion, scratch):
+        incumbent = stored / "adapted"
+    else:
+        return Verdict([f"the champion cannot be compared, as {_no_predictions(champion)}; add --evaluate-champion"])
+
+    # A model that was trained on from a champion has that for its base, so the bases of its forerunners count too.
+    bases, seen = {"the base model": own / "base"}, {challenger.tags.get(BASE_TAG)}
+    for earlier in _succession(registry, champion):
+        if earlier.tags.get(BASE_TAG) not in seen and (stored := intact_predictions(registry, earlier, scratch)):
+            seen.add(earlier.tags.get(BASE_TAG))
+            bases[f"the base model of version {earlier.version}"] = stored / "base"
+    return judge(incumbent, own / "adapted", settings.promote, bases)
+
+
+def _no_predictions(version: ModelVersion) -> str:
+    if EVALUATION_TAG in version.tags:
+        return f"the evaluation of version {version.version} is {LOST}"
+    return f"version {version.version} was never evaluated"
+
+
+def _succession(registry: Registry, champion: ModelVersion) -> list[ModelVersion]:
+    """The champion, the one that it replaced, and so on, as far as they still exist."""
+    line = {str(champion.version): champion}
+    while (number := champion.tags.get(REPLACED_TAG, "base")) != "base" and number not in line:
+        try:
+            champion = line[number] = registry.resolve(number)
+        except UserError:
+            break
+    return list(line.values())
+
+
+def _evaluate(settings: Settings, registry: Registry, version: ModelVersion, scratch: Path) -> Path:
+    """The predictions of a registered model on the benchmarks that the settings name."""
+    from clipsieve.evaluation.features import BenchmarkFeatures
+    from clipsieve.evaluation.find import named_benchmarks
+    from clipsieve.evaluation.predictions import write_predictions
+    from clipsieve.stages.evaluate import predict_all
+
+    if not (job := Job(settings)).is_on("evaluate"):
+        raise UserError("--evaluate-champion needs benchmarks; give the evaluate settings of the candidate's run")
+    settings.evaluate.check(job)
+    if IDENTITY_TAG not in version.tags:
+        raise UserError(f"version {version.version} of {registry.name} is not clipsieve's; use another publish.name")
+    if (weights := intact_weights(registry, version, scratch)) is None:
+        raise UserError(f"the champion's files are {LOST}; repeat its run, or remove its alias in MLflow")
+    for predictions in predict_all(job, named_benchmarks(settings), BenchmarkFeatures(job, weights)).values():
+        write_predictions(scratch / "predictions", predictions)
+    return scratch / "predictions"
+
+
+def _crown(registry: Registry, version: ModelVersion, champion: ModelVersion | None) -> None:
+    # MLflow cannot move an alias conditionally, and the lock holds back only those who share the workdir.
+    if _number(registry.holder(CHAMPION)) != _number(champion):
+        raise ServiceError(f"someone else changed the champion of {registry.name} meanwhile")
+    if champion:
+        registry.tag(champion, {RETIRED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
+    registry.point(CHAMPION, version)
+
+
+def _number(version: ModelVersion | None) -> int | None:
+    return int(version.version) if version else None

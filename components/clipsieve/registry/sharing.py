@@ -1,0 +1,58 @@
+"""What MLflow may hold of a stage's output. Whatever is not listed here stays in the workdir.
+
+Numbers and settings go. Pictures, captions and the names of single files go only with `tracking.share_examples`.
+"""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clipsieve.models.locate import WEIGHTS_FILE, support_files
+from clipsieve.store.artifacts import Artifact
+
+REPORT, REPORT_WITHOUT_EXAMPLES = "log/report.html", "log/without_examples/report.html"
+
+RUN_FILES = {
+    "train": ("log/curves.csv", "log/tradeoff.csv"),
+    "evaluate": ("log/metrics.json",),
+    "report": (REPORT_WITHOUT_EXAMPLES,),
+}
+RUN_FILES_WITH_EXAMPLES = RUN_FILES | {"report": (REPORT,)}
+# Of a summary's texts. Never its headline, which is free to quote an example.
+RUN_TEXTS = {
+    "select": ("subset",),
+    "synthesize": ("decoder",),
+    "train": ("scope", "objective"),
+    "version": ("tag", "content", "commit", "repository", "remote", "pool"),
+    "publish": ("name", "uri"),
+}
+COMPARISON_FILES = ("compare.csv", "compare.json", "compare.png")
+
+
+def run_files(artifact: Artifact, *, with_examples: bool) -> list[Path]:
+    names = (RUN_FILES_WITH_EXAMPLES if with_examples else RUN_FILES).get(artifact.kind, ())
+    return [artifact.path / name for name in names if (artifact.path / name).is_file()]
+
+
+def run_texts(artifact: Artifact) -> dict[str, str]:
+    return {name: text for name in RUN_TEXTS.get(artifact.kind, ()) if (text := artifact.summary.get(name))}
+
+
+def model_files(trained: Path) -> dict[str, Path]:
+    """The open_clip folder, its card and its heads, by their names in the folder."""
+    files = [trained / WEIGHTS_FILE, trained / "README.md", trained / "heads" / "heads.safetensors"]
+    return {file.relative_to(trained).as_posix(): file for file in (*files, *support_files(trained)) if file.is_file()}
+
+
+def copy_evaluation(evaluation: Path, out: Path) -> None:
+    """The scores, and the predictions without the images' names. Two models' rows are paired by their order."""
+    for file in evaluation.glob("predictions/*/*.parquet"):
+        rows, copy = pq.read_table(file), out / file.relative_to(evaluation)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(rows.select([column.name for column in rows.schema if _holds_numbers(column.type)]), copy)
+    (out / "metrics.json").write_bytes((evaluation / "metrics.json").read_bytes())
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_primitive(getattr(kind, "value_type", kind)))

@@ -1,0 +1,29 @@
+"""Settings of the report stage."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from clipsieve.settings.section import StageSection
+
+if TYPE_CHECKING:
+    from clipsieve.settings import Settings
+
+
+class Report(StageSection):
+    enabled: bool = True
+    """Whether the run ends with an HTML page about it. MLflow gets a copy without pictures or captions."""
+    pictures: bool = True
+    """Whether the page in the workdir shows small copies of your images."""
+    results: bool = True
+    """Whether the page waits for training and evaluation. Without them, `--until report` shows the subset at once."""
+    sample: int = Field(4000, ge=100, le=50_000)
+    """The most pairs of the pool, and of the subset, that the charts are drawn from."""
+    prototypes: int = Field(60, ge=0)
+    """The most synthesized pairs on the contact sheet. Each adds about 25 kB."""
+
+    def is_on(self, settings: "Settings") -> bool:
+        return self.enabled
+
+    def unused_needs(self, settings: "Settings") -> set[str]:
+        return set() if self.results else {"train", "evaluate"}

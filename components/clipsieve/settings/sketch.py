@@ -1,0 +1,45 @@
+"""Settings of the sketch stage."""
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from clipsieve.settings.section import StageSection
+
+if TYPE_CHECKING:
+    from clipsieve.settings import Settings
+    from clipsieve.stages.job import Job
+
+GRADIENT_SCORES = {"chips", "chips_image", "chips_text", "dot", "tracin", "trak"}
+
+
+class Sketch(StageSection):
+    solver: Literal["exact", "jl"] = "exact"
+    """`exact` solves by conjugate gradients; `jl` solves in a Johnson-Lindenstrauss sketch, as the paper does."""
+    dim: int = Field(4096, ge=1, le=32768)
+    """k, the rows of the `jl` sketch. Memory grows with its square."""
+    alpha: float = Field(0.7, ge=0, le=1)
+    """α, the weight of the cross moment between different pairs in the curvature."""
+    ridge: float = Field(1e-4, gt=0)
+    """λ, as a share of the mean squared gradient norm."""
+    batch_size: int = Field(256, ge=2)
+    """Pairs per contrastive batch, here and in the score stage."""
+    sample: int = Field(8192, ge=2)
+    """About how many pool pairs estimate the curvature."""
+    max_steps: int = Field(200, ge=1)
+    """The most conjugate-gradient steps that `exact` takes."""
+    tolerance: float | None = Field(None, gt=0, lt=1)
+    """The relative residual at which `exact` stops. Unset: 0.01, or 1e-5 where steps cost next to nothing."""
+
+    def directions(self, settings: "Settings") -> list[str]:
+        """The scores that need one."""
+        return [name for name in settings.score.needed(settings) if name in GRADIENT_SCORES]
+
+    def is_on(self, settings: "Settings") -> bool:
+        return bool(self.directions(settings))
+
+    def identity(self, job: "Job") -> object:
+        return super().identity(job), self.directions(job.settings)
+
+    def check(self, job: "Job") -> None:
+        job.settings.score.check(job)  # a missing target shows here too, when the run ends with this stage

@@ -1,0 +1,56 @@
+"""Where pairs come from, and how they are read."""
+
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from clipsieve.settings.section import NOT_IDENTITY, Section
+
+
+class Source(Section):
+    path: Annotated[str | None, NOT_IDENTITY] = None
+    """A folder, file, glob or URL, or `benchmark:NAME/val`."""
+    embeddings: str | None = None
+    """A prefix P: read `P_img` and `P_txt` from the `.npz` beside each Parquet file, in place of images."""
+    images: Annotated[str | None, NOT_IDENTITY] = None
+    """The folder, archive or glob that holds a table's images. Unset: beside the table."""
+    split: Literal["train", "val", "train+val", "train+unknown", "test"] | None = None
+    """Which part to read, of data that names its splits. Unset: train for a pool; val, or else train, for a target."""
+    image_column: str | None = None
+    """The column, or the extension in a shard, that holds the image. Unset: one of the usual names."""
+    caption_column: str | None = None
+    """The column, JSON field or extension that holds the caption. Unset: one of the usual names."""
+    uid_column: str | None = None
+    """The column or JSON field that holds the uid. Unset: `uid`; a pair without one gets a hash of its content."""
+    label_column: str | None = None
+    """The column or JSON field that holds the class. Unset: one of the usual names."""
+    templates: tuple[str, ...] = ()
+    """Captions to make from classes, with `{c}` for the name. If set, they replace any captions in the data."""
+    class_names: tuple[str, ...] | dict[str, str] = ()
+    """The words for each class: a list for labels 0, 1, ..., or a mapping from labels or folder names."""
+    class_level: int | None = Field(None, ge=1)
+    """In nested folders, the level that names the class; 1 is the top."""
+    encoding: str = "utf-8-sig"
+    """Of tables and caption files."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError("it should be an encoding that Python knows, such as cp1252") from None
+        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+    def __hash__(self) -> int:
+        """Shards hold their source and are keys of caches, but a mapping of class names has no hash."""
+        return hash(self.path)
+
+    def with_splits(self, splits: tuple[str, ...]) -> "Source":
+        return self.model_copy(update={"split": "+".join(splits)})
+
+    def reading(self) -> str:
+        """The settings that change the pairs of a given file, for its identity. Empty by default."""
+        changed = self.model_dump_json(exclude_defaults=True, exclude={"path", "embeddings", "images", "split"})
+        return "" if changed == "{}" else f" {changed}"

@@ -1,0 +1,150 @@
+"""Settings of the train stage."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from clipsieve.errors import UserError
+from clipsieve.settings.embed import Model, Precision
+from clipsieve.settings.section import NOT_IDENTITY, Section, StageSection
+from clipsieve.training.recipe import Loss, Recipe, Scope
+
+if TYPE_CHECKING:
+    from clipsieve.readers.pairs import Shard
+    from clipsieve.settings import Settings
+    from clipsieve.stages.job import Job, Role
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "chips": {"batch_size": 32768, "learning_rate": 1e-6, "epochs": 5, "warmup": 0.0, "mask_same_caption": False}
+}
+RECIPE_SETTINGS = {"steps", "epochs", "batch_size", "learning_rate", "warmup", "weight_decay", "mask_same_caption"}
+
+
+class OtherModel(Section):
+    name: str | None = None
+    """The model to train, named like `model.name`. Unset: the model that scored the pool."""
+    pretrained: str | None = None
+    """For a plain name: one of open_clip's tags, or a weights file."""
+
+
+class Train(StageSection):
+    scope: Scope = "full"
+    """What learns: `full`, `last_blocks`, or `heads`, which needs only the stored features."""
+    blocks: int = Field(2, ge=1)
+    """For `last_blocks`: how many blocks of each tower learn, with all that comes after them."""
+    data: Literal["subset", "real", "synthetic", "pool", "target"] = "subset"
+    """`subset` with any synthetic pairs; `real`, the subset without them; `synthetic`; the whole `pool`; `target`."""
+    target: bool = True
+    """Train on the target's pairs too, less the part kept for validation."""
+    model: OtherModel = OtherModel()
+    pool_images: Annotated[str | None, NOT_IDENTITY] = None
+    """If the pool is stored embeddings: a pool of images with the same uids."""
+    target_images: Annotated[str | None, NOT_IDENTITY] = None
+    """The same for the target."""
+    preset: Literal["chips"] | None = None
+    """`chips`: the paper's batch of 32,768, rate of 1e-6 and 5 epochs, wherever they are not set below."""
+    loss: Loss = "infonce"
+    """`infonce` or `sigmoid`. Either works with any model."""
+    mask_same_caption: bool | None = None
+    """Pairs with the same caption are not each other's negatives. Unset: true."""
+    epochs: float | None = Field(None, gt=0)
+    """Unset: 5, and for `heads` at least 300 steps."""
+    steps: int | None = Field(None, ge=1)
+    """A fixed number of steps in place of `epochs`, for comparing subsets of different sizes."""
+    batch_size: int | None = Field(None, ge=2)
+    """The contrastive batch, over all processes. Unset: 64 (`heads`: 128), growing with the pairs up to 32,768."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak rate. Unset: 1e-5 for `full`, 1e-4 for `last_blocks`, 3e-4 for `heads`."""
+    warmup: float | None = Field(None, ge=0, lt=1)
+    """The share of the steps over which the rate rises. Unset: 0.1 (`heads`: 0)."""
+    weight_decay: float | None = Field(None, ge=0)
+    """AdamW's decay of matrices. Unset: 0."""
+    precision: Precision = "auto"
+    """Of the backbone's arithmetic; weights stay in fp32. `auto` is bf16 where the hardware has it."""
+    mix: float | None = Field(None, gt=0, le=1)
+    """The adapted weights' share in the exported model, beside the base's. Unset: chosen on validation data."""
+    validation: float = Field(0.2, ge=0, lt=1)
+    """The share of the target kept for choosing the mix, up to 512 pairs. None is kept if that is under 16."""
+    max_forgetting: float = Field(1.0, ge=0)
+    """The points, beyond sampling noise, that the chosen mix may lose on unused pool pairs far from the target."""
+    micro_batch_size: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
+    """Pairs in memory at once. It does not change the gradient. Unset: 128, or 32 for `full` on a CPU."""
+    activation_checkpointing: Annotated[bool, NOT_IDENTITY] = False
+    """Recompute each block in the backward pass, for models too large for a useful micro-batch."""
+    compile: Annotated[bool | None, NOT_IDENTITY] = None
+    """Use torch.compile. Unset: on a GPU, once a process has half a million pairs to pass, if gcc is there."""
+    cache_gb: Annotated[float, NOT_IDENTITY] = Field(4.0, ge=0)
+    """For `last_blocks`: main memory in each process for the frozen blocks' output, which spares running them again."""
+    processes: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
+    """Processes on this machine. Unset: one for each GPU. Under torchrun, torchrun decides."""
+    checkpoint_minutes: Annotated[float, NOT_IDENTITY] = Field(10.0, ge=0)
+    """Time between checkpoints. SIGTERM and Ctrl-C also write one."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.steps and self.epochs:
+            raise ValueError("train.steps and train.epochs are both set; keep one")
+        if self.model.pretrained and not self.model.name:
+            raise ValueError("train.model.pretrained is set without train.model.name; name the architecture too")
+        return self
+
+    def base_model(self, settings: "Settings") -> Model:
+        """The model that training starts from."""
+        return Model(name=self.model.name, pretrained=self.model.pretrained) if self.model.name else settings.model
+
+    def recipe(self, pairs: int, seed: int) -> Recipe:
+        chosen = PRESETS.get(self.preset or "", {}) | self.model_dump(include=RECIPE_SETTINGS, exclude_none=True)
+        return Recipe.for_pairs(pairs, self.scope, loss=self.loss, seed=seed, **chosen)
+
+    @property
+    def needs_images(self) -> bool:
+        """Whether the stored features cannot serve."""
+        return self.scope != "heads" or self.model.name is not None
+
+    @property
+    def trains_on_target(self) -> bool:
+        return self.target or self.data == "target"
+
+    def image_shards(self, job: "Job", role: "Role") -> "list[Shard] | None":
+        """The images behind a pool or a target of stored embeddings, if they are named and needed."""
+        from clipsieve.readers.pool import open_pool
+
+        source, path = getattr(job.settings, role), getattr(self, f"{role}_images")
+        if not (self.needs_images and source.embeddings and path):
+            return None
+        try:
+            return open_pool(source.model_copy(update={"path": path, "embeddings": None}), role, job.settings)
+        except UserError as error:
+            raise UserError(str(error).replace(f"{role}.path", f"train.{role}_images")) from None
+
+    def unused_needs(self, settings: "Settings") -> set[str]:
+        used = {"subset": {"select", "synthesize"}, "real": {"select"}, "synthetic": {"synthesize"}}
+        return {"select", "synthesize"} - used.get(self.data, set())
+
+    def check(self, job: "Job") -> None:
+        if self.data == "target" and "target" not in job.roles:
+            raise UserError("train.data is target, but there is none; set target.path")
+        if self.data == "synthetic" and not job.is_on("synthesize"):
+            raise UserError("train.data is synthetic, but none are made; set synthesize.pairs")
+        for role in job.roles:
+            trained_on = self.trains_on_target if role == "target" else self.data != "target"
+            stored = getattr(job.settings, role).embeddings
+            if self.needs_images and stored and not self.image_shards(job, role) and trained_on:
+                cause = "train.model.name" if self.model.name else f"train.scope={self.scope}"
+                other_way = "unset train.model.name" if self.model.name else "set train.scope=heads"
+                raise UserError(
+                    f"{cause} needs images, but the {role} is stored embeddings; "
+                    f"{other_way}, or name its images in train.{role}_images"
+                )
+        if self.model.name:
+            try:
+                job.model_folder(self.base_model(job.settings))
+            except UserError as error:
+                raise UserError(str(error).replace(" model.", " train.model.")) from None
+
+    def identity(self, job: "Job") -> object:
+        images = {
+            role: sorted(shard.identity(job.store.digest) for shard in self.image_shards(job, role) or ())
+            for role in job.roles
+        }
+        return super().identity(job), job.model_identity(self.base_model(job.settings)), images

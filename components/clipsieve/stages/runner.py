@@ -1,0 +1,83 @@
+"""Runs stages in this process. Every orchestrator comes through here, so they all share finished work."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from clipsieve.errors import UserError
+from clipsieve.progress import log
+from clipsieve.registry.runs import record_stage, working_on
+from clipsieve.stages.graph import STAGES
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Summary
+from clipsieve.store.in_use import in_use
+
+
+@dataclass(frozen=True)
+class StageResult:
+    path: Path
+    cached: bool
+    seconds: float
+    summary: Summary
+
+
+def run_pipeline(job: Job, until: str | None = None) -> dict[str, StageResult]:
+    plan = job.plan(until)
+    if until and until not in plan:
+        log.info("%s has nothing to do with these settings", until)
+    check(job, plan)
+    with in_use(job.store.workdir):
+        return {stage: run_stage(job, stage) for stage in plan}
+
+
+def check(job: Job, stages: list[str]) -> None:
+    """Fail now, not after hours of embedding, on whatever can be known to be wrong."""
+    for stage in stages:
+        job.settings.of(stage).check(job)
+    try:
+        job.store.workdir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"workdir {job.store.workdir} cannot be made ({error.strerror}); choose another") from None
+
+
+def run_stage(job: Job, stage: str) -> StageResult:
+    """Run one stage, unless it is done. The stages that it needs must have finished."""
+    started = time.monotonic()
+    cached = True
+
+    def write(out: Path) -> Summary:
+        nonlocal cached
+        cached = False
+        log.info("%s: started", stage)
+        module = _load(job, stage)
+        with working_on(job, stage):
+            summary: Summary = module.run(job, out)
+        return summary
+
+    with in_use(job.store.workdir):
+        artifact = job.store.make(stage, job.key(stage), write, partial(job.settings.of(stage).still_holds, job))
+        seconds = time.monotonic() - started
+        log.info("%s: %s", stage, "cached" if cached else f"done in {seconds:.1f} s")
+        record_stage(job, artifact)
+    return StageResult(artifact.path, cached, seconds, artifact.summary)
+
+
+def run_part(job: Job, stage: str, part: int, parts: int) -> None:
+    """Do share `part` of `parts`, counted from 0. `run_stage` then gathers the shares and does any that are missing."""
+    if not STAGES[stage].fans_out:
+        raise UserError(f"{stage} does not run in parts; leave --part out")
+    module = _load(job, stage)
+    with in_use(job.store.workdir), working_on(job, stage):
+        module.run_part(job, part, parts)
+
+
+def _load(job: Job, stage: str) -> ModuleType:
+    from clipsieve.hardware import announce_device  # a cached run imports no torch
+
+    announce_device(stage)
+    for need in job.needs(stage):
+        job.artifact(need)
+    return import_module(f"clipsieve.stages.{stage}")

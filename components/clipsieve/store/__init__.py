@@ -1,0 +1,1 @@
+"""The workdir: artifacts and their keys, locks, run receipts and clean-up."""

@@ -1,0 +1,139 @@
+"""Finds what in a workdir no run refers to any more, and frees it.
+
+A workdir can be any folder, with other people's `artifacts/` or `runs/` in it. So only what provably is ours counts.
+"""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from clipsieve.errors import UserError
+from clipsieve.registry.runs import RECEIPT_FORMAT
+from clipsieve.store.artifacts import MARKER, MARKER_FORMAT, SCRATCH_MARKER, Store, write_whole
+
+Name = tuple[str, str]  # an artifact's kind and key
+
+KEY = "[0-9a-f]" * 24
+DAY = 24 * 3600
+# Work that no run refers to yet may be the finished shards or the checkpoint of a run that was interrupted.
+DAYS_OF_GRACE = 7
+# The registry has its own copy of a model and its results, but only names the data that it was trained on.
+BEHIND_A_MODEL = ("select", "synthesize", "version", "publish")
+DOWNLOADED = "base_model"
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    size: int
+    changed: float
+
+
+@dataclass
+class Sweep:
+    freed: list[Folder] = field(default_factory=list)
+    recent: list[Folder] = field(default_factory=list)  # unreferenced, but within the days of grace
+    used: list[Folder] = field(default_factory=list)
+    kept_runs: int = 0
+    forgotten: dict[Path, dict[str, str]] = field(default_factory=dict)  # receipts, and the stages left in each
+
+
+def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | None = None) -> Sweep:
+    """A run stays if it is among the `keep_runs` last used, or was used in `keep_days`; with neither, all stay."""
+    sweep, now = Sweep(), time.time()
+    kept: set[Name] = set()
+    let_go: set[Name] = set()
+    receipts = sorted((store.workdir / "runs").glob(f"{KEY}.json"), key=lambda it: it.stat().st_mtime, reverse=True)
+    for place, receipt in enumerate(receipts):
+        stages = _read(receipt, RECEIPT_FORMAT).get("stages")
+        if stages is None:
+            raise UserError(f"{receipt} is damaged, so what its run uses is unknown; remove it to let that go")
+        is_latest = keep_runs is not None and place < keep_runs
+        is_recent = keep_days is not None and now - receipt.stat().st_mtime < keep_days * DAY
+        if is_latest or is_recent or (keep_runs is None and keep_days is None):
+            sweep.kept_runs += 1
+            kept.update(stages.items())
+            continue
+        left = {stage: key for stage, key in stages.items() if "publish" in stages and stage in BEHIND_A_MODEL}
+        kept.update(left.items())
+        let_go.update(stages.items())
+        if left != stages or not left:
+            sweep.forgotten[receipt] = left
+    kept, let_go = _with_parts(store, kept), _with_parts(store, let_go)
+
+    grace = (DAYS_OF_GRACE if keep_days is None else keep_days) * DAY
+    for area in ("artifacts", "partial"):
+        for path in filter(_is_ours, sorted((store.workdir / area).glob(f"*/{KEY}/"))):
+            folder, name = _measure(path), (path.parent.name, path.name)
+            if area == "artifacts" and (name in kept or name[0] == DOWNLOADED):
+                sweep.used.append(folder)
+            elif (area == "artifacts" and name in let_go) or now - folder.changed >= grace:
+                sweep.freed.append(folder)
+            else:
+                sweep.recent.append(folder)
+    return sweep
+
+
+def carry_out(sweep: Sweep) -> None:
+    """Safe to interrupt: an artifact that lacks a file counts as absent, and its marker goes last."""
+    for folder in sweep.freed:
+        for entry in sorted(folder.path.iterdir(), key=lambda entry: entry.name in (MARKER, SCRATCH_MARKER)):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        folder.path.rmdir()
+    for receipt, stages in sweep.forgotten.items():  # last, since on a full disk only now is there room to write
+        if stages:
+            used = receipt.stat().st_mtime
+            write_whole(receipt, json.dumps(_read(receipt, RECEIPT_FORMAT) | {"stages": stages}, indent=1))
+            os.utime(receipt, (used, used))
+        else:
+            receipt.unlink()
+
+
+def _is_ours(folder: Path) -> bool:
+    """Unfinished work bears our mark. An artifact's marker must list every file: someone may have saved more there."""
+    if folder.is_symlink():
+        return False
+    if folder.parents[1].name == "partial":
+        return (folder / SCRATCH_MARKER).is_file()
+    marker = _read(folder / MARKER, MARKER_FORMAT)
+    files = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or path.is_file()}
+    return marker.keys() >= {"format", "files", "parts", "summary"} and files <= {MARKER, *marker["files"]}
+
+
+def _with_parts(store: Store, names: Iterable[Name]) -> set[Name]:
+    """By the markers alone: the parts of a damaged artifact are what its repair will reuse."""
+    found: set[Name] = set()
+    waiting = list(names)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            waiting += map(tuple, _read(store.path(*name) / MARKER, MARKER_FORMAT).get("parts", []))
+    return found
+
+
+def _read(file: Path, newest_format: int) -> dict:
+    try:
+        content = json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    if not (isinstance(content, dict) and isinstance(content.get("format"), int)):
+        return {}
+    if content["format"] > newest_format:
+        raise UserError(f"{file} was written by a newer clipsieve; upgrade before cleaning this workdir")
+    return content
+
+
+def _measure(folder: Path) -> Folder:
+    states = []
+    for parent, _, names in os.walk(folder):
+        for name in (".", *names):
+            try:
+                states.append((name, Path(parent, name).lstat()))
+            except FileNotFoundError:  # a running job has just moved it
+                continue
+    size = sum(state.st_size for name, state in states if name != ".")
+    return Folder(folder, size, max((state.st_mtime for _, state in states), default=time.time()))

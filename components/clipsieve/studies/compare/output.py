@@ -1,0 +1,109 @@
+"""A comparison as a table, a CSV file, a plot and MLflow runs."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from clipsieve.registry.nested import Child
+
+BASE, TARGET, POOL, CLEAN_POOL = "base model", "target alone", "whole pool", "clean pool"
+BASELINE_STYLES = {BASE: ":", TARGET: "-.", POOL: "-", CLEAN_POOL: "--"}
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+INK = "#3b4450"
+MARKERS = "osD^v"
+
+Comparison = dict[str, Any]  # the contents of `compare.json`
+Row = dict[str, Any]
+
+
+def as_table(comparison: Comparison) -> str:
+    lines = [("", "budget", "pairs", "accuracy", "95% interval", "vs whole pool", "95% interval")]
+    for row in comparison["results"]:
+        accuracy, gain = row["accuracy"], row["against_pool"]
+        lines.append(
+            (
+                row["method"],
+                _percent(row["fraction"]),
+                f"{row['pairs']:,}",
+                f"{accuracy['value']:.1f}",
+                "{low:.1f} to {high:.1f}".format(**accuracy),
+                "" if row["method"] == POOL else f"{gain['value']:+.1f}",
+                "" if row["method"] == POOL else "{low:+.1f} to {high:+.1f}".format(**gain),
+            )
+        )
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    table = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in lines]
+    return "\n".join([*table, "", _conditions(comparison)])
+
+
+def write_csv(comparison: Comparison, file: Path) -> None:
+    rows = [_flat(row) for row in comparison["results"]]
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.DictWriter(stream, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def write_plot(comparison: Comparison, file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.6), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    methods, fractions = comparison["request"]["methods"], comparison["request"]["fractions"]
+    for number, method in enumerate(methods):
+        values, low, high = _columns([row for row in comparison["results"] if row["method"] == method])
+        aside = 1.02 ** (number - (len(methods) - 1) / 2)  # so that the intervals do not hide each other
+        x, colour = [aside * it for it in fractions], COLOURS[number % len(COLOURS)]
+        axes.vlines(x, low, high, colour, alpha=0.5)
+        axes.plot(x, values, color=colour, marker=MARKERS[number % len(MARKERS)], label=method)
+    for number, row in enumerate(row for row in comparison["results"] if row["method"] in BASELINE_STYLES):
+        accuracy, style = row["accuracy"], BASELINE_STYLES[row["method"]]
+        x = fractions[-1] * 1.25 * 1.06**number  # its interval stands to the right of the selectors
+        axes.axhline(accuracy["value"], color=INK, linestyle=style, linewidth=1, label=row["method"])
+        axes.plot([x] * 3, [accuracy[it] for it in ("low", "value", "high")], f"_{style}", color=INK, linewidth=1)
+    axes.set(xscale="log", xlim=(fractions[0] / 1.25, fractions[-1] * 1.6))
+    axes.set(xlabel="budget (share of the pool)", ylabel="accuracy (%), with 95% intervals")
+    axes.set_xticks(fractions, list(map(_percent, fractions)))
+    axes.set_title(_conditions(comparison), loc="left", fontsize=9)
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    figure.savefig(file)
+
+
+def as_children(comparison: Comparison) -> list[Child]:
+    shared = {name: value for name, value in comparison["request"].items() if name not in ("methods", "fractions")}
+    children = []
+    for row in comparison["results"]:
+        metrics = _flat(row)
+        params = {name: metrics.pop(name) for name in ("method", "fraction")}
+        children.append(Child(f"{row['method']} {_percent(row['fraction'])}".strip(), params | shared, metrics))
+    return children
+
+
+def _conditions(comparison: Comparison) -> str:
+    request, captions = comparison["request"], comparison["captions"]
+    among = f"{request['choices']} of the" if request["choices"] < captions else "all"
+    seeds = f"{request['seeds']} seed{'s' * (request['seeds'] > 1)}"
+    return (
+        f"Each of {comparison['held_out_pairs']:,} held-out images picks its caption from {among} {captions:,} "
+        f"distinct ones.\nHeads trained for {request['steps']:,} steps, {seeds}."
+        + " The rest of the target is added to the pool's pairs."
+        * request["with_target"]
+    )
+
+
+def _flat(row: Row) -> Row:
+    flat = {name: row[name] for name in ("method", "fraction", "pairs")}
+    for name in ("accuracy", "against_pool"):
+        flat |= {name: row[name]["value"], f"{name}_low": row[name]["low"], f"{name}_high": row[name]["high"]}
+    return flat
+
+
+def _columns(rows: Sequence[Row]) -> list[list[float]]:
+    return [[row["accuracy"][name] for row in rows] for name in ("value", "low", "high")]
+
+
+def _percent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{100 * fraction:g}%"

@@ -1,0 +1,54 @@
+"""What to compare, and the settings under which every subset is chosen. Imports no torch."""
+
+from dataclasses import dataclass
+
+from clipsieve.errors import UserError, suggestion
+from clipsieve.settings import Settings
+from clipsieve.settings.load import flatten, settings_from
+from clipsieve.settings.select import SELECTORS, Select
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    methods: tuple[str, ...]
+    fractions: tuple[float, ...]
+    seeds: int
+    steps: int
+    held_out: float
+    choices: int
+    with_target: bool
+
+    def __post_init__(self) -> None:
+        if unknown := [it for it in self.methods if it not in SELECTORS]:
+            raise UserError(f"there is no selector {unknown[0]}; {suggestion(unknown[0], SELECTORS)}")
+        for name, least in (("seeds", 1), ("steps", 1), ("choices", 2)):
+            if getattr(self, name) < least:
+                raise UserError(f"--{name} is {getattr(self, name)}; it should be at least {least}")
+        if not 0 < self.held_out < 1:
+            raise UserError(f"--held-out is {self.held_out:g}; give a share between 0 and 1, like 0.3")
+        if wrong := [it for it in self.fractions if not 0 < it <= 1]:
+            raise UserError(f"--fractions has {wrong[0]:g}; give shares above 0 and up to 1, like 0.1 for 10%")
+
+    def selections(self, settings: Settings) -> list[Select]:
+        return [
+            _changed(settings, {"select.method": method, "select.fraction": fraction}).select
+            for method in self.methods
+            for fraction in self.fractions
+        ]
+
+    def scoring_settings(self, settings: Settings) -> Settings:
+        """One scoring for all selectors, blind to the held-out pairs. It is no run of its own in MLflow."""
+        if settings.target.path is None:
+            raise UserError("compare judges subsets on a part of the target, but there is none; set target.path")
+        selections = self.selections(settings)
+        changes = {
+            "hygiene.target_holdout": self.held_out,
+            "score.methods": sorted({name for select in selections for name in select.scores()}),
+            "select.method": selections[0].method,
+            "tracking.enabled": False,
+        }
+        return _changed(settings, changes)
+
+
+def _changed(settings: Settings, changes: dict[str, object]) -> Settings:
+    return settings_from(flatten(settings.model_dump()) | changes)

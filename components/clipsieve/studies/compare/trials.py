@@ -1,0 +1,61 @@
+"""One trial: heads trained on some pairs with one seed, then examined. Each is stored, so none is run twice."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from clipsieve.features.stored import Features, load_heads
+from clipsieve.stages.graph import STAGES
+from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import key_of
+from clipsieve.studies.compare.accuracy import Exam
+from clipsieve.training.heads import train_heads
+from clipsieve.training.recipe import Recipe
+
+TRIAL_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Pairs of one origin, in uid order."""
+
+    features: Features
+    weights: np.ndarray
+
+    @staticmethod
+    def of(features: Features, rows: np.ndarray, weights: np.ndarray | None = None) -> "Pairs":
+        weights = np.ones(len(rows)) if weights is None else weights[np.argsort(rows)]
+        return Pairs(features.only(rows), weights)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def identity(self) -> tuple[str, str]:
+        members = self.features.hashes.tobytes()
+        return self.features.role, hashlib.sha256(members + self.weights.tobytes()).hexdigest()
+
+
+def run_trial(job: Job, parts: list[Pairs], recipe: Recipe, exam: Exam) -> np.ndarray:
+    """The exam's count of rivals for each image."""
+
+    def write(out: Path) -> None:
+        image, text, weights = _within_reach(parts, recipe)
+        np.save(out / "rivals.npy", exam.rivals(train_heads(load_heads(job), image, text, recipe, weights)))
+
+    inputs = job.key("hygiene"), [part.identity() for part in parts]
+    key = key_of(TRIAL_FORMAT, STAGES["train"].revision, inputs, asdict(recipe))
+    return np.asarray(np.load(job.store.make("compare_trial", key, write).path / "rivals.npy"))
+
+
+def _within_reach(parts: list[Pairs], recipe: Recipe) -> tuple[torch.Tensor, ...]:
+    """Features and weights of as many random pairs as the steps can visit. More would only fill the memory."""
+    starts = np.cumsum([0, *map(len, parts)])
+    count = min(starts[-1], recipe.steps * recipe.batch_size)
+    drawn = np.sort(np.random.default_rng(recipe.seed).choice(starts[-1], count, replace=False))
+    loaded = []
+    for part, start, rows in zip(parts, starts, np.split(drawn, drawn.searchsorted(starts[1:-1])), strict=False):
+        loaded.append((*part.features.take(rows - start), torch.from_numpy(part.weights[rows - start]).float()))
+    return tuple(torch.cat(column) for column in zip(*loaded, strict=True))

@@ -1,0 +1,1 @@
+"""How well a small model learns from prototypes, beside other ways to pick as few pairs."""

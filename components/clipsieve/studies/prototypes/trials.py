@@ -1,0 +1,125 @@
+"""The evaluation of the PDS paper: a small model is trained on M pairs alone, and scored on retrieval."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from clipsieve.errors import UserError
+from clipsieve.evaluation.benchmark import Benchmark
+from clipsieve.evaluation.examples import fetch_test_images, stored_examples
+from clipsieve.evaluation.features import BenchmarkFeatures
+from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.evaluation.metrics import METRICS
+from clipsieve.evaluation.zeroshot import predict, texts_of
+from clipsieve.features.stored import Features
+from clipsieve.methods.coresets import herding, k_center
+from clipsieve.progress import progress
+from clipsieve.stages.job import Job
+from clipsieve.stages.runner import check, run_pipeline
+from clipsieve.studies.prototypes.student import Backbone, Student, train_student
+from clipsieve.synthesis.distil import source_features, unit_vectors
+from clipsieve.synthesis.output import read_pairs
+
+RECALLS = [f"{side}_recall_at_{k}" for side in ("image", "text") for k in (1, 5, 10)]
+BASELINE_CANDIDATES = 65_536  # herding and k-center hold their candidates in memory
+
+
+@dataclass(frozen=True)
+class Result:
+    benchmark: str
+    pairs: int
+    method: str
+    recalls: dict[str, list[float]]  # in points, one for each seed
+
+
+@dataclass(frozen=True)
+class _Test:
+    benchmark: Benchmark
+    examples: pa.Table
+    images: list[bytes]
+    text: Tensor
+
+    def recalls(self, student: Student) -> dict[str, float]:
+        rows = predict(self.benchmark, self.examples, *student.features(self.images, self.text), student.heads)
+        return {name: 100 * float(METRICS["retrieval"][name](rows, np.ones((1, len(rows))))[0]) for name in RECALLS}
+
+
+def run_trials(
+    job: Job, sizes: Sequence[int], seeds: int, backbone_name: str, steps: int, train_backbone: bool
+) -> list[Result]:
+    """Every method at every size. The seed, counted up from the job's, decides both the pairs and the training."""
+    settings = job.settings
+    if settings.pool.embeddings:
+        raise UserError("the small model trains on images, and pool.embeddings has none; use a pool of images")
+    jobs = [_varied(job, size, settings.seed + number) for size, number in product(sizes, range(seeds))]
+    largest = _varied(job, max(sizes), settings.seed)
+    check(largest, largest.plan("synthesize"))
+    benchmarks = [it for it in named_benchmarks(settings) if it.task == "retrieval"]
+    if not benchmarks:
+        raise UserError("there is no retrieval benchmark to score on; set evaluate.path to images with captions")
+    backbone, tests = Backbone.load(backbone_name, settings.embed.precision), list(_tests(job, benchmarks))
+
+    recalls: dict[tuple[str, int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with progress("trials", len(jobs), "rounds") as advance:
+        for trial in jobs:
+            run_pipeline(trial, "synthesize")
+            for method, images, text in _training_sets(trial):
+                seed = trial.settings.seed
+                student = train_student(backbone, images, text, steps=steps, seed=seed, train_backbone=train_backbone)
+                for test in tests:
+                    for name, value in test.recalls(student).items():
+                        recalls[test.benchmark.name, len(images), method][name].append(value)
+            advance(1)
+    return [Result(*key, dict(recalls[key])) for key in sorted(recalls, key=lambda key: key[:2])]
+
+
+def as_table(results: Sequence[Result]) -> str:
+    """Markdown, with the mean and the standard deviation over seeds."""
+
+    def cell(values: list[float]) -> str:
+        return f"{np.mean(values):.1f}" + (f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else "")
+
+    titles = [name.capitalize().replace("_recall_at_", " R@") for name in RECALLS]
+    rows = [["Benchmark", "Pairs", "Method", *titles], ["---", "--:", "---", *["--:"] * len(titles)]]
+    rows += [[it.benchmark, str(it.pairs), it.method, *map(cell, it.recalls.values())] for it in results]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _varied(job: Job, pairs: int, seed: int) -> Job:
+    """Untracked, since a trial is not a run of the pipeline that anyone would look up."""
+    settings = job.settings
+    synthesize = settings.synthesize.model_copy(update={"pairs": pairs})
+    tracking = settings.tracking.model_copy(update={"enabled": False})
+    return Job(settings.model_copy(update={"synthesize": synthesize, "tracking": tracking, "seed": seed % 2**32}))
+
+
+def _tests(job: Job, benchmarks: Sequence[Benchmark]) -> Iterator[_Test]:
+    features = BenchmarkFeatures(job, job.model_folder())
+    for it in benchmarks:
+        examples = stored_examples(job.store, it)
+        text = features.heads.embed_text(features.texts(texts_of(it, examples), it.name))
+        yield _Test(it, examples, fetch_test_images(job.store, it, range(len(examples))), text)
+
+
+def _training_sets(job: Job) -> Iterator[tuple[str, list[bytes], Tensor]]:
+    """For each method: its name, its images, and the embeddings of their captions."""
+    source, count, folder = source_features(job), job.settings.synthesize.pairs, job.artifact("synthesize").path
+    candidates = source.shuffled(job.settings.seed)[:BASELINE_CANDIDATES]
+    vectors = torch.cat([torch.cat(block, 1) for block in unit_vectors(source, candidates)])
+    picks = {"random": torch.arange(count), "herding": herding(vectors, count), "k-center": k_center(vectors, count)}
+    for method, places in picks.items():
+        rows = candidates[places.numpy()]
+        yield method, source.images(rows), _text(source, rows)
+    pairs = read_pairs(folder, ["image", "caption_uid"])
+    images = [(folder / name).read_bytes() for name in pairs["image"].to_pylist()]
+    yield job.settings.synthesize.decoder, images, _text(source, source.rows_of(pairs["caption_uid"].to_pylist()))
+
+
+def _text(source: Features, rows: np.ndarray) -> Tensor:
+    return torch.cat([text for _, text in unit_vectors(source, rows)])

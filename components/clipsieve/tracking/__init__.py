@@ -1,1 +1,0 @@
-"""Records of runs, subsets and models in MLflow and DVC."""

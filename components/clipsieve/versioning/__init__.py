@@ -1,0 +1,1 @@
+"""Versions of subsets, in DVC and git."""

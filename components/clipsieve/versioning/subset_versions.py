@@ -1,0 +1,142 @@
+"""Versions of a subset. Each is a git tag `NAME@vN` on a commit that holds
+
+subsets/NAME/data.dvc       DVC's pointer to the files
+subsets/NAME/record.json    what the subset is, and what it was chosen from
+"""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from clipsieve.errors import ServiceError, UserError, suggestion
+from clipsieve.progress import log
+from clipsieve.versioning.dvc_project import Project
+from clipsieve.versioning.git import Git, GitError
+
+RECORD_FORMAT = 1
+PUSH_ATTEMPTS = 5
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SubsetVersion:
+    name: str
+    number: int
+    commit: str
+    date: str
+    record: Record
+
+    @property
+    def tag(self) -> str:
+        return tag_name(self.name, self.number)
+
+
+def tag_name(name: str, number: int | str) -> str:
+    return f"{name}@v{number}"
+
+
+def data_path(name: str) -> str:
+    return f"subsets/{name}/data"
+
+
+def record_path(name: str) -> str:
+    return f"subsets/{name}/record.json"
+
+
+def list_versions(git: Git, name: str | None = None) -> list[SubsetVersion]:
+    """By name, oldest first. Tags of other tools, which have no record, are passed over."""
+    versions = []
+    for tagged, number, date in _tags(git):
+        reference = f"refs/tags/{tag_name(tagged, number)}"
+        if name in (None, tagged) and (text := git.ask("cat-file", "blob", f"{reference}:./{record_path(tagged)}")):
+            record = json.loads(text)
+            if record["format"] > RECORD_FORMAT:
+                raise UserError(f"{tag_name(tagged, number)} was made by a newer clipsieve; upgrade")
+            versions.append(SubsetVersion(tagged, number, git("rev-parse", f"{reference}^{{commit}}"), date, record))
+    return versions
+
+
+def find_version(git: Git, reference: str) -> SubsetVersion:
+    """`NAME@vN`, or `NAME` for the latest."""
+    for version in reversed(list_versions(git, reference.partition("@")[0])):
+        if reference in (version.tag, version.name):
+            return version
+    known = [it.tag for it in list_versions(git)]
+    advice = suggestion(reference, known) if known else "it has none"
+    raise UserError(f"{git.folder} has no subset {reference} (`git fetch --tags` brings those of others); {advice}")
+
+
+@contextmanager
+def fetched(project: Project, version: SubsetVersion, near: Path | None = None) -> Iterator[Path]:
+    """A version's files, in a temporary folder."""
+    path = data_path(version.name)
+    with tempfile.TemporaryDirectory(prefix=".clipsieve-", dir=near) as side:
+        pointer = project.git("cat-file", "blob", f"{version.commit}:./{path}.dvc")
+        yield project.fetch(Path(side).resolve(), path, pointer)
+
+
+def tag_version(project: Project, name: str, pointer: str, record: Record, git_remote: str | None) -> SubsetVersion:
+    """The version with this record's identity, which is made if there is none. The data must be stored already."""
+    git = project.git
+    with git.lock():
+        for _ in range(PUSH_ATTEMPTS):
+            if git_remote:
+                tags = f"refs/tags/{tag_name(name, '*')}"
+                git("fetch", "--no-tags", "--no-prune", "--no-write-fetch-head", "--", git_remote, f"{tags}:{tags}")
+            for version in list_versions(git, name):
+                if version.record["identity"] == record["identity"]:
+                    _push(git, git_remote, version.tag)
+                    return version
+            if tag := _try_next_tag(git, name, pointer, record, git_remote):
+                _advance_branch(project, name, tag)
+                return find_version(git, tag)
+    raise ServiceError(f"others kept taking the next version of {name} at {git_remote}")
+
+
+def _tags(git: Git) -> list[tuple[str, int, str]]:
+    listing = git("for-each-ref", "--format=%(refname:strip=2) %(creatordate:iso-strict)", "refs/tags")
+    return sorted((name, int(number), date) for name, number, date in re.findall(r"(?m)^(\S+)@v(\d+) (.*)$", listing))
+
+
+def _try_next_tag(git: Git, name: str, pointer: str, record: Record, git_remote: str | None) -> str | None:
+    """None if another clone took the number first."""
+    tag = tag_name(name, 1 + max((number for tagged, number, _ in _tags(git) if tagged == name), default=0))
+    files = {
+        f"{data_path(name)}.dvc": pointer,
+        record_path(name): json.dumps({"format": RECORD_FORMAT} | record, indent=2) + "\n",
+        f"subsets/{name}/.gitignore": "/data\n",
+    }
+    message = f"Version the subset {tag}\n\n{record['pairs']:,} of the pool's {record['pool']['pairs']:,} pairs.\n"
+    git("tag", "--annotate", "--file=-", tag, git.commit(files, message), stdin=message, env=git.identity())
+    try:
+        _push(git, git_remote, tag)
+    except GitError:
+        git("tag", "--delete", tag)  # or it would clash with whatever takes that number at the remote
+        if not git.ask("ls-remote", "--", git_remote or "", f"refs/tags/{tag}"):
+            raise
+        return None
+    return tag
+
+
+def _push(git: Git, git_remote: str | None, tag: str) -> None:
+    if git_remote:
+        git("push", "--no-follow-tags", "--", git_remote, f"refs/tags/{tag}")
+
+
+def _advance_branch(project: Project, name: str, tag: str) -> None:
+    """Put the version on the current branch, where that disturbs nothing. The tag is whole without it."""
+    in_experiment = "DVC_EXP_BASELINE_REV" in os.environ  # DVC files an experiment under the commit that it began on
+    if in_experiment or project.git.ask("symbolic-ref", "--quiet", "HEAD") is None:
+        return
+    try:
+        project.git("merge", "--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-squash", f"refs/tags/{tag}")
+        project.check_out(data_path(name))
+    except ServiceError as error:
+        log.warning("version: %s is made, but the working tree does not show it: %s", tag, error)

@@ -1,0 +1,111 @@
+"""What the benchmarks share: timing a command, and generated inputs that no code was tuned on."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import webdataset
+from PIL import Image
+
+from clipsieve.models.locate import locate_model
+from clipsieve.orchestration.deployment import set_arguments
+from clipsieve.settings.embed import Model
+from clipsieve.store.artifacts import Store
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_gb: float
+    output: str
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def measure(*command: object) -> Measured:
+    started = time.perf_counter()
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return Measured(time.perf_counter() - started, usage.ru_maxrss / 1e6, output)
+
+
+def measure_clipsieve(settings: dict[str, object], *command: str) -> Measured:
+    """A command on the defaults and `settings`."""
+    options = set_arguments({"tracking.enabled": False} | settings)
+    return measure(sys.executable, "-m", "clipsieve", *command, "-p", os.devnull, *options)
+
+
+def run_clipsieve(settings: dict[str, object], until: str) -> tuple[Measured, dict[str, float]]:
+    """The whole command, and the seconds of each stage."""
+    measured = measure_clipsieve(settings, "run", "--until", until, "--json")
+    return measured, {stage: result["seconds"] for stage, result in json.loads(measured.output).items()}
+
+
+def local_model(name: str, scratch: Path) -> str:
+    """The model as a folder, so that no side's time includes asking the Hub."""
+    return f"local-dir:{locate_model(Model(name=name), Store(scratch))}"
+
+
+def write_model(folder: Path, config: dict[str, object]) -> str:
+    """Random weights, which serve for timing."""
+    import open_clip
+    from safetensors.torch import save_model
+
+    folder.mkdir()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    save_model(open_clip.create_model(f"local-dir:{folder}"), str(folder / "open_clip_model.safetensors"))
+    return f"local-dir:{folder}"
+
+
+def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, width: int = 768) -> Path:
+    """Unit vectors around unevenly popular topics, in DataComp's layout with the prefix `made`."""
+    folder.mkdir(parents=True)
+    centres = np.random.default_rng(0).standard_normal((1000, width), np.float32)[:topics]
+    popularity, random = 1 / np.arange(10, topics + 10), np.random.default_rng(seed)
+    for shard, start in enumerate(range(0, rows, 10_000)):
+        count = min(10_000, rows - start)
+
+        def noise(scale: float, count: int = count) -> np.ndarray:
+            return scale * (random.random((count, width), np.float32) - 0.5)
+
+        meaning = centres[random.choice(topics, count, p=popularity / popularity.sum())] + noise(1.5)
+        # Far more noise than meaning on the text side, so that cosines are as low as a real model's.
+        image, text = (
+            it / np.linalg.norm(it, axis=1, keepdims=True) for it in (meaning + noise(2), meaning + noise(24))
+        )
+        uids = [random.bytes(16).hex() for _ in range(count)]
+        pq.write_table(pa.table({"uid": uids, "text": uids}), folder / f"{shard:05}.parquet")
+        np.savez(folder / f"{shard:05}.npz", made_img=image.astype(np.float16), made_txt=text.astype(np.float16))
+    return folder
+
+
+def write_jpeg_shards(folder: Path, pairs: int, per_shard: int = 1000) -> Path:
+    """512 × 384 JPEGs, as img2dataset saves them, each with a caption of its own."""
+    folder.mkdir(parents=True)
+    random = np.random.default_rng(0)
+    words = ["axial", "scan", "of", "the", "left", "right", "lung", "liver", "with", "small", "lesion", "stain"]
+    with webdataset.ShardWriter(str(folder / "%05d.tar"), maxcount=per_shard, verbose=0) as writer:
+        for number in range(pairs):
+            file = io.BytesIO()
+            Image.fromarray(random.integers(256, size=(48, 64, 3), dtype=np.uint8)).resize((512, 384)).save(
+                file, "JPEG"
+            )
+            caption = " ".join(random.choice(words, random.integers(6, 30)))
+            writer.write({"__key__": f"{number:09}", "jpg": file.getvalue(), "txt": caption})
+    return folder

@@ -1,0 +1,54 @@
+"""How well synthesize's copy check tells altered copies of a pool's images from other images of the same kind.
+
+    python perf/copies.py -s pool.path=POOL -s target.path=TARGET
+
+The target stands for new images, so it must share none with the pool.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFilter, ImageOps
+
+from clipsieve.commands import add_settings_arguments, read_settings
+from clipsieve.features.stored import Features
+from clipsieve.io.images import decode_image
+from clipsieve.stages.job import Job
+from clipsieve.stages.runner import run_pipeline
+from clipsieve.synthesis.inspection import GeneratedImageInspector
+
+IMAGES, SIDE = 100, 224
+RANDOM = np.random.default_rng(0)
+
+
+def degraded(picture: Image.Image) -> Image.Image:
+    blurred = np.asarray(picture.filter(ImageFilter.GaussianBlur(0.8)))
+    return Image.fromarray(RANDOM.normal(1.05 * blurred, 3).clip(0, 255).astype(np.uint8))
+
+
+def flagged(features: Features, alter: Callable[[Image.Image], Image.Image], inspector: GeneratedImageInspector) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        files = []
+        for number, image in enumerate(features.images(features.shuffled(0)[:IMAGES])):
+            files.append(Path(folder) / f"{number}.png")
+            alter(decode_image(image).resize((SIDE, SIDE))).save(files[-1])
+        return sum(it.copy_of is not None for it in inspector.inspect(files))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_settings_arguments(parser)
+    job = Job(read_settings(parser.parse_args()))
+    run_pipeline(job, "embed")
+    pool, target = Features(job, "pool"), Features(job, "target")
+    inspector = GeneratedImageInspector(pool)
+    for name, features, alter in (
+        ("blurred, brightened and noisy", pool, degraded),
+        ("mirrored", pool, ImageOps.mirror),
+        ("3% cut from each edge", pool, lambda it: ImageOps.crop(it, round(0.03 * SIDE))),
+        ("new images", target, Image.Image.copy),
+    ):
+        print(f"{name}: {flagged(features, alter, inspector)} of {IMAGES} flagged", flush=True)

@@ -1,0 +1,51 @@
+"""Whether it helps not to push pairs with one caption apart: the heads, trained both ways with several seeds.
+
+python perf/same_caption.py -s pool.path=DATA/pool -s target.path=DATA/target -s evaluate.path=DATA/benchmarks
+"""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from clipsieve.commands import add_settings_arguments, read_settings
+from clipsieve.evaluation.bootstrap import draws
+from clipsieve.evaluation.features import BenchmarkFeatures
+from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.features.stored import load_heads
+from clipsieve.stages.evaluate import predict_all
+from clipsieve.stages.job import Job
+from clipsieve.stages.runner import run_pipeline
+from clipsieve.training.heads import train_heads
+from clipsieve.training.recipe import Recipe
+from clipsieve.training.sources import choose_sources
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add_settings_arguments(parser)
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    job = Job(read_settings(arguments))
+    run_pipeline(job, "select")
+    parts = [part.features.take() for part in choose_sources(job).training.values()]
+    image, text = (torch.cat(it) for it in zip(*parts, strict=True))
+    benchmarks, features = named_benchmarks(job.settings), BenchmarkFeatures(job, job.model_folder())
+    print(f"{len(image):,} pairs, {len(text.unique(dim=0)):,} distinct captions")
+
+    for masked in (True, False):
+        recipe = Recipe.for_pairs(len(image), "heads", mask_same_caption=masked)
+        scores = defaultdict(lambda: defaultdict(list))
+        for seed in range(arguments.seeds):
+            heads = train_heads(load_heads(job), image, text, replace(recipe, seed=seed))
+            for found in predict_all(job, benchmarks, features, heads).values():
+                scores[found.mean][seed].append(draws(found, resamples=0)[0])
+        means = {name: np.mean(list(by_seed.values()), axis=1) for name, by_seed in scores.items()}
+        figures = ", ".join(f"{name} {it.mean():.1f} ± {it.std(ddof=1):.1f}" for name, it in sorted(means.items()))
+        print(f"mask_same_caption={masked}: {figures}")
+
+
+if __name__ == "__main__":
+    main()

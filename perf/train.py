@@ -1,0 +1,106 @@
+"""Full training from JPEG shards, beside open_clip_train with --accum-freq. Random weights serve for timing.
+
+Each side runs as a whole process for a few steps and for more. The difference is the steady rate, without start-up,
+compilation or saving; a first run, which is not counted, fills the compiler's cache.
+
+    python perf/train.py            on one GPU: batches of 4,096 and 32,768
+    python perf/train.py --tiny     anywhere, in minutes: shows only that both sides run
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import open_clip
+import torch
+from common import measure, run_clipsieve, write_jpeg_shards, write_model
+
+ON_GPU = torch.cuda.is_available()
+WORKERS = min(16, os.cpu_count() or 1) if ON_GPU else 1
+SHORT_STEPS = 2
+NO_HYGIENE = {"duplicates": False, "captions": False}
+# open_clip 4.3 fails on the empty sample with which webdataset 1 ends each shard; this turns that sample off.
+PEER = """
+import functools, sys
+from open_clip_train import data, main
+data.tar_file_expander = functools.partial(data.tar_file_expander, eof_value=None)
+main.main(sys.argv[1:])
+"""
+TINY = {
+    "embed_dim": 32,
+    "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 64, "layers": 2},
+    "text_cfg": {"context_length": 32, "width": 32, "heads": 2, "layers": 2},
+}
+
+
+def ours(model: str, pool: Path, batch: int, micro: int, steps: int) -> float:
+    settings = {"workdir": pool.with_name("work"), "model.name": model, "pool.path": pool, "hygiene": NO_HYGIENE}
+    train = {"data": "pool", "mix": 1, "processes": 1, "compile": ON_GPU, "learning_rate": 1e-6}
+    sizes = {"batch_size": batch, "micro_batch_size": micro, "steps": steps}
+    return run_clipsieve(settings | {"train": train | sizes}, "train")[1]["train"]
+
+
+def peer(model: str, pool: Path, batch: int, micro: int, steps: int, flags: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as logs:
+        options = {
+            "model": model,
+            "train-data": "::".join(map(str, sorted(pool.iterdir()))),
+            "dataset-type": "webdataset",
+            "train-num-samples": batch * steps,
+            "batch-size": micro,
+            "accum-freq": batch // micro,
+            "epochs": 1,
+            "lr": 1e-6,
+            "precision": "amp_bf16",
+            "device": "cuda" if ON_GPU else "cpu",
+            "workers": WORKERS,
+            "logs": logs,
+        }
+        words = [word for name, value in options.items() for word in (f"--{name}", value)]
+        return measure(sys.executable, "-c", PEER, *words, "--dataset-resampled", *flags).seconds
+
+
+def pairs_per_second(seconds_for: Callable[[int], float], batch: int, steps: int) -> float:
+    if ON_GPU:
+        seconds_for(1)
+    short = seconds_for(SHORT_STEPS)
+    return batch * steps / (seconds_for(SHORT_STEPS + steps) - short)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--tiny", action="store_true")
+    parser.add_argument("--model", default="ViT-B-16", help="one of open_clip's architectures")
+    parser.add_argument("--micro-batch", type=int, default=512, help="for both sides; 512 needs a GPU of 80 GB")
+    parser.add_argument("--peer-flags", default="--torchcompile" if ON_GPU else "", help="more for open_clip_train")
+    arguments = parser.parse_args()
+    if not (ON_GPU or arguments.tiny):
+        print("train, full, GPU: unmeasured, since there is no GPU; --tiny checks this script")
+        return
+    batches, micro, timed_pairs = (
+        ((128,), 32, 1024) if arguments.tiny else ((4096, 32768), arguments.micro_batch, 131072)
+    )
+
+    with tempfile.TemporaryDirectory() as folder:
+        config = TINY if arguments.tiny else open_clip.get_model_config(arguments.model)
+        model = write_model(Path(folder) / "model", config)
+        pool = write_jpeg_shards(Path(folder) / "pool", max(batches))
+        print(torch.cuda.get_device_name() if ON_GPU else "CPU", "tiny model" if arguments.tiny else arguments.model)
+        for batch in batches:
+            sides = (
+                partial(ours, model, pool, batch, micro),
+                partial(peer, model, pool, batch, micro, flags=arguments.peer_flags.split()),
+            )
+            our_rate, peer_rate = (pairs_per_second(side, batch, timed_pairs // batch) for side in sides)
+            print(
+                f"batch {batch:,}: clipsieve {our_rate:,.0f} pairs/s, open_clip_train {peer_rate:,.0f} pairs/s, "
+                f"{our_rate / peer_rate:.2f} times"
+            )
+
+
+if __name__ == "__main__":
+    main()
