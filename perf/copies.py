@@ -43,7 +43,7 @@ if __name__ == "__main__":
     add_settings_arguments(parser)
     job = Job(read_settings(parser.parse_args()))
     run_pipeline(job, "embed")
-    pool, target = Features(job, "pool"), Features(job, "target")
+    pool, target = job.features("pool"), job.features("target")
     inspector = GeneratedImageInspector(pool)
     for name, features, alter in (
         ("blurred, brightened and noisy", pool, degraded),

@@ -67,7 +67,10 @@ class SharedTower:
 
 
 def shared_towers(job: Job, benchmarks: list[Benchmark], every: int) -> tuple[SharedTower, SharedTower]:
-    features, inputs = BenchmarkFeatures(job, job.model_folder()), ModelInputs(load_split(job.model_folder()))
+    features, inputs = (
+        BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()),
+        ModelInputs(load_split(job.model_folder())),
+    )
     image, text = SharedTower(every), SharedTower(every)
     for benchmark in benchmarks:
         examples = stored_examples(job.store, benchmark)

@@ -20,7 +20,6 @@ from PIL import Image
 import clipsieve
 from clipsieve.evaluation.examples import fetch_test_images
 from clipsieve.evaluation.find import named_benchmarks
-from clipsieve.features.stored import Features
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
 
@@ -38,7 +37,7 @@ def changed(file: bytes, side: float, quality: int, way: Image.Transpose | None 
 
 def planted(job: Job, count: int) -> Iterator[tuple[str, bytes, str]]:
     """Each uid is `zz KIND CHANGE SIZE NUMBER`, so that it sorts after its original's."""
-    pool = Features(job, "pool")
+    pool = job.features("pool")
     rows = pool.shuffled(0)[:count]
     originals = [("pool", *it) for it in zip(pool.images(rows), pool.column("caption", rows), strict=True)]
     for benchmark in named_benchmarks(job.settings):

@@ -12,13 +12,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from clipsieve.features.stored import Features, load_heads
 from clipsieve.hardware import best_device
 from clipsieve.methods.density import importance_weights
 from clipsieve.methods.heads import Heads
-from clipsieve.selection.model import embed_prompt
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
+from clipsieve.stages.model import embed_prompt
 from clipsieve.stages.runner import run_pipeline
 from clipsieve.training.heads import train_heads
 from clipsieve.training.recipe import Recipe
@@ -49,7 +48,7 @@ def main() -> None:
     stored = {"pool.path": str(arguments.features / "pool"), "pool.embeddings": "siglip", "model.logit_scale": 117.33}
     job = Job(settings_from(stored | {"workdir": str(arguments.workdir), "tracking.enabled": False}))
     run_pipeline(job, "embed")
-    heads, (image, text) = load_heads(job), Features(job, "pool").take()
+    heads, (image, text) = job.features("pool").heads, job.features("pool").take()
 
     def trained(weights: torch.Tensor | None) -> list[Heads]:
         return [train_heads(heads, image, text, Recipe(seed=seed), weights) for seed in range(arguments.seeds)]

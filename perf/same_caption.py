@@ -14,7 +14,6 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.evaluation.bootstrap import draws
 from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.evaluation.find import named_benchmarks
-from clipsieve.features.stored import load_heads
 from clipsieve.stages.evaluate import predict_all
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_pipeline
@@ -32,14 +31,17 @@ def main() -> None:
     run_pipeline(job, "select")
     parts = [part.features.take() for part in choose_sources(job).training.values()]
     image, text = (torch.cat(it) for it in zip(*parts, strict=True))
-    benchmarks, features = named_benchmarks(job.settings), BenchmarkFeatures(job, job.model_folder())
+    benchmarks, features = (
+        named_benchmarks(job.settings),
+        BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()),
+    )
     print(f"{len(image):,} pairs, {len(text.unique(dim=0)):,} distinct captions")
 
     for masked in (True, False):
         recipe = Recipe.for_pairs(len(image), "heads", mask_same_caption=masked)
         scores = defaultdict(lambda: defaultdict(list))
         for seed in range(arguments.seeds):
-            heads = train_heads(load_heads(job), image, text, replace(recipe, seed=seed))
+            heads = train_heads(job.features("pool").heads, image, text, replace(recipe, seed=seed))
             for found in predict_all(job, benchmarks, features, heads).values():
                 scores[found.mean][seed].append(draws(found, resamples=0)[0])
         means = {name: np.mean(list(by_seed.values()), axis=1) for name, by_seed in scores.items()}

@@ -2,11 +2,13 @@
 
 import argparse
 import atexit
+import ctypes
 import gc
 import io
 import logging
 import os
 import pkgutil
+import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,6 +18,8 @@ from typing import NoReturn
 from clipsieve import commands
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.progress import log
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    _collect_garbage_rarely()
+    _tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pod's locale is often ASCII, and params.yaml is UTF-8
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     handler = _LogLines()
@@ -66,10 +70,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("interrupted; finished work is kept", 130)
 
 
-def _collect_garbage_rarely() -> None:
-    """Sweeping torch's million objects, during its import and again at exit, is two fifths of a short run."""
+def _tune_process() -> None:
+    """Only here, where the process is ours. Sweeping torch's million objects is two fifths of a short run."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
+    if platform.libc_ver()[0] == "glibc":
+        # Reuse the memory of large temporaries; by default each is given back, and faulted in again page by page.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
 
 
 def _fail(message: str, status: int) -> int:

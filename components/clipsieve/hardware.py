@@ -1,20 +1,16 @@
 """Where tensors live, and in what precision."""
 
-import ctypes
 import os
-import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from clipsieve.errors import UserError
 from clipsieve.progress import log
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-
 
 def best_device() -> torch.device:
-    """CUDA if there is one. Either way, the process is set up for fast work on the CPU."""
-    _tune_cpu()
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -41,14 +37,17 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if precision == "bf16" else torch.float32
 
 
-def _tune_cpu() -> None:
+@contextmanager
+def fast_arithmetic() -> Iterator[None]:
+    """Settings of torch that speed up a CPU. They hold for the whole process, so the block puts them back."""
+    precision, flushed = torch.get_float32_matmul_precision(), bool(torch.tensor(1e-30) * 1e-10 == 0)
     torch.set_flush_denormal(True)  # softmax tails at a logit scale of 100 are denormal, which is slow
     if torch.cpu._is_avx512_bf16_supported() and not (torch.cpu._is_amx_tile_supported() or torch.cuda.is_available()):
         # MKL leaves AVX-512 unused on AMD. Permitting bf16 hands fp32 products to oneDNN, which is twice as fast and,
         # without AMX, still computes them in fp32. A test holds it to that.
         torch.set_float32_matmul_precision("medium")
-    if platform.libc_ver()[0] == "glibc":
-        # Reuse the memory of large temporaries; by default each is given back, and faulted in again page by page.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(precision)
+        torch.set_flush_denormal(flushed)

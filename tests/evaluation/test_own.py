@@ -13,6 +13,7 @@ from clipsieve.evaluation.examples import checked_examples, fetch_test_images
 from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.evaluation.pairs import benchmark_shards
 from clipsieve.stages.evaluate import score_alone
+from clipsieve.stages.job import DEFINITIONS
 from evaluation.published_files import image, labelled, npy, write_npz, write_webdataset
 
 COLOURS = list(toy.COLOURS)
@@ -110,7 +111,7 @@ def test_tables_of_several_labels_and_of_captions(job_on, tmp_path):
 def test_what_cannot_be_a_benchmark_is_named(job_on, tmp_path, files, message):
     job = job_on(write(tmp_path / "mine", files))
     with pytest.raises(UserError, match=message):
-        job.settings.evaluate.check(job)
+        DEFINITIONS["evaluate"].check(job)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +129,7 @@ def test_what_cannot_be_a_benchmark_is_named(job_on, tmp_path, files, message):
 def test_a_faulty_webdataset_is_refused_before_any_model_loads(job_on, tmp_path, files, message):
     job = job_on(write(write_webdataset(tmp_path / "mine", labelled(range(4)), COLOURS), files))
     with pytest.raises(UserError, match=message):
-        job.settings.evaluate.check(job)
+        DEFINITIONS["evaluate"].check(job)
 
 
 def test_general_sets_are_known_by_name_or_by_the_settings(job_on, tmp_path):

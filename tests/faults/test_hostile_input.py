@@ -78,7 +78,7 @@ def test_failed_downloads_do_not_stop_a_run(settings, tmp_path):
 
 def test_one_uid_for_two_pairs_is_refused(settings, tmp_path):
     toy.write_shards(tmp_path / "pool", [("same", *pair) for pair in PAIRS[:2]], per_shard=1)
-    with pytest.raises(clipsieve.UserError, match="one uid to different pairs"):
+    with pytest.raises(clipsieve.UserError, match="uid same to different pairs"):
         clipsieve.run(settings | {"pool.path": "pool"}, until="embed")
 
 

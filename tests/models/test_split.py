@@ -13,7 +13,7 @@ from transformers import BertConfig, BertModel
 
 import toy
 from clipsieve.errors import UserError
-from clipsieve.hardware import best_device
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.io.images import decode_image
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.inputs import ModelInputs
@@ -146,6 +146,9 @@ def test_a_bare_weights_file_gets_its_architectures_preprocessing(tmp_path, tiny
 
 
 def test_the_tuned_cpu_still_multiplies_in_fp32():
-    best_device()
+    before = torch.get_float32_matmul_precision()
     a, b = torch.randn(2, 768, 768, generator=torch.Generator().manual_seed(0))
-    assert (a @ b - a.double() @ b.double()).abs().max() < 1e-3  # bf16 would be off by 0.3
+    with fast_arithmetic():
+        assert (a @ b - a.double() @ b.double()).abs().max() < 1e-3  # bf16 would be off by 0.3
+    assert torch.get_float32_matmul_precision() == before
+    assert torch.tensor(1e-30) * 1e-10 > 0

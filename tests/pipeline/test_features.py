@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import clipsieve
 import toy
-from clipsieve.features.stored import Features
 from clipsieve.io import rows as row_files
 from clipsieve.io.rows import row_file
 from clipsieve.settings.load import load_settings
@@ -48,7 +47,7 @@ def test_a_part_of_a_part_keeps_uids_and_features_together(stored_run, tmp_path)
     uids, image, text = toy.clustered_embeddings(90, 5)
     pool = toy.write_embeddings(tmp_path / "by-column", uids, np.asfortranarray(image), text, per_shard=25)
     clipsieve.run(run := stored_run | {"pool.path": pool}, until="embed")
-    whole = Features(Job(load_settings(None, run)), "pool")
+    whole = Job(load_settings(None, run)).features("pool")
     assert whole.uids.to_pylist() == sorted(uids)
     part = whole.only(np.arange(1, 90, 2)).only(np.array([30, 2, 11]))
     assert part.uids.to_pylist() == [sorted(uids)[row] for row in (5, 23, 61)]

@@ -7,7 +7,7 @@ from PIL import Image
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.features.fates import clean_features, held_out_target
+from clipsieve.features.fates import Fate
 from clipsieve.selection import captions
 from clipsieve.settings.load import load_settings
 from clipsieve.stages.job import Job
@@ -78,7 +78,7 @@ def test_copies_of_test_images_reach_neither_subset_nor_target(image_run, tmp_pa
     expected = dict.fromkeys(["exact", "reencoded"], ("test_copy", "colours"))
     assert dropped(settings) == dropped(settings, "target_dropped.parquet") == expected
     assert set(output(settings)["uid"]) == {uid for uid, _, _ in toy.colour_pairs(60)}
-    assert len(clean_features(Job(load_settings(None, settings)), "target")) == 16
+    assert len(Job(load_settings(None, settings)).clean_features("target")) == 16
     assert len(output(settings, "score")["uid"]) == 62
 
     only_tests = toy.write_shards(tmp_path / "tests", toy.colour_pairs(8, first=10_000))
@@ -92,7 +92,9 @@ def test_the_held_out_target_is_unseen_even_if_the_pool_holds_it(stored_run, tmp
     settings = stored_run | {"target.path": target, "hygiene.target_holdout": 0.25}
     copies = {uid for uid, (reason, _) in dropped(settings).items() if reason == "test_copy"}
     job = Job(load_settings(None, settings))
-    held_out, used = (set(it.uids.to_pylist()) for it in (held_out_target(job), clean_features(job, "target")))
+    target = job.features("target")
+    held_out = set(target.uids.filter(job.fates(target) == Fate.HELD_OUT).to_pylist())
+    used = set(job.clean_features("target").uids.to_pylist())
     assert len(held_out) == 10 and used == set(uids[:40]) - held_out and copies == held_out
 
 

@@ -39,8 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from clipsieve.versioning.dvc_project import open_project
+
     settings = read_settings(arguments)
-    arguments.action(arguments, settings, settings.version.project())
+    arguments.action(arguments, settings, open_project(settings.version.repository, settings.version.remote))
 
 
 def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:

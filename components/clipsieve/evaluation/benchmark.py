@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from clipsieve.errors import UserError
+from clipsieve.io.files import Digest
 from clipsieve.readers.labels import CLASS_MARK
-from clipsieve.readers.pairs import Digest
 from clipsieve.store.artifacts import key_of
 
 Kind = Literal["domain", "general"]

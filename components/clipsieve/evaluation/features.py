@@ -25,8 +25,8 @@ from clipsieve.io.images import UnreadableImage
 from clipsieve.methods.heads import Heads
 from clipsieve.models.locate import folder_identity
 from clipsieve.progress import progress
-from clipsieve.stages.job import Job
-from clipsieve.store.artifacts import key_of
+from clipsieve.settings.embed import Embed
+from clipsieve.store.artifacts import Store, key_of
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -41,9 +41,9 @@ TEXTS_PER_STEP = 512  # of the progress bar
 class BenchmarkFeatures:
     """The model in `folder` is loaded only if something is not stored yet."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
-        self._store, self._settings, self._folder = job.store, job.settings.embed, folder
-        self.identity = folder_identity(folder, job.store)
+    def __init__(self, store: Store, settings: Embed, folder: Path) -> None:
+        self._store, self._settings, self._folder = store, settings, folder
+        self.identity = folder_identity(folder, store)
 
     def images(self, benchmark: Benchmark) -> Tensor:
         """A row for each row of `stored_examples`, in fp32."""
@@ -107,7 +107,8 @@ class BenchmarkFeatures:
         return self._store.make("benchmark_images", self._key(benchmark.test.identity(self._store.digest)), write).path
 
     def _write_images(self, benchmark: Benchmark, names: list[str], locators: list[str], out: Path) -> None:
-        from clipsieve.models.inputs import map_ahead, thumbnail
+        from clipsieve.io.prefetch import map_ahead
+        from clipsieve.models.inputs import thumbnail
 
         encoder, thumbnails = self._encoder, []
         distinct = dict(zip(locators, names, strict=True))  # WinoGAViL shows each image in a dozen puzzles

@@ -11,7 +11,6 @@ from clipsieve.readers.catalog import catalog, entries_named
 
 if TYPE_CHECKING:
     from clipsieve.settings import Settings
-    from clipsieve.stages.job import Job
 
 
 def survey(settings: "Settings") -> tuple[list[Benchmark], list[str]]:
@@ -30,11 +29,6 @@ def survey(settings: "Settings") -> tuple[list[Benchmark], list[str]]:
 
 def named_benchmarks(settings: "Settings") -> list[Benchmark]:
     return survey(settings)[0]
-
-
-def images_identity(job: "Job") -> list[str]:
-    """Changes when the test images of the named benchmarks do."""
-    return sorted({it.test.identity(job.store.digest) for it in named_benchmarks(job.settings)})
 
 
 def find_benchmark(settings: "Settings", name: str) -> Benchmark:

@@ -9,10 +9,11 @@ from clipsieve.errors import UserError
 from clipsieve.evaluation.benchmark import Benchmark, Example
 from clipsieve.evaluation.examples import checked_examples
 from clipsieve.evaluation.find import find_benchmark
+from clipsieve.io.files import Digest
 from clipsieve.io.images import without_header
 from clipsieve.readers.labels import CLASS_MARK
 from clipsieve.readers.medmnist import NO_LABEL
-from clipsieve.readers.pairs import Digest, Pair, Shard, Skipped, make_pair
+from clipsieve.readers.pairs import Pair, Shard, Skipped, make_pair
 
 if TYPE_CHECKING:
     from clipsieve.settings import Settings

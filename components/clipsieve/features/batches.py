@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.features.stored import Features, load_heads
+from clipsieve.features.stored import Features
 from clipsieve.methods.gradients import ContrastiveBatch
 from clipsieve.methods.heads import Heads
 
@@ -23,13 +23,13 @@ def unit_embeddings(
     features: Features, rows: Sequence[np.ndarray], device: torch.device | str = "cpu"
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Images and texts past the heads, for each array of rows."""
-    heads = load_heads(features.job).to(device).fixed()
+    heads = features.heads.to(device).fixed()
     return (heads.embed(image.to(device), text.to(device)) for image, text in features.stream(rows))
 
 
 def sample_embeddings(features: Features, count: int, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
     """The unit embeddings of the first `count` pairs in the run's random order, or of all if there are fewer."""
-    return next(unit_embeddings(features, [features.shuffled(features.job.settings.seed)[:count]], device))
+    return next(unit_embeddings(features, [features.shuffled(features.seed)[:count]], device))
 
 
 def blocks(rows: np.ndarray) -> list[np.ndarray]:

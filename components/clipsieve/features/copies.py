@@ -101,7 +101,7 @@ def find_copies(features: Features, tests: Images) -> np.ndarray:
 
 
 def _sample(features: Features, thumbnails: bool) -> tuple[Images, Tensor]:
-    return next(images_and_texts(features, [features.shuffled(features.job.settings.seed)[:SAMPLE]], thumbnails))
+    return next(images_and_texts(features, [features.shuffled(features.seed)[:SAMPLE]], thumbnails))
 
 
 def _pair_distances(features: Features, rows: np.ndarray, partners: np.ndarray, sample: Images) -> np.ndarray:

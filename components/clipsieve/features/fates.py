@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clipsieve.features.stored import Features
-from clipsieve.stages.job import Job, Role
+
+if TYPE_CHECKING:
+    pass
 
 RECORDS = {"pool": "dropped.parquet", "target": "target_dropped.parquet"}
 
@@ -30,24 +33,11 @@ class Fate(IntEnum):
 REASONS = pa.array([fate.name.lower() for fate in Fate], pa.large_string())  # 128M of them can pass 2 GB
 
 
-def clean_features(job: Job, role: Role) -> Features:
-    features = Features(job, role)
-    return features.only(np.flatnonzero(read_fates(features) == Fate.KEPT))
-
-
-def held_out_target(job: Job) -> Features:
-    """The share `hygiene.target_holdout` of the target, which no stage sees."""
-    target = Features(job, "target")
-    return target.only(np.flatnonzero(read_fates(target) == Fate.HELD_OUT))
-
-
-def read_fates(features: Features) -> np.ndarray:
-    """Hygiene's verdict on each row of a whole pool or target."""
+def read_fates(features: Features, hygiene: Path | None) -> np.ndarray:
+    """Hygiene's verdict on each row of a whole pool or target. `hygiene` is that stage's folder, if it ran."""
     fates = np.full(len(features), Fate.KEPT, np.int8)
-    if features.job.is_on("hygiene"):
-        record = pq.read_table(
-            features.job.artifact("hygiene").path / RECORDS[features.role], columns=["row", "reason"]
-        )
+    if hygiene:
+        record = pq.read_table(hygiene / RECORDS[features.role], columns=["row", "reason"])
         fates[record["row"].to_numpy()] = pc.index_in(record["reason"], REASONS).to_numpy()
     return fates
 

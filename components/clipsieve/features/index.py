@@ -23,10 +23,10 @@ def build_index(folders: Sequence[Path], names: Sequence[str], role: str) -> tup
     repeats = np.flatnonzero(pc.equal(index["uid"][1:], index["uid"][:-1]).to_numpy()) + 1
     content = index["content"].to_numpy()
     if len(clashes := repeats[content[repeats] != content[repeats - 1]]):
-        first, second = index["shard"].slice(clashes[0] - 1, 2).to_pylist()
+        first, second = index.slice(clashes[0] - 1, 2).to_pylist()
         raise UserError(
-            f"the {role} gives one uid to different pairs, in {names[first]} and "
-            f"{names[second]}; make the uids distinct, or remove them so that they are derived from content"
+            f"the {role} gives the uid {first['uid']} to different pairs, in {names[first['shard']]} and "
+            f"{names[second['shard']]}; make the uids distinct, or remove them so that they are derived from content"
         )
     if len(repeats):
         skipped.append(pa.table([index["uid"].take(repeats), [REPEAT] * len(repeats)], schema=LARGE_SKIPPED))

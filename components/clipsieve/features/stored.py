@@ -7,7 +7,7 @@ depends on how the pool was ordered or sharded.
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -19,25 +19,30 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from clipsieve.errors import UserError
 from clipsieve.io.rows import row_file
 from clipsieve.methods.heads import Heads
-from clipsieve.readers.pairs import Pair, Skipped
-from clipsieve.stages.job import Job, Role
+from clipsieve.readers.pairs import Pair, Shard, Skipped
+from clipsieve.settings.source import Role
+from clipsieve.store.artifacts import Store
 
 # Opening a shard costs as much as reading twenty rows from it, so rows are gathered this many at a time.
 ROWS_PER_GATHER = 16384
 
 SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
 
+ImageShards = Callable[[], Mapping[str, Shard]]  # by the key of their features
+
 
 class Features:
     """The stored features of a pool or a target. Only a few numbers per pair are held in memory."""
 
-    def __init__(self, job: Job, role: Role) -> None:
-        self.job, self.role = job, role
-        embed = job.store.path("embed", job.key("embed"))
-        self._keys: list[str] = json.loads((embed / "shards.json").read_bytes())[role]
-        self._index_file = embed / f"{role}.parquet"
+    def __init__(self, store: Store, embed_key: str, role: Role, seed: int, images: ImageShards | None) -> None:
+        """`seed` gives the run's random order. `images` is None for stored embeddings."""
+        self.role, self.seed, self.image_shards, self._store = role, seed, images, store
+        self._embed = store.path("embed", embed_key)
+        self._keys: list[str] = json.loads((self._embed / "shards.json").read_bytes())[role]
+        self._index_file = self._embed / f"{role}.parquet"
         columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
         self.hashes, self.shards, self._places = columns
 
@@ -48,6 +53,11 @@ class Features:
     def uids(self) -> pa.ChunkedArray:
         """Read when first asked for: they take more memory than all the rest."""
         return _read_column(self._index_file, "uid")
+
+    @cached_property
+    def heads(self) -> Heads:
+        """The heads that the features enter. Loads no model."""
+        return Heads(**load_file(self._embed / "heads.safetensors"))
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""
@@ -97,7 +107,7 @@ class Features:
 
     @property
     def has_images(self) -> bool:
-        return getattr(self.job.settings, self.role).embeddings is None
+        return self.image_shards is not None
 
     def thumbnails(self, rows: np.ndarray) -> np.ndarray:
         """16 × 16 grey versions of what the model saw."""
@@ -114,7 +124,9 @@ class Features:
     def images(self, rows: np.ndarray, locators: Sequence[str] | None = None) -> list[bytes]:
         """The image files of these pairs. A caller that asks often reads `column("locator", ...)` once."""
         locators = self.column("locator", rows) if locators is None else locators
-        shards = {self.job.feature_key(shard): shard for shard in self.job.shards(self.role)}
+        if self.image_shards is None:
+            raise UserError(f"the {self.role} holds embeddings, not images; use a {self.role} of images for this")
+        shards = self.image_shards()
         images: dict[int, bytes] = {}
         for key, positions, _ in self._by_shard(rows):
             images.update(zip(positions, shards[key].fetch([locators[it] for it in positions]), strict=True))
@@ -139,12 +151,12 @@ class Features:
         return np.argsort(self.shards[rows].astype(np.int64) << 32 | self._places[rows])
 
     def _folder(self, key: str) -> Path:
-        return self.job.store.path("features", key)
+        return self._store.path("features", key)
 
 
 class _SomeRows(Features):
     def __init__(self, whole: Features, rows: np.ndarray) -> None:
-        self.job, self.role, self._keys = whole.job, whole.role, whole._keys
+        vars(self).update({name: value for name, value in vars(whole).items() if name != "uids"})
         self.hashes, self.shards, self._places = whole.hashes[rows], whole.shards[rows], whole._places[rows]
         self._whole, self._rows = whole, rows
 
@@ -155,11 +167,6 @@ class _SomeRows(Features):
 
 def _read_column(file: Path, name: str) -> pa.ChunkedArray:
     return pq.ParquetFile(file).read([name])[name]
-
-
-def load_heads(job: Job) -> Heads:
-    """The heads that the stored features enter. Loads no model."""
-    return Heads(**load_file(job.store.path("embed", job.key("embed")) / "heads.safetensors"))
 
 
 def hash64(data: bytes) -> int:

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clipsieve.errors import UserError
-from clipsieve.io.files import File, is_litter, parsing
-from clipsieve.readers.pairs import Digest
+from clipsieve.io.files import Digest, File, is_litter, parsing
 
 ARCHIVES = (".tar", ".zip")
 MAX_HEADER_BYTES = 2**20

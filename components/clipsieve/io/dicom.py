@@ -15,8 +15,7 @@ from pydicom.uid import JPEG2000TransferSyntaxes
 
 from clipsieve.errors import UserError
 from clipsieve.io.images import UnreadableImage, check_size, stretch
-from clipsieve.io.limits import MAX_IMAGE_BYTES
-from clipsieve.readers.pairs import TOO_LARGE
+from clipsieve.io.limits import MAX_IMAGE_BYTES, TOO_LARGE
 
 # pydicom quotes header values when it complains.
 logging.getLogger("pydicom").setLevel(logging.CRITICAL + 1)

@@ -20,14 +20,13 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Any, NamedTuple, TypeVar, cast
+from typing import IO, Any, NamedTuple, Protocol, TypeVar, cast
 
 from braceexpand import braceexpand
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.io.urls import address_of, is_web, retry_after, signed_like
-from clipsieve.readers.pairs import Digest
 
 Result = TypeVar("Result")
 
@@ -38,6 +37,11 @@ BYTES_HASHED_WITH_A_DATE = 2**22
 COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 
 _ABSENT = FileNotFoundError, NotADirectoryError
+
+
+class Digest(Protocol):
+    def __call__(self, *files: Path) -> str:
+        """A hash of the contents of local files."""
 
 
 class Refused(UserError):

@@ -5,3 +5,5 @@ MAX_ASPECT_RATIO = 1_000  # a model scales the short side up, so a thin strip wo
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_RECORD_BYTES = 32 * 2**20  # a caption file, a JSON member, or a line of a table
 MAX_CAPTION_CHARACTERS = 65_536
+
+TOO_LARGE = "file is over the size limit"

@@ -10,7 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from clipsieve.hardware import best_device, compute_dtype
-from clipsieve.models.inputs import ModelInputs, map_ahead
+from clipsieve.io.prefetch import map_ahead
+from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.packed import PackedInference
 from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.models.split import load_split

@@ -1,11 +1,8 @@
 """Image files and captions as the tensors that a model takes."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import open_clip
@@ -16,9 +13,6 @@ from torch import Tensor
 
 from clipsieve.io.images import decode_image
 from clipsieve.models.split import SplitModel
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 THUMBNAIL_SIDE = 16
 OVERSAMPLING = 3  # resizing from this many times the model's size is within a grey level of resizing the whole image
@@ -77,15 +71,3 @@ class ModelInputs:
 
 def thumbnail(picture: Image.Image) -> np.ndarray:
     return np.asarray(picture.convert("L").resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX))
-
-
-def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
-    """`map` in threads, in order, at most `ahead` items in front of the consumer. Pillow works without the GIL."""
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(threads.submit(work, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

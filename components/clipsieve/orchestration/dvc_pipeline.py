@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from clipsieve.settings.public import numbers_in
 from clipsieve.stages.graph import STAGES
-from clipsieve.stages.job import Job
+from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.stages.runner import check, run_pipeline
 from clipsieve.store.artifacts import write_whole
 
@@ -57,8 +57,8 @@ def write_plan(job: Job, project: Path) -> None:
     check(job, plan)
     stale: set[str] = set()
     for stage in STAGES:
-        write_whole(project / _identity_file(stage), f"{job.key(stage) if stage in plan else 'off'}\n")
-        if stage in plan and (stale.intersection(job.needs(stage)) or not _is_done(job, stage)):
+        write_whole(project / _identity_file(stage), f"{job.planned_key(stage) if stage in plan else 'off'}\n")
+        if stage in plan and (stale.intersection(job.reads(stage)) or not _is_done(job, stage)):
             # dvc.lock travels with git and the store does not, so DVC can believe in work that is not here.
             stale.add(stage)
             (project / _metrics_file(stage)).unlink(missing_ok=True)
@@ -77,8 +77,8 @@ def reproduce(job: Job, stage: str, project: Path) -> None:
 
 
 def _is_done(job: Job, stage: str) -> bool:
-    artifact = job.store.find(stage, job.key(stage))
-    return artifact is not None and job.settings.of(stage).still_holds(job, artifact)
+    artifact = job.find(stage)
+    return artifact is not None and DEFINITIONS[stage].still_holds(job, artifact)
 
 
 def _output(path: str) -> dict[str, object]:

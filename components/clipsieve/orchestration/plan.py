@@ -1,14 +1,14 @@
 """A run's first task. It checks the settings and says what is left to do, so that no GPU is held for nothing."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, TypedDict
 
 from clipsieve.progress import log
 from clipsieve.registry.runs import mlflow_run_id, run_url
 from clipsieve.stages.graph import STAGES
-from clipsieve.stages.job import Job
+from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.stages.runner import check, run_stage
 from clipsieve.store.artifacts import key_of, write_whole
 
@@ -29,7 +29,7 @@ def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
     parts = {}
     for stage, state in states.items():
         if STAGES[stage].fans_out:
-            count = min(most_parts, _PIECES.get(stage, _pool_shards)(job)) if state == "due" else 0
+            count = min(most_parts, DEFINITIONS[stage].pieces(job)) if state == "due" else 0
             parts[stage] = count if count > 1 else 0
         log.info("%s: %s", stage, f"{state}, in {parts[stage]} parts" if parts.get(stage) else state)
     if job.settings.tracking.enabled:
@@ -39,7 +39,7 @@ def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
 
 def _state(job: Job, stage: str) -> State:
     """A light stage is always due: it is cheap to ask, and a tag or an alias can move before its turn comes."""
-    if not (STAGES[stage].gpu and job.store.find(stage, job.key(stage))):
+    if not (STAGES[stage].gpu and job.find(stage)):
         return "due"
     run_stage(job, stage)  # only records it in this run
     return "cached"
@@ -53,30 +53,3 @@ def _freeze_settings(job: Job) -> Path:
     path = folder / f"{key_of(text)}.yaml"
     write_whole(path, text)
     return path
-
-
-def _pool_shards(job: Job) -> int:
-    return len(job.shards("pool"))
-
-
-def _shards_to_embed(job: Job) -> int:
-    shards = (shard for role in job.roles for shard in job.shards(role))
-    return sum(not job.store.find("features", job.feature_key(shard)) for shard in shards)
-
-
-def _images_to_draw(job: Job) -> int:
-    return job.settings.synthesize.pairs if job.settings.synthesize.decoder == "unclip" else 0
-
-
-def _benchmarks(job: Job) -> int:
-    from clipsieve.evaluation.find import named_benchmarks
-
-    return len(named_benchmarks(job.settings))
-
-
-# How many pieces a stage's work comes in. A wrong count costs only time, since gathering does whatever is missing.
-_PIECES: dict[str, Callable[[Job], int]] = {
-    "embed": _shards_to_embed,
-    "synthesize": _images_to_draw,
-    "evaluate": _benchmarks,
-}

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from clipsieve.io.archives import Member, read_members
-from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES
+from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES, TOO_LARGE
 from clipsieve.io.tables import as_text
 from clipsieve.readers.fields import value_of
 from clipsieve.readers.labels import as_label, caption_for
-from clipsieve.readers.pairs import NO_IMAGE, NOT_TEXT, OTHER_SPLIT, TOO_LARGE, Pair, Skipped, make_pair, skip
+from clipsieve.readers.pairs import NO_IMAGE, NOT_TEXT, OTHER_SPLIT, Pair, Skipped, make_pair, skip
 from clipsieve.readers.splits import split_in_cell
 from clipsieve.settings.source import Source
 

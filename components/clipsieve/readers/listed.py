@@ -13,10 +13,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from clipsieve.io.archives import Member, members_identity, read_members
-from clipsieve.io.files import File, local_copy
+from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.io.images import without_header
 from clipsieve.readers.entries import Entry, inline_image, read_entries
-from clipsieve.readers.pairs import Digest, Pair, Shard, Skipped, skip
+from clipsieve.readers.pairs import Pair, Shard, Skipped, skip
 from clipsieve.settings.source import Source
 
 FEWEST_ENTRIES, ONE_END_IN, MOST_ENTRIES = 128, 512, 4096

@@ -8,11 +8,11 @@ import numpy as np
 
 from clipsieve.errors import UserError
 from clipsieve.io.arrays import array_names, array_shape, load_array, read_array
-from clipsieve.io.files import File
+from clipsieve.io.files import Digest, File
 from clipsieve.io.images import as_png
 from clipsieve.io.limits import MAX_PIXELS
 from clipsieve.readers.labels import caption_for, with_class_list, with_class_names
-from clipsieve.readers.pairs import Digest, Pair, Shard, Skipped, content_uid, make_pair
+from clipsieve.readers.pairs import Pair, Shard, Skipped, content_uid, make_pair
 from clipsieve.readers.splits import report_left_out, split_filter
 from clipsieve.settings.source import Source
 

@@ -3,23 +3,17 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
-from clipsieve.io.limits import MAX_CAPTION_CHARACTERS, MAX_IMAGE_BYTES
+from clipsieve.io.files import Digest
+from clipsieve.io.limits import MAX_CAPTION_CHARACTERS, MAX_IMAGE_BYTES, TOO_LARGE
 
 NO_IMAGE = "no image"
 NOT_FOUND = "image is missing"
 NO_CAPTION = "no caption"
-TOO_LARGE = "file is over the size limit"
 NOT_TEXT = "caption is not valid text"
 OTHER_SPLIT = "its record names another split"
 NOT_DOWNLOADED = "listed, but never downloaded"
-
-
-class Digest(Protocol):
-    def __call__(self, *files: Path) -> str:
-        """A hash of the contents of local files."""
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import numpy as np
 
 from clipsieve.errors import UserError
 from clipsieve.io.arrays import array_shape, read_array
-from clipsieve.io.files import File
+from clipsieve.io.files import Digest, File
 from clipsieve.io.tables import ParquetTable, as_text
 from clipsieve.readers.fields import column_for
-from clipsieve.readers.pairs import Digest, Pair, Skipped, content_uid
+from clipsieve.readers.pairs import Pair, Skipped, content_uid
 from clipsieve.readers.splits import split_filter, splits_in
 from clipsieve.settings.source import Source
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from clipsieve.errors import UserError, redact
-from clipsieve.io.files import File, is_url
+from clipsieve.io.files import Digest, File, is_url
 from clipsieve.io.images import without_header
 from clipsieve.io.tables import ParquetTable, Row, Table, as_text, image_bytes, image_path, open_table
 from clipsieve.readers.entries import Entry, entry_of
@@ -17,7 +17,7 @@ from clipsieve.readers.fields import column_for, known_names
 from clipsieve.readers.labels import as_label, caption_for, with_class_list, with_class_names
 from clipsieve.readers.listed import cut_into_shards
 from clipsieve.readers.lookup import AmbiguousName, image_finder, is_link
-from clipsieve.readers.pairs import NO_IMAGE, NOT_FOUND, Digest, Pair, Shard, Skipped, make_pair
+from clipsieve.readers.pairs import NO_IMAGE, NOT_FOUND, Pair, Shard, Skipped, make_pair
 from clipsieve.readers.splits import UNKNOWN, split_filter, split_in_cell, split_of, splits_in
 from clipsieve.settings.source import Source
 

@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 from clipsieve.io.archives import Member, read_members, walk_tar
-from clipsieve.io.files import File, is_litter, local_copy, locate
+from clipsieve.io.files import Digest, File, is_litter, local_copy, locate
 from clipsieve.io.images import IMAGE_EXTENSIONS, without_header
 from clipsieve.readers.downloads import failed_downloads
 from clipsieve.readers.entries import Entry, entry_of, read_entries, record_splits
-from clipsieve.readers.pairs import Digest, Pair, Skipped
+from clipsieve.readers.pairs import Pair, Skipped
 from clipsieve.settings.source import Source
 
 Sample = dict[str, Member]  # by extension

@@ -167,16 +167,18 @@ def _evaluate(settings: Settings, registry: Registry, version: ModelVersion, scr
     from clipsieve.evaluation.features import BenchmarkFeatures
     from clipsieve.evaluation.find import named_benchmarks
     from clipsieve.evaluation.predictions import write_predictions
-    from clipsieve.stages.evaluate import predict_all
+    from clipsieve.stages.evaluate import check, predict_all
 
     if not (job := Job(settings)).is_on("evaluate"):
         raise UserError("--evaluate-champion needs benchmarks; give the evaluate settings of the candidate's run")
-    settings.evaluate.check(job)
+    check(job)
     if IDENTITY_TAG not in version.tags:
         raise UserError(f"version {version.version} of {registry.name} is not clipsieve's; use another publish.name")
     if (weights := intact_weights(registry, version, scratch)) is None:
         raise UserError(f"the champion's files are {LOST}; repeat its run, or remove its alias in MLflow")
-    for predictions in predict_all(job, named_benchmarks(settings), BenchmarkFeatures(job, weights)).values():
+    for predictions in predict_all(
+        job, named_benchmarks(settings), BenchmarkFeatures(job.store, job.settings.embed, weights)
+    ).values():
         write_predictions(scratch / "predictions", predictions)
     return scratch / "predictions"
 

@@ -3,13 +3,16 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clipsieve.models.locate import folder_identity
 from clipsieve.registry.local_database import alias_holder, local_path
 from clipsieve.registry.manifest import matches
 from clipsieve.registry.runs import sqlite_file
-from clipsieve.stages.job import Job
 from clipsieve.store.artifacts import key_of
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 CANDIDATE, CHAMPION = "candidate", "champion"
 REGISTRATION_FILE = "registration.json"
@@ -42,7 +45,7 @@ def files_uri(source: str, tags: Mapping[str, str]) -> str:
     return source.removesuffix(f"/{model_place(tags)}")
 
 
-def input_tags(job: Job) -> dict[str, str]:
+def input_tags(job: "Job") -> dict[str, str]:
     """The tags that can change while the model stays the same."""
     tags = {}
     if "evaluate" in job.needs("publish"):
@@ -54,7 +57,7 @@ def input_tags(job: Job) -> dict[str, str]:
     return tags
 
 
-def is_candidate(job: Job, published: Path) -> bool:
+def is_candidate(job: "Job", published: Path) -> bool:
     """Whether the version that a publish artifact describes is of today's weights, whole, and holds the alias."""
     registration, candidate = json.loads((published / REGISTRATION_FILE).read_bytes()), _candidate(job)
     if candidate is None:
@@ -74,7 +77,7 @@ def is_candidate(job: Job, published: Path) -> bool:
         return all(files.has_sizes(place, manifest["sizes"]) for place, manifest in manifests)
 
 
-def _candidate(job: Job) -> tuple[int, str, dict[str, str]] | None:
+def _candidate(job: "Job") -> tuple[int, str, dict[str, str]] | None:
     if database := sqlite_file(job.settings):
         return alias_holder(database, job.settings.publish.name, CANDIDATE)
 

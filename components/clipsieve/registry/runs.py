@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from pydantic import TypeAdapter
@@ -17,8 +18,10 @@ from pydantic import TypeAdapter
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.registry.local_database import follow_move
 from clipsieve.settings import Settings
-from clipsieve.stages.job import Job
 from clipsieve.store.artifacts import Artifact, key_of, write_whole
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 RECEIPT_FORMAT = 1
 WORST_STATUS_FIRST = ("FAILED", "KILLED", "RUNNING")
@@ -76,21 +79,21 @@ def page_url(settings: Settings, page: str) -> str | None:
     return f"{redact(server).rstrip('/')}/#/{page}" if server.startswith("http") else None
 
 
-def run_url(job: Job) -> str | None:
+def run_url(job: "Job") -> str | None:
     """The page of the job's MLflow run, if that has begun."""
     with _receipt(job) as receipt:
         page = f"experiments/{receipt.mlflow_experiment}/runs/{receipt.mlflow_run}"
         return page_url(job.settings, page) if job.settings.tracking.enabled and receipt.mlflow_run else None
 
 
-def mlflow_run_id(job: Job) -> str:
+def mlflow_run_id(job: "Job") -> str:
     """The job's MLflow run, which is started if there is none."""
     with _receipt(job) as receipt:
         return _update_run(job, receipt)
 
 
 @contextmanager
-def working_on(job: Job, stage: str) -> Iterator[None]:
+def working_on(job: "Job", stage: str) -> Iterator[None]:
     """The run is RUNNING from here until `record_stage`, or FAILED or KILLED if the block does not end well."""
     _set_status(job, stage, "RUNNING")
     try:
@@ -101,7 +104,7 @@ def working_on(job: Job, stage: str) -> Iterator[None]:
         raise
 
 
-def record_stage(job: Job, artifact: Artifact) -> None:
+def record_stage(job: "Job", artifact: Artifact) -> None:
     with _receipt(job) as receipt:
         receipt.stages[artifact.kind] = artifact.key
         if receipt.unfinished.pop(artifact.kind, None):
@@ -115,19 +118,19 @@ def _is_in_workdir(settings: Settings) -> bool:
     return database is not None and database.resolve() == default_database(settings).resolve()
 
 
-def _record_of(job: Job, key: str) -> str:
+def _record_of(job: "Job", key: str) -> str:
     """A change of `tracking.share_examples` has each stage recorded again, which replaces the report."""
     return f"{key} with examples" if job.settings.tracking.share_examples else key
 
 
-def _set_status(job: Job, stage: str, status: str) -> None:
+def _set_status(job: "Job", stage: str, status: str) -> None:
     if job.settings.tracking.enabled:
         with _receipt(job) as receipt:
             receipt.unfinished[stage] = status
             _update_run(job, receipt)
 
 
-def _update_run(job: Job, receipt: Receipt) -> str:
+def _update_run(job: "Job", receipt: Receipt) -> str:
     """Bring the MLflow run up to the receipt. A run that someone deleted is replaced."""
     from clipsieve.registry import mlflow_log
 
@@ -146,10 +149,10 @@ def _update_run(job: Job, receipt: Receipt) -> str:
 
 
 @contextmanager
-def _receipt(job: Job) -> Iterator[Receipt]:
+def _receipt(job: "Job") -> Iterator[Receipt]:
     """The job's receipt, locked. It is saved even if the block fails, so what reached MLflow is not sent twice."""
     settings = job.settings
-    inputs = job.key("embed"), settings.evaluate.identity(job)
+    inputs = job.key("embed"), job.own_key("evaluate")
     key = key_of(settings.fingerprint(), inputs, tracking_identity(settings), settings.tracking.experiment)
     path = job.store.workdir / "runs" / f"{key}.json"
     with job.store.lock("run", key):

@@ -1,13 +1,16 @@
 """The distilled pairs, each beside the real images nearest it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from clipsieve.features.stored import Features
 from clipsieve.report.cards import Card, cards, data_url, shortened
-from clipsieve.stages.job import Job
 from clipsieve.synthesis.output import COLUMNS, read_pairs
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class ContactSheet:
     generated: bool
 
 
-def contact_sheet(job: Job, pool: Features) -> ContactSheet | None:
+def contact_sheet(job: "Job", pool: Features) -> ContactSheet | None:
     if "synthesize" not in job.needs("report"):
         return None
     folder, settings = job.artifact("synthesize").path, job.settings.report

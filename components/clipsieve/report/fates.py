@@ -1,8 +1,12 @@
 """Where the pairs went: every pair that was read is counted once, as kept or under its reason."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from clipsieve.stages.job import Job, Role
+from clipsieve.settings.source import Role
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 REASONS = {
     "budget": "Beyond the budget",
@@ -24,14 +28,14 @@ class Fate:
     series: str
 
 
-def pool_fates(job: Job) -> list[Fate]:
+def pool_fates(job: "Job") -> list[Fate]:
     select = job.artifact("select").summary
     fillers = [Fate(label, select[name], "filler") for name, label in FILLERS.items() if select[name]]
     selected = Fate("Selected", select["pairs"] - sum(fate.pairs for fate in fillers), "subset")
     return [selected, *fillers, *_left_out(select["left_out"]), *_skipped(job, "pool")]
 
 
-def target_fates(job: Job) -> list[Fate]:
+def target_fates(job: "Job") -> list[Fate]:
     if "target" not in job.roles:
         return []
     counts = {"kept": job.artifact("embed").summary["target"]["pairs"]}
@@ -44,6 +48,6 @@ def _left_out(counts: dict[str, int]) -> list[Fate]:
     return [Fate(label, counts[reason], reason) for reason, label in REASONS.items() if counts.get(reason)]
 
 
-def _skipped(job: Job, role: Role) -> list[Fate]:
+def _skipped(job: "Job", role: Role) -> list[Fate]:
     reasons = job.artifact("embed").summary[role]["reasons"]
     return [Fate(f"Skipped: {reason}", count, "skipped") for reason, count in sorted(reasons.items())]

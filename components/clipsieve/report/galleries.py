@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,7 +16,9 @@ from clipsieve.report.coverage import nearest_cosines
 from clipsieve.report.fates import REASONS
 from clipsieve.report.sample import Samples
 from clipsieve.settings.select import RANKINGS
-from clipsieve.stages.job import Job
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 FAULTS = ("duplicate", "caption_mismatch", "test_copy")
 
@@ -28,7 +31,7 @@ class Gallery:
     originals: list[Card] = field(default_factory=list)  # for duplicates: the pair kept in place of each
 
 
-def pick_galleries(job: Job, samples: Samples) -> list[Gallery]:
+def pick_galleries(job: "Job", samples: Samples) -> list[Gallery]:
     best = samples.ranked[: 2 * PAIRS_PER_ROW]
     first = cards(samples.pool.features, best, [f"rank {rank}" for rank in range(len(best))])
     galleries = [Gallery("The best", "The first pairs that the selector took.", first), *_worst(job, samples)]
@@ -36,11 +39,11 @@ def pick_galleries(job: Job, samples: Samples) -> list[Gallery]:
         # The select stage may take dropped pairs back, so its own record says which stayed out.
         galleries += _dropped(job, samples.pool.features, job.artifact("select").path / "left_out.parquet")
         if samples.target:
-            galleries += _dropped(job, Features(job, "target"))
+            galleries += _dropped(job, job.features("target"))
     return galleries
 
 
-def _worst(job: Job, samples: Samples) -> Iterator[Gallery]:
+def _worst(job: "Job", samples: Samples) -> Iterator[Gallery]:
     pool, column = samples.pool, RANKINGS.get(job.settings.select.method, RANKINGS["clip"]).column
     measures = {column: samples.scores[column][0]}
     if samples.target:
@@ -51,7 +54,7 @@ def _worst(job: Job, samples: Samples) -> Iterator[Gallery]:
         yield Gallery(f"The worst by {name}", "The lowest in the sample of the pool.", worst)
 
 
-def _dropped(job: Job, features: Features, left_out: Path | None = None) -> list[Gallery]:
+def _dropped(job: "Job", features: Features, left_out: Path | None = None) -> list[Gallery]:
     record, galleries = ds.dataset(job.artifact("hygiene").path / RECORDS[features.role]), []
     for reason in FAULTS:
         source = ds.dataset(left_out) if left_out else record

@@ -1,10 +1,10 @@
 """Gathers the sections and fills the templates."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from clipsieve.features.stored import load_heads
 from clipsieve.report.contact_sheet import contact_sheet
 from clipsieve.report.coverage import measure_coverage
 from clipsieve.report.distributions import score_charts
@@ -14,13 +14,18 @@ from clipsieve.report.galleries import pick_galleries
 from clipsieve.report.map import draw_map
 from clipsieve.report.results import benchmark_results, training_results
 from clipsieve.report.sample import draw_samples
-from clipsieve.stages.job import Job
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 
-def render_pages(job: Job) -> tuple[str, str]:
+def render_pages(job: "Job") -> tuple[str, str]:
     """The whole page, and one without any picture, caption or uid."""
     samples, page = draw_samples(job), _templates().get_template("page.html")
-    coverage, deciles = measure_coverage(samples), caption_deciles(samples, float(load_heads(job).log_scale.exp()))
+    coverage, deciles = (
+        measure_coverage(samples),
+        caption_deciles(samples, float(job.features("pool").heads.log_scale.exp())),
+    )
     # All that the second page is given, so nothing here may hold a pair.
     figures = {
         "select": job.settings.select,

@@ -2,14 +2,16 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.csv
 
 from clipsieve.report.charts import Axis, Chart
-from clipsieve.stages.job import Job
 from clipsieve.store.artifacts import Summary
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 MEANS = {
     "domain": "Domain",
@@ -26,7 +28,7 @@ class Training:
     loss: Chart
 
 
-def benchmark_results(job: Job) -> dict[str, Any] | None:
+def benchmark_results(job: "Job") -> dict[str, Any] | None:
     """The evaluate stage's `metrics.json`, with each mean's label, in the page's order."""
     if "evaluate" not in job.needs("report"):
         return None
@@ -35,7 +37,7 @@ def benchmark_results(job: Job) -> dict[str, Any] | None:
     return results | {"means": means}
 
 
-def training_results(job: Job) -> Training | None:
+def training_results(job: "Job") -> Training | None:
     if "train" not in job.needs("report"):
         return None
     trained = job.artifact("train")

@@ -1,16 +1,18 @@
 """The bounded samples from which the page is drawn, so that its cost does not follow the pool's size."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from torch import Tensor
 
-from clipsieve.features.fates import clean_features
-from clipsieve.features.stored import Features, load_heads
+from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
-from clipsieve.stages.job import Job
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Samples:
         return {series: {"drawn": len(sample), "total": sample.total} for series, sample in present.items()}
 
 
-def draw_samples(job: Job) -> Samples:
-    heads, size = load_heads(job), job.settings.report.sample
+def draw_samples(job: "Job") -> Samples:
+    heads, size = job.features("pool").heads, job.settings.report.sample
     # Not the order of any selector or batching, or the sample would lean towards the subset.
     chance = np.random.default_rng([job.settings.seed, *b"report"])
 
@@ -54,14 +56,14 @@ def draw_samples(job: Job) -> Samples:
         rows = chance.choice(total if among is None else among, min(size, total), replace=False)
         return Sample(features, rows, total, *heads.embed(*features.take(rows)))
 
-    features = Features(job, "pool")
+    features = job.features("pool")
     ranked = features.rows_of(read_subset(job.artifact("select").path)["uid"])
     pool, subset = draw(features), draw(features, ranked)
-    target = draw(clean_features(job, "target")) if "target" in job.roles else None
+    target = draw(job.clean_features("target")) if "target" in job.roles else None
     return Samples(pool, subset, target, ranked, _scores(job, pool.uids, subset.uids))
 
 
-def _scores(job: Job, pool: list[str], subset: list[str]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _scores(job: "Job", pool: list[str], subset: list[str]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     files = sorted(job.artifact("score").path.glob("*.parquet"))
     table = pq.read_table(files, filters=pc.field("uid").isin(pool + subset))
     of_pool, of_subset = (table.take(pc.index_in(uids, table["uid"].combine_chunks())) for uids in (pool, subset))

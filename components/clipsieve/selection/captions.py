@@ -18,7 +18,7 @@ TARGET_SAMPLE = 1024
 def find_mismatches(features: Features, target: Features | None) -> np.ndarray:
     """A flag for each row. `features` should be free of duplicates, which would vouch for each other."""
     device, mismatched = best_device(), np.zeros(len(features), bool)
-    sample, rest = np.split(features.shuffled(features.job.settings.seed), [SAMPLE])
+    sample, rest = np.split(features.shuffled(features.seed), [SAMPLE])
     images, texts = lessons = next(unit_embeddings(features, [sample], device))
     if target and len(rest):  # a sample can miss a rare domain, and the target's is the one that must not be lost
         target_images, target_texts = sample_embeddings(target, TARGET_SAMPLE, device)

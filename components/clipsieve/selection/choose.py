@@ -1,6 +1,7 @@
 """From scores and hygiene's verdicts to a subset."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
@@ -9,7 +10,7 @@ import torch
 
 from clipsieve.errors import UserError
 from clipsieve.features.batches import sample_embeddings, unit_embeddings
-from clipsieve.features.fates import Fate, read_fates
+from clipsieve.features.fates import Fate
 from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods.coresets import herding, k_center
@@ -17,7 +18,9 @@ from clipsieve.methods.coverage import in_turns, quotas
 from clipsieve.methods.density import importance_weights
 from clipsieve.selection.cover import cover
 from clipsieve.settings.select import RANKINGS, Select
-from clipsieve.stages.job import Job
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 CORESETS = {"k_center": k_center, "herding": herding}
 CORESET_PART = 8192  # both take time in the square of this, so a larger pool is cut into random parts
@@ -36,17 +39,16 @@ class Selection:
     refilled: int  # likewise: the last rows, which hygiene had dropped
 
 
-def choose(job: Job, select: Select | None = None, seed: int | None = None) -> Selection:
+def choose(job: "Job", select: Select | None = None, seed: int | None = None) -> Selection:
     """The job's score stage must have finished with `select.scores()`. `seed` gives `random` another draw."""
-    best_device()
-    select, pool = select or job.settings.select, Features(job, "pool")
+    select, pool = select or job.settings.select, job.features("pool")
     budget = select.budget(len(pool))
     if not budget:
         raise UserError(f"select.fraction {select.share} of {len(pool)} pairs is no pair at all; raise it")
     if select.method != "random":
         _require_variety(pool)
 
-    fates = read_fates(pool)
+    fates = job.fates(pool)
     eligible = np.flatnonzero(fates == Fate.KEPT)
     if select.gate_by:
         passing = max(budget, round(select.gate_fraction * len(eligible)))
@@ -74,7 +76,7 @@ def choose(job: Job, select: Select | None = None, seed: int | None = None) -> S
     return Selection(pool, rows, scores[rows], weights, fates, int(far[rows].sum()), len(spare))
 
 
-def read_scores(job: Job, ranking: str) -> np.ndarray:
+def read_scores(job: "Job", ranking: str) -> np.ndarray:
     """The column that `ranking` goes by, for each row of the pool."""
     column = RANKINGS[ranking].column
     files = sorted(job.artifact("score").path.glob("*.parquet"))
@@ -92,7 +94,7 @@ def _pick(pool: Features, eligible: np.ndarray, count: int, method: str, seed: i
         scores = read_scores(pool.job, method)
     elif method == "random":
         # Not the run's own order, whose first batches estimated the curvature.
-        scores = np.argsort(pool.shuffled((pool.job.settings.seed if seed is None else seed) + 2**32)) / len(pool)
+        scores = np.argsort(pool.shuffled((pool.seed if seed is None else seed) + 2**32)) / len(pool)
     else:
         candidates = pool.only(eligible)
         rows, of_eligible = cover(candidates, count) if method == "coverage" else _coreset(candidates, count, method)
@@ -104,7 +106,7 @@ def _pick(pool: Features, eligible: np.ndarray, count: int, method: str, seed: i
 
 def _coreset(pool: Features, count: int, method: str) -> tuple[np.ndarray, np.ndarray]:
     """Rows in the order picked, and every row's score, which falls from 1 in that order."""
-    parts = pool.batch_rows(CORESET_PART, pool.job.settings.seed)
+    parts = pool.batch_rows(CORESET_PART, pool.seed)
     sizes = np.array([len(part) for part in parts])
     counts = quotas(sizes, sizes, count)
     picks = [

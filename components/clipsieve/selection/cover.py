@@ -4,7 +4,6 @@ import numpy as np
 from torch import Tensor
 
 from clipsieve.features.batches import blocks, by_row, sample_embeddings, unit_embeddings
-from clipsieve.features.fates import clean_features
 from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods import coverage
@@ -21,7 +20,7 @@ CELL, SMALL_CELL, MANY_PICKS = 1024, 256, 8192
 def cover(pool: Features, budget: int) -> tuple[np.ndarray, np.ndarray]:
     """`budget` rows in the order taken, and every row's closeness to the target. Those out of reach come last."""
     device = best_device()
-    target = sample_embeddings(clean_features(pool.job, "target"), TARGET_SAMPLE, device)
+    target = sample_embeddings(pool.job.clean_features("target"), TARGET_SAMPLE, device)
     sweep = pool.as_stored()
     found = coverage.reach(target, unit_embeddings(pool, blocks(sweep), device), len(pool))
     nearest, closeness = (by_row([sweep], [it]) for it in found)
@@ -40,7 +39,7 @@ def _learn_regions(
     region_of = coverage.regions(target[0], min(MOST_REGIONS, round(len(reached) / PAIRS_PER_REGION)))
     shares, regions = np.bincount(region_of), region_of[nearest]
     counts = coverage.quotas(shares, np.bincount(regions, minlength=len(shares)), budget)
-    place = np.argsort(pool.shuffled(pool.job.settings.seed))
+    place = np.argsort(pool.shuffled(pool.seed))
     cell_size, picks = CELL if budget < MANY_PICKS else SMALL_CELL, []
     with progress("select", budget, "pairs") as advance:
         for region in np.flatnonzero(counts):

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from clipsieve.features.batches import ROWS_PER_BLOCK, sample_embeddings
-from clipsieve.features.fates import clean_features
-from clipsieve.features.stored import Features, load_heads
 from clipsieve.hardware import best_device
 from clipsieve.methods import density, normsim
 from clipsieve.methods.chips import chips_scores
 from clipsieve.methods.gradients import ContrastiveBatch
 from clipsieve.methods.heads import Heads
 from clipsieve.selection.directions import TargetSketch
-from clipsieve.selection.model import embed_prompt
-from clipsieve.stages.job import Job
+from clipsieve.stages.model import embed_prompt
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 Columns = dict[str, Tensor]
 
@@ -25,9 +26,9 @@ Columns = dict[str, Tensor]
 class References:
     """What pairs are scored against. Each is loaded when a score first asks for it."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: "Job") -> None:
         self.job, self.settings, self.device = job, job.settings.score, best_device()
-        self.pool, self.heads = Features(job, "pool"), load_heads(job).to(self.device).fixed()
+        self.pool, self.heads = job.features("pool"), job.features("pool").heads.to(self.device).fixed()
 
     @cached_property
     def sketch(self) -> TargetSketch:
@@ -39,7 +40,7 @@ class References:
 
     @cached_property
     def target_images(self) -> Tensor:
-        target = clean_features(self.job, "target")
+        target = self.job.clean_features("target")
         return sample_embeddings(target, len(target), self.device)[0]
 
     @cached_property

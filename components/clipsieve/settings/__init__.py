@@ -12,7 +12,7 @@ from clipsieve.settings.promote import Promote
 from clipsieve.settings.publish import Publish
 from clipsieve.settings.report import Report
 from clipsieve.settings.score import Score
-from clipsieve.settings.section import NOT_IDENTITY, Section, StageSection
+from clipsieve.settings.section import NOT_IDENTITY, Section
 from clipsieve.settings.select import Select
 from clipsieve.settings.sketch import Sketch
 from clipsieve.settings.source import Source
@@ -43,7 +43,3 @@ class Settings(Section):
     publish: Publish = Publish()
     promote: Annotated[Promote, NOT_IDENTITY] = Promote()
     tracking: Annotated[Tracking, NOT_IDENTITY] = Tracking()
-
-    def of(self, stage: str) -> StageSection:
-        section: StageSection = getattr(self, stage)
-        return section

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from clipsieve.settings.section import StageSection
+from clipsieve.settings.section import Section
 
 if TYPE_CHECKING:
-    from clipsieve.settings import Settings
+    pass
 
 
-class Report(StageSection):
+class Report(Section):
     enabled: bool = True
     """Whether the run ends with an HTML page about it. MLflow gets a copy without pictures or captions."""
     pictures: bool = True
@@ -21,9 +21,3 @@ class Report(StageSection):
     """The most pairs of the pool, and of the subset, that the charts are drawn from."""
     prototypes: int = Field(60, ge=0)
     """The most synthesized pairs on the contact sheet. Each adds about 25 kB."""
-
-    def is_on(self, settings: "Settings") -> bool:
-        return self.enabled
-
-    def unused_needs(self, settings: "Settings") -> set[str]:
-        return set() if self.results else {"train", "evaluate"}

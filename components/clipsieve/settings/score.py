@@ -4,14 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from clipsieve.errors import UserError
-from clipsieve.settings.section import StageSection
-from clipsieve.settings.select import NO_TARGET
-from clipsieve.settings.sketch import GRADIENT_SCORES
+from clipsieve.settings.section import Section
 
 if TYPE_CHECKING:
     from clipsieve.settings import Settings
-    from clipsieve.stages.job import Job
 
 Method = Literal[
     "clip", "chips", "chips_image", "chips_text", "dot", "tracin", "trak", "negclip", "normsim", "kl", "prompt"
@@ -19,7 +15,7 @@ Method = Literal[
 Methods = Annotated[tuple[Method, ...] | None, BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
 
 
-class Score(StageSection):
+class Score(Section):
     methods: Methods = None
     """Scores to compute, beside those that the selector needs. Unset: `chips` with `coverage`; `[]` saves its time."""
     beta: float = Field(0.5, ge=0, le=1)
@@ -34,20 +30,3 @@ class Score(StageSection):
     def needed(self, settings: "Settings") -> list[str]:
         unset = ("chips",) if settings.select.method == "coverage" else ()
         return sorted({"clip", *(unset if self.methods is None else self.methods), *settings.select.scores()})
-
-    def unused_needs(self, settings: "Settings") -> set[str]:
-        return set() if "normsim" in self.needed(settings) else {"hygiene"}
-
-    def check(self, job: "Job") -> None:
-        needed, method = self.needed(job.settings), job.settings.select.method
-        if "target" not in job.roles and (names := [it for it in needed if it in {*GRADIENT_SCORES, "normsim"}]):
-            raise UserError(f"{'select.method=coverage' if method == 'coverage' else names[0]} {NO_TARGET}")
-        if "prompt" in needed:
-            if not job.settings.select.prompt:
-                raise UserError("score.methods has prompt, but select.prompt is not set; describe the domain there")
-            job.model_folder()
-
-    def identity(self, job: "Job") -> object:
-        settings, needed = job.settings, self.needed(job.settings)
-        prompt = (settings.select.prompt, job.model_identity(), settings.embed.precision) if "prompt" in needed else ()
-        return self.fingerprint() | {"methods": needed}, prompt, settings.sketch.batch_size, settings.seed

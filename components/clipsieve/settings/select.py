@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from clipsieve.errors import UserError
-from clipsieve.settings.section import StageSection
+from clipsieve.settings.section import Section
 
 if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
+    pass
 
 
 class Ranking(NamedTuple):
@@ -44,7 +43,7 @@ else:
     Selector, Gate = Literal[SELECTORS], Literal[tuple(RANKINGS)]
 
 
-class Select(StageSection):
+class Select(Section):
     method: Selector = "coverage"
     """The selector: `coverage`, `random`, `k_center`, `herding`, or a score such as `chips`, `clip` or `kl_text`."""
     fraction: float | None = Field(None, gt=0, le=1)
@@ -78,12 +77,3 @@ class Select(StageSection):
     def scores(self) -> set[str]:
         """The entries of `score.methods` that the selector reads."""
         return {RANKINGS[name].score for name in (self.method, self.gate_by) if name in RANKINGS}
-
-    def check(self, job: "Job") -> None:
-        if self.method == "coverage" and "target" not in job.roles:
-            raise UserError(f"select.method=coverage {NO_TARGET}")
-        if self.prompt and "prompt" not in job.settings.score.needed(job.settings):
-            raise UserError(
-                f"select.prompt is set, but select.method={self.method} does not read it; "
-                "set select.method to prompt or iwl, or select.gate=prompt"
-            )

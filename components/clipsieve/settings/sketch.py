@@ -4,16 +4,15 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from clipsieve.settings.section import StageSection
+from clipsieve.settings.section import Section
 
 if TYPE_CHECKING:
     from clipsieve.settings import Settings
-    from clipsieve.stages.job import Job
 
 GRADIENT_SCORES = {"chips", "chips_image", "chips_text", "dot", "tracin", "trak"}
 
 
-class Sketch(StageSection):
+class Sketch(Section):
     solver: Literal["exact", "jl"] = "exact"
     """`exact` solves by conjugate gradients; `jl` solves in a Johnson-Lindenstrauss sketch, as the paper does."""
     dim: int = Field(4096, ge=1, le=32768)
@@ -34,12 +33,3 @@ class Sketch(StageSection):
     def directions(self, settings: "Settings") -> list[str]:
         """The scores that need one."""
         return [name for name in settings.score.needed(settings) if name in GRADIENT_SCORES]
-
-    def is_on(self, settings: "Settings") -> bool:
-        return bool(self.directions(settings))
-
-    def identity(self, job: "Job") -> object:
-        return super().identity(job), self.directions(job.settings)
-
-    def check(self, job: "Job") -> None:
-        job.settings.score.check(job)  # a missing target shows here too, when the run ends with this stage

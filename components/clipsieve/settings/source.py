@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 
 from clipsieve.settings.section import NOT_IDENTITY, Section
 
+Role = Literal["pool", "target"]
+
 
 class Source(Section):
     path: Annotated[str | None, NOT_IDENTITY] = None

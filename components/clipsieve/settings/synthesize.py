@@ -1,15 +1,13 @@
 """Settings of the synthesize stage."""
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from clipsieve.errors import UserError
-from clipsieve.settings.section import NOT_IDENTITY, StageSection
+from clipsieve.settings.section import NOT_IDENTITY, Section
 
 if TYPE_CHECKING:
-    from clipsieve.settings import Settings
     from clipsieve.stages.job import Job
 
 Scheduler = Literal["default", "ddim", "dpm", "euler_ancestral", "pndm"]
@@ -17,7 +15,7 @@ Scheduler = Literal["default", "ddim", "dpm", "euler_ancestral", "pndm"]
 MOST_PAIRS = 4096  # matching takes memory in the square of this
 
 
-class Synthesize(StageSection):
+class Synthesize(Section):
     pairs: int = Field(0, ge=0, le=MOST_PAIRS)
     """How many prototype pairs to make. 0 skips the stage."""
     decoder: Literal["unclip", "nearest"] = "unclip"
@@ -51,26 +49,6 @@ class Synthesize(StageSection):
     batch_size: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
     """Images generated at once. Unset: 8 on a GPU, 1 on a CPU."""
 
-    def is_on(self, settings: "Settings") -> bool:
-        return self.pairs > 0
-
-    def unused_needs(self, settings: "Settings") -> set[str]:
-        return {"select"} if self.source == "pool" or not self.pairs else set()
-
-    def check(self, job: "Job") -> None:
-        if self.decoder == "unclip":
-            self._check_decoder(job)
-        available = 0
-        for shard in job.shards("pool"):
-            if (available := available + shard.count()) >= self.pairs:
-                return
-        raise too_few_pairs(self.pairs, available, "pool")
-
-    def identity(self, job: "Job") -> object:
-        if self.decoder == "nearest" or not self.pairs:
-            return self.clustering(job), self.decoder
-        return self.drawing(job), self.copies, self.copy_correlation
-
     def clustering(self, job: "Job") -> object:
         """The settings that decide the prototypes."""
         return self.pairs, self.source, self.drop, job.settings.seed
@@ -81,21 +59,6 @@ class Synthesize(StageSection):
 
         weights = weights_identity(locate_decoder(self.model), job.store)
         return self.fingerprint() | {"model": weights, "copies": None, "copy_correlation": None}, job.settings.seed
-
-    def _check_decoder(self, job: "Job") -> None:
-        from clipsieve.synthesis.locate import locate_decoder
-
-        if job.settings.pool.embeddings:
-            raise UserError(
-                "synthesize.decoder=unclip needs the pool's images, since it understands only its own encoder's "
-                "vectors and not pool.embeddings; use a pool of images, or synthesize.decoder=nearest"
-            )
-        if find_spec("diffusers") is None:
-            raise UserError(
-                'synthesize.decoder=unclip needs diffusers; install the "synth" extra, '
-                "or use synthesize.decoder=nearest"
-            )
-        locate_decoder(self.model)
 
 
 def too_few_pairs(wanted: int, available: int, source: str) -> UserError:

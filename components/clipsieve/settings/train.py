@@ -4,15 +4,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from clipsieve.errors import UserError
 from clipsieve.settings.embed import Model, Precision
-from clipsieve.settings.section import NOT_IDENTITY, Section, StageSection
+from clipsieve.settings.section import NOT_IDENTITY, Section
 from clipsieve.training.recipe import Loss, Recipe, Scope
 
 if TYPE_CHECKING:
-    from clipsieve.readers.pairs import Shard
     from clipsieve.settings import Settings
-    from clipsieve.stages.job import Job, Role
 
 PRESETS: dict[str, dict[str, Any]] = {
     "chips": {"batch_size": 32768, "learning_rate": 1e-6, "epochs": 5, "warmup": 0.0, "mask_same_caption": False}
@@ -27,7 +24,7 @@ class OtherModel(Section):
     """For a plain name: one of open_clip's tags, or a weights file."""
 
 
-class Train(StageSection):
+class Train(Section):
     scope: Scope = "full"
     """What learns: `full`, `last_blocks`, or `heads`, which needs only the stored features."""
     blocks: int = Field(2, ge=1)
@@ -104,47 +101,3 @@ class Train(StageSection):
     @property
     def trains_on_target(self) -> bool:
         return self.target or self.data == "target"
-
-    def image_shards(self, job: "Job", role: "Role") -> "list[Shard] | None":
-        """The images behind a pool or a target of stored embeddings, if they are named and needed."""
-        from clipsieve.readers.pool import open_pool
-
-        source, path = getattr(job.settings, role), getattr(self, f"{role}_images")
-        if not (self.needs_images and source.embeddings and path):
-            return None
-        try:
-            return open_pool(source.model_copy(update={"path": path, "embeddings": None}), role, job.settings)
-        except UserError as error:
-            raise UserError(str(error).replace(f"{role}.path", f"train.{role}_images")) from None
-
-    def unused_needs(self, settings: "Settings") -> set[str]:
-        used = {"subset": {"select", "synthesize"}, "real": {"select"}, "synthetic": {"synthesize"}}
-        return {"select", "synthesize"} - used.get(self.data, set())
-
-    def check(self, job: "Job") -> None:
-        if self.data == "target" and "target" not in job.roles:
-            raise UserError("train.data is target, but there is none; set target.path")
-        if self.data == "synthetic" and not job.is_on("synthesize"):
-            raise UserError("train.data is synthetic, but none are made; set synthesize.pairs")
-        for role in job.roles:
-            trained_on = self.trains_on_target if role == "target" else self.data != "target"
-            stored = getattr(job.settings, role).embeddings
-            if self.needs_images and stored and not self.image_shards(job, role) and trained_on:
-                cause = "train.model.name" if self.model.name else f"train.scope={self.scope}"
-                other_way = "unset train.model.name" if self.model.name else "set train.scope=heads"
-                raise UserError(
-                    f"{cause} needs images, but the {role} is stored embeddings; "
-                    f"{other_way}, or name its images in train.{role}_images"
-                )
-        if self.model.name:
-            try:
-                job.model_folder(self.base_model(job.settings))
-            except UserError as error:
-                raise UserError(str(error).replace(" model.", " train.model.")) from None
-
-    def identity(self, job: "Job") -> object:
-        images = {
-            role: sorted(shard.identity(job.store.digest) for shard in self.image_shards(job, role) or ())
-            for role in job.roles
-        }
-        return super().identity(job), job.model_identity(self.base_model(job.settings)), images

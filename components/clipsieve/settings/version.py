@@ -6,17 +6,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import field_validator
 
-from clipsieve.errors import UserError, redact
-from clipsieve.settings.section import StageSection
+from clipsieve.settings.section import Section
 
 if TYPE_CHECKING:
-    from clipsieve.settings import Settings
-    from clipsieve.stages.job import Job
-    from clipsieve.store.artifacts import Artifact
-    from clipsieve.versioning.dvc_project import Project
+    pass
 
 
-class Version(StageSection):
+class Version(Section):
     name: str | None = None
     """Versions the subset with DVC, under the git tags `NAME@v1`, `NAME@v2` and so on. Unset: no versioning."""
     repository: Path = Path()
@@ -32,30 +28,3 @@ class Version(StageSection):
         if name is not None and (len(name) > 100 or not re.fullmatch(r"[a-zA-Z0-9]+([._-][a-zA-Z0-9]+)*", name)):
             raise ValueError("use up to 100 letters and digits, with single dashes, dots or underscores between them")
         return name
-
-    def project(self) -> "Project":
-        from clipsieve.versioning.dvc_project import open_project
-
-        return open_project(self.repository, self.remote)
-
-    def is_on(self, settings: "Settings") -> bool:
-        return self.name is not None
-
-    def check(self, job: "Job") -> None:
-        git = self.project().git
-        if self.git_remote and not re.search("[:/]", self.git_remote) and self.git_remote not in git("remote").split():
-            raise UserError(f"{git.folder} has no git remote {self.git_remote}; check version.git_remote")
-
-    def identity(self, job: "Job") -> object:
-        project = self.project()
-        places = project.root, project.remote_address, self.git_address(project)
-        return self.name, places, job.settings.tracking.share_examples
-
-    def git_address(self, project: "Project") -> str:
-        """Where the tags can be had."""
-        if self.git_remote is None:
-            return str(project.root)
-        return redact(project.git("ls-remote", "--get-url", "--", self.git_remote))
-
-    def still_holds(self, job: "Job", artifact: "Artifact") -> bool:
-        return self.project().git.commit_of(f"refs/tags/{artifact.summary['tag']}") == artifact.summary["commit"]

@@ -1,7 +1,5 @@
-"""One module per stage of the graph. Each reads its inputs, calls methods and writes its outputs.
+"""The stages, the graph that joins them, and the runner that every orchestrator calls.
 
-    run(job, out) -> Summary       write the stage's files into the empty folder `out`
-    run_part(job, part, parts)     stages that fan out: do one share of the work ahead, for `run` to find in the store
-
-MLflow records the numbers in the summary, every file under `out/log`, and `out/log/curves.csv` as metrics by `step`.
+A stage's module holds its check, its key and its work, and ends with its `Definition`. Every run imports all of them,
+so each imports torch and MLflow only inside the functions that do the work: a cached run then takes under a second.
 """

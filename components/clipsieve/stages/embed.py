@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,29 +17,77 @@ from safetensors.torch import save_file
 from clipsieve.errors import UserError
 from clipsieve.features.embedding import copy_embeddings, embed_images
 from clipsieve.features.index import build_index
-from clipsieve.features.space import lazy_encoder
 from clipsieve.methods.heads import Heads
 from clipsieve.progress import log, progress
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.stored import StoredShard
-from clipsieve.settings.embed import main_causes
-from clipsieve.stages.job import Job, Role
+from clipsieve.settings.embed import ALWAYS_TOLERATED, main_causes
+from clipsieve.settings.source import Role
+from clipsieve.stages.definition import Definition
+from clipsieve.stages.space import lazy_encoder
 from clipsieve.store.artifacts import Artifact, Summary
 
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
+    from clipsieve.stages.job import Job
 
 
-def run_part(job: Job, part: int, parts: int) -> None:
+def check(job: "Job") -> None:
+    if job.settings.pool.path is None:
+        raise UserError("pool.path is not set; name your pairs in params.yaml, or with -s pool.path=PATH")
+    for role in job.roles:
+        job.shards(role)
+
+
+def key(job: "Job") -> object:
+    shards = {role: sorted(job.feature_key(shard) for shard in job.shards(role)) for role in job.roles}
+    return shards, job.settings.model.logit_scale, job.model_identity() if job.embed_needs_model else None
+
+
+def still_holds(job: "Job", artifact: Artifact) -> bool:
+    """Neither check is part of the key, so a finished output must pass them as a new one would."""
+    for role in job.roles:
+        require_readable(job, role, artifact.summary[role]["pairs"], artifact.summary[role]["reasons"])
+    require_one_space(job)
+    return True
+
+
+def require_readable(job: "Job", role: Role, kept: int, reasons: Mapping[str, int]) -> None:
+    """`reasons` counts the skipped pairs."""
+    read = kept + sum(reasons.values())
+    limit = max(ALWAYS_TOLERATED, job.settings.embed.max_unreadable * read)
+    if kept and read - kept <= limit:
+        return
+    from clipsieve.features.index import REPEAT  # imports torch, which a cached run is usually spared
+    from clipsieve.readers.pairs import NOT_DOWNLOADED
+
+    unreadable = sum(count for reason, count in reasons.items() if reason not in (REPEAT, NOT_DOWNLOADED))
+    if not kept or unreadable > limit:
+        advice = "mend them, or raise embed.max_unreadable" if kept else f"check {role}.path"
+        raise UserError(
+            f"{unreadable:,} of the {role}'s {read:,} pairs are unreadable ({main_causes(reasons)}); {advice}"
+        )
+
+
+def require_one_space(job: "Job", encoder: "Callable[[], Encoder] | None" = None) -> None:
+    """Stored embeddings meet the model here if it embeds the other side, or gives the logit scale."""
+    from clipsieve.stages.space import require_same_space
+
+    if job.identity_heads and job.embed_needs_model:
+        all_stored = all(getattr(job.settings, role).embeddings for role in job.roles)
+        require_same_space(job, "set model.logit_scale to select without one" if all_stored else None, encoder)
+
+
+def run_part(job: "Job", part: int, parts: int) -> None:
     shards = [shard for role in job.roles for shard in job.shards(role)]
     encoder = lazy_encoder(job)
-    job.settings.embed.require_one_space(job, encoder)
+    require_one_space(job, encoder)
     _embed_shards(job, shards[part::parts], encoder, "embed")
 
 
-def run(job: Job, out: Path) -> Summary:
+def run(job: "Job", out: Path) -> Summary:
     encoder = lazy_encoder(job)
-    job.settings.embed.require_one_space(job, encoder)
+    require_one_space(job, encoder)
     summary: Summary = {}
     keys, widths = {}, set()
     for role in reversed(job.roles):  # the target is small, so its faults show in seconds
@@ -64,7 +112,7 @@ def run(job: Job, out: Path) -> Summary:
     return summary | {"headline": "\n".join(lines)}
 
 
-def _embed_shards(job: Job, shards: Sequence[Shard], encoder: "Callable[[], Encoder]", label: str) -> list[Artifact]:
+def _embed_shards(job: "Job", shards: Sequence[Shard], encoder: "Callable[[], Encoder]", label: str) -> list[Artifact]:
     def write(shard: Shard, out: Path) -> Summary:
         if isinstance(shard, StoredShard):
             summary = copy_embeddings(shard, out)
@@ -80,15 +128,15 @@ def _embed_shards(job: Job, shards: Sequence[Shard], encoder: "Callable[[], Enco
         return [job.store.make("features", job.feature_key(shard), partial(write, shard)) for shard in shards]
 
 
-def _account_for_skipped(job: Job, role: Role, kept: int, skipped: pa.Table) -> dict[str, int]:
+def _account_for_skipped(job: "Job", role: Role, kept: int, skipped: pa.Table) -> dict[str, int]:
     reasons = Counter(skipped["reason"].to_pylist())
-    job.settings.embed.require_readable(role, kept, reasons)
+    require_readable(job, role, kept, reasons)
     if reasons:
         log.warning("embed: %d pairs of the %s are skipped and listed (%s)", len(skipped), role, main_causes(reasons))
     return dict(reasons)
 
 
-def _heads(job: Job, encoder: "Callable[[], Encoder]", widths: set[tuple[int, ...]]) -> Heads:
+def _heads(job: "Job", encoder: "Callable[[], Encoder]", widths: set[tuple[int, ...]]) -> Heads:
     scale = job.settings.model.logit_scale
     if not job.identity_heads:
         return replace(encoder().heads, log_scale=torch.tensor(math.log(scale))) if scale else encoder().heads
@@ -101,3 +149,15 @@ def _heads(job: Job, encoder: "Callable[[], Encoder]", widths: set[tuple[int, ..
             "the pool, the target and model.name must be of one model, or set model.logit_scale to use none"
         )
     return Heads.identity(distinct.pop(), scale or float(encoder().heads.log_scale.exp()))
+
+
+DEFINITION = Definition(
+    check=check,
+    key=key,
+    still_holds=still_holds,
+    run=run,
+    run_part=run_part,
+    pieces=lambda job: sum(
+        not job.store.find("features", job.feature_key(shard)) for role in job.roles for shard in job.shards(role)
+    ),
+)

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 @dataclass(frozen=True)
 class Stage:
-    """A stage's code is `clipsieve.stages.NAME`, and its settings are the section NAME."""
+    """Plain data, so that parsing a DAG imports none of the stages. Its settings are the section of the same name."""
 
     name: str
     about: str
@@ -13,7 +13,6 @@ class Stage:
     _: KW_ONLY
     gpu: bool = False
     fans_out: bool = False
-    revision: int = 1  # part of its output's key: raise it whenever the same inputs give another result
 
 
 # Each stage comes after all that it needs.
@@ -21,22 +20,15 @@ STAGES = {
     stage.name: stage
     for stage in (
         Stage("embed", "Pass the pool and the target through the backbone, once", gpu=True, fans_out=True),
-        Stage("hygiene", "Find duplicates, unfit captions and copies of test images", ("embed",), gpu=True, revision=2),
+        Stage("hygiene", "Find duplicates, unfit captions and copies of test images", ("embed",), gpu=True),
         Stage("sketch", "Solve for the direction that helps the target", ("embed", "hygiene"), gpu=True),
         Stage("score", "Score every pair", ("embed", "hygiene", "sketch"), gpu=True, fans_out=True),
-        Stage("select", "Choose the subset", ("embed", "hygiene", "score"), revision=2),
-        Stage(
-            "synthesize", "Distil prototype pairs", ("embed", "hygiene", "select"), gpu=True, fans_out=True, revision=2
-        ),
-        Stage("train", "Continue pre-training", ("embed", "hygiene", "select", "synthesize"), gpu=True, revision=2),
-        Stage("evaluate", "Compare the base and the adapted model", ("train",), gpu=True, fans_out=True, revision=2),
-        Stage(
-            "report",
-            "Show the run",
-            ("embed", "hygiene", "score", "select", "synthesize", "train", "evaluate"),
-            revision=2,
-        ),
-        Stage("version", "Version the subset with DVC", ("embed", "select", "synthesize"), revision=2),
-        Stage("publish", "Register the model in MLflow", ("select", "train", "evaluate", "version"), revision=2),
+        Stage("select", "Choose the subset", ("embed", "hygiene", "score")),
+        Stage("synthesize", "Distil prototype pairs", ("embed", "hygiene", "select"), gpu=True, fans_out=True),
+        Stage("train", "Continue pre-training", ("embed", "hygiene", "select", "synthesize"), gpu=True),
+        Stage("evaluate", "Compare the base and the adapted model", ("train",), gpu=True, fans_out=True),
+        Stage("report", "Show the run", ("embed", "hygiene", "score", "select", "synthesize", "train", "evaluate")),
+        Stage("version", "Version the subset with DVC", ("embed", "select", "synthesize")),
+        Stage("publish", "Register the model in MLflow", ("select", "train", "evaluate", "version")),
     )
 }

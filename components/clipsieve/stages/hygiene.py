@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,14 @@ from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.features.copies import Images, find_copies, find_duplicates, images_and_texts
 from clipsieve.features.fates import RECORDS, Fate, write_fates
 from clipsieve.features.stored import Features
-from clipsieve.hardware import best_device
 from clipsieve.methods.copies import NO_MATCH
 from clipsieve.selection.captions import find_mismatches
-from clipsieve.selection.model import model_features
-from clipsieve.stages.job import Job
+from clipsieve.stages.definition import Definition
+from clipsieve.stages.model import model_features
 from clipsieve.store.artifacts import Summary
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,41 @@ class Verdicts:
         return {"kept": len(self.fates) - len(rows)} | counts
 
 
-def run(job: Job, out: Path) -> Summary:
-    best_device()
-    verdicts = {role: Verdicts(Features(job, role)) for role in job.roles}
+def checks_benchmarks(job: "Job") -> bool:
+    return job.settings.hygiene.test_copies and job.is_on("evaluate")
+
+
+def is_on(job: "Job") -> bool:
+    return (
+        job.settings.hygiene.duplicates
+        or job.settings.hygiene.captions
+        or checks_benchmarks(job)
+        or job.settings.hygiene.target_holdout > 0
+    )
+
+
+def check(job: "Job") -> None:
+    if job.settings.hygiene.target_holdout and "target" not in job.roles:
+        raise UserError("hygiene.target_holdout is set, but there is no target; set target.path")
+    if checks_benchmarks(job):
+        job.model_folder()
+
+
+def key(job: "Job") -> object:
+    if not checks_benchmarks(job):
+        return (job.settings.hygiene.fingerprint(), job.settings.seed)
+    images = sorted({benchmark.test.identity(job.store.digest) for benchmark in named_benchmarks(job.settings)})
+
+    return (
+        (job.settings.hygiene.fingerprint(), job.settings.seed),
+        images,
+        job.model_identity(),
+        job.settings.embed.precision,
+    )
+
+
+def run(job: "Job", out: Path) -> Summary:
+    verdicts = {role: Verdicts(job.features(role)) for role in job.roles}
     if tests := _benchmark_images(job):
         _drop_test_copies(verdicts.values(), tests)
     if job.settings.hygiene.target_holdout:
@@ -69,9 +104,9 @@ def run(job: Job, out: Path) -> Summary:
     return counts | {"headline": "\n".join(lines)}
 
 
-def _benchmark_images(job: Job) -> TestImages | None:
+def _benchmark_images(job: "Job") -> TestImages | None:
     """All benchmarks as one set, so that the pool is read once."""
-    if not job.settings.hygiene.checks_benchmarks(job.settings) or not (benchmarks := named_benchmarks(job.settings)):
+    if not checks_benchmarks(job) or not (benchmarks := named_benchmarks(job.settings)):
         return None
     stored = model_features(job, "test images", "set hygiene.test_copies=false")
     embeddings = [stored.heads.embed_image(stored.images(it)).half() for it in benchmarks]
@@ -86,7 +121,7 @@ def _hold_out(target: Verdicts, share: float) -> TestImages:
     if not 0 < count < len(kept):
         raise UserError(f"a share of {share:g} cannot be held out of {len(kept)} target pairs; give a larger target")
     # Not the run's own order, whose first pairs the train stage keeps for validation.
-    rows = kept[features.only(kept).shuffled(features.job.settings.seed + 2**33)[:count]]
+    rows = kept[features.only(kept).shuffled(features.seed + 2**33)[:count]]
     target.drop(rows, Fate.HELD_OUT)
     images, _ = next(images_and_texts(features, [rows], features.has_images))
     return TestImages(images, ["held-out target"] * count)
@@ -105,7 +140,7 @@ def _drop_test_copies(roles: Iterable[Verdicts], tests: TestImages) -> None:
             )
 
 
-def _clean_pool(job: Job, pool: Verdicts, target: Verdicts | None) -> None:
+def _clean_pool(job: "Job", pool: Verdicts, target: Verdicts | None) -> None:
     """The target is the user's own statement of what is wanted, so its repeats and its captions stand."""
     originals = np.arange(len(pool.features))
     if job.settings.hygiene.duplicates:
@@ -118,3 +153,6 @@ def _clean_pool(job: Job, pool: Verdicts, target: Verdicts | None) -> None:
         trusted = target.features.only(target.kept()) if target else None
         mismatched[kept] = find_mismatches(pool.features.only(kept), trusted)
         pool.drop(np.flatnonzero(mismatched[originals]), Fate.CAPTION_MISMATCH)  # with their duplicates
+
+
+DEFINITION = Definition(revision=2, is_on=is_on, check=check, key=key, run=run)

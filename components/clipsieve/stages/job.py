@@ -1,8 +1,8 @@
-"""One run's settings, with the inputs and artifacts that they name. Every stage is handed a Job."""
+"""One run's settings, with the inputs and artifacts that they name. Stages take their values from it."""
 
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError, suggestion
 from clipsieve.models.locate import folder_identity, locate_model
@@ -10,21 +10,56 @@ from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
 from clipsieve.settings import Settings
 from clipsieve.settings.embed import Model
+from clipsieve.settings.source import Role
+from clipsieve.stages import (
+    embed,
+    evaluate,
+    hygiene,
+    publish,
+    report,
+    score,
+    select,
+    sketch,
+    synthesize,
+    train,
+    version,
+)
+from clipsieve.stages.definition import Definition
 from clipsieve.stages.graph import STAGES
 from clipsieve.store.artifacts import Artifact, Store, key_of
 
-Role = Literal["pool", "target"]
+if TYPE_CHECKING:
+    import numpy as np
+
+    from clipsieve.features.stored import Features
 
 FEATURES_FORMAT = 1
+
+DEFINITIONS: dict[str, Definition] = {
+    "embed": embed.DEFINITION,
+    "hygiene": hygiene.DEFINITION,
+    "sketch": sketch.DEFINITION,
+    "score": score.DEFINITION,
+    "select": select.DEFINITION,
+    "synthesize": synthesize.DEFINITION,
+    "train": train.DEFINITION,
+    "evaluate": evaluate.DEFINITION,
+    "report": report.DEFINITION,
+    "version": version.DEFINITION,
+    "publish": publish.DEFINITION,
+}
 
 
 class Job:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = Store(settings.workdir)
+        self.finished: dict[str, Artifact] = {}
         # A job sees one state of its inputs, however often it asks.
-        for method in ("shards", "feature_key", "model_folder", "model_identity", "key"):
+        for method in ("shards", "feature_key", "model_folder", "model_identity", "own_key", "planned_key"):
             setattr(self, method, cache(getattr(self, method)))
+
+    # The inputs
 
     @property
     def roles(self) -> tuple[Role, ...]:
@@ -48,8 +83,10 @@ class Job:
         content = shard.identity(self.store.digest)
         if shard.embedded:
             return key_of(FEATURES_FORMAT, content)
-        encoder = self.model_identity(), self.settings.embed.precision, self.identity_heads
-        return key_of(FEATURES_FORMAT, content, encoder)
+        # `auto` and `bf16` allow the same rounding, so features that are stored under either word serve both.
+        words = {"auto": ("auto", "bf16"), "bf16": ("bf16", "auto"), "fp32": ("fp32",)}[self.settings.embed.precision]
+        keys = [key_of(FEATURES_FORMAT, content, (self.model_identity(), word, self.identity_heads)) for word in words]
+        return next((key for key in keys if self.store.path("features", key).is_dir()), keys[0])
 
     def model_folder(self, model: Model | None = None) -> Path:
         return locate_model(model or self.settings.model, self.store)
@@ -57,13 +94,19 @@ class Job:
     def model_identity(self, model: Model | None = None) -> str:
         return folder_identity(self.model_folder(model), self.store)
 
+    # The graph under these settings
+
     def is_on(self, stage: str) -> bool:
-        return self.settings.of(stage).is_on(self.settings)
+        return DEFINITIONS[stage].is_on(self)
 
     def needs(self, stage: str) -> list[str]:
-        """The stages whose output `stage` reads under these settings."""
-        unused = self.settings.of(stage).unused_needs(self.settings)
-        return [need for need in STAGES[stage].needs if need not in unused and self.is_on(need)]
+        """The stages that run before `stage`."""
+        unneeded = DEFINITIONS[stage].unneeded(self)
+        return [need for need in STAGES[stage].needs if need not in unneeded and self.is_on(need)]
+
+    def reads(self, stage: str) -> list[str]:
+        """Those of them whose output it reads."""
+        return [need for need in self.needs(stage) if need not in DEFINITIONS[stage].unread(self)]
 
     def plan(self, until: str | None = None) -> list[str]:
         """`until` and all that it needs, in order; without it, every stage that has work to do."""
@@ -75,13 +118,56 @@ class Job:
                 wanted.update(self.needs(stage))
         return [stage for stage in STAGES if stage in wanted and self.is_on(stage)]
 
+    # Keys
+
+    def own_key(self, stage: str) -> object:
+        return DEFINITIONS[stage].key(self)
+
     def key(self, stage: str) -> str:
-        upstream = {need: self.key(need) for need in self.needs(stage)}
-        return key_of(stage, STAGES[stage].revision, upstream, self.settings.of(stage).identity(self))
+        """Follows what earlier stages wrote, so a change that leaves their output as it was reruns nothing more."""
+        inputs = {need: self.artifact(need).content for need in self.reads(stage)}
+        return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage))
+
+    def planned_key(self, stage: str) -> str:
+        """Known before anything has run. It changes whenever `key` may."""
+        inputs = {need: self.planned_key(need) for need in self.reads(stage)}
+        return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage))
+
+    # What earlier stages made
+
+    def find(self, stage: str) -> Artifact | None:
+        """The output of `stage`, if it and all that it reads have finished."""
+        may_have_finished = stage not in self.finished and all(map(self.find, self.reads(stage)))
+        if may_have_finished and (artifact := self.store.find(stage, self.key(stage))):
+            self.finished[stage] = artifact
+        return self.finished.get(stage)
 
     def artifact(self, stage: str) -> Artifact:
-        """The finished output of an earlier stage."""
-        artifact = self.store.find(stage, self.key(stage))
-        if artifact is None:
-            raise UserError(f"{stage} has not finished with these settings; run `clipsieve run --until {stage}`")
-        return artifact
+        if artifact := self.find(stage):
+            return artifact
+        raise UserError(f"{stage} has not finished with these settings; run `clipsieve run --until {stage}`")
+
+    def features(self, role: Role) -> "Features":
+        """Every readable pair of the pool or the target."""
+        from clipsieve.features.stored import Features
+
+        def shards_by_key() -> dict[str, Shard]:
+            return {self.feature_key(shard): shard for shard in self.shards(role)}
+
+        images = None if getattr(self.settings, role).embeddings else cache(shards_by_key)
+        features = Features(self.store, self.key("embed"), role, self.settings.seed, images)
+        vars(features)["job"] = self  # until its last readers take values
+        return features
+
+    def fates(self, features: "Features") -> "np.ndarray":
+        """Hygiene's verdict on each row of a whole pool or target."""
+        from clipsieve.features.fates import read_fates
+
+        return read_fates(features, self.artifact("hygiene").path if self.is_on("hygiene") else None)
+
+    def clean_features(self, role: Role) -> "Features":
+        """The pairs that hygiene kept."""
+        from clipsieve.features.fates import Fate
+
+        features = self.features(role)
+        return features.only((self.fates(features) == Fate.KEPT).nonzero()[0])

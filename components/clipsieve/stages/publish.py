@@ -3,6 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clipsieve.code_version import code_tags
 from clipsieve.errors import UserError, redact
@@ -25,11 +26,36 @@ from clipsieve.registry.runs import mlflow_run_id, page_url
 from clipsieve.registry.version_files import VersionFiles
 from clipsieve.registry.versions import open_registry
 from clipsieve.settings.public import public_settings
-from clipsieve.stages.job import Job
+from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Artifact, Summary
 
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
-def run(job: Job, out: Path) -> Summary:
+
+def is_on(job: "Job") -> bool:
+    return job.settings.tracking.enabled and job.is_on("train")
+
+
+def unneeded(job: "Job") -> set[str]:
+    """A model that was trained on the whole pool or on the target alone must not name a subset."""
+    unused = {"select", "synthesize"} - set(job.needs("train"))
+    return unused | ({"version"} if {"select", "synthesize"} <= unused else set())
+
+
+def key(job: "Job") -> object:
+    from clipsieve.registry.runs import tracking_identity
+
+    return job.settings.publish.name, tracking_identity(job.settings)
+
+
+def still_holds(job: "Job", artifact: Artifact) -> bool:
+    from clipsieve.registry.registration import is_candidate
+
+    return is_candidate(job, artifact.path)
+
+
+def run(job: "Job", out: Path) -> Summary:
     model, name = _intact(job, "train"), job.settings.publish.name
     weights = folder_identity(model.path, job.store)
     evaluation = _intact(job, "evaluate") if "evaluate" in job.needs("publish") else None
@@ -59,7 +85,7 @@ def run(job: Job, out: Path) -> Summary:
     return {"name": name, "version": number, "uri": f"models:/{name}/{number}", "headline": headline}
 
 
-def _intact(job: Job, stage: str) -> Artifact:
+def _intact(job: "Job", stage: str) -> Artifact:
     artifact = job.artifact(stage)
     if not artifact.is_intact():
         raise UserError(f"the output of {stage} is damaged; remove {artifact.path} and run again")
@@ -76,7 +102,7 @@ def _upload(files: VersionFiles, model: Artifact, evaluation: Artifact | None, o
     return manifests
 
 
-def _origin_tags(job: Job) -> dict[str, str]:
+def _origin_tags(job: "Job") -> dict[str, str]:
     settings = job.settings
     base = settings.train.base_model(settings)
     return code_tags() | {
@@ -85,3 +111,6 @@ def _origin_tags(job: Job) -> dict[str, str]:
         BASE_TAG: job.model_identity(base),
         "train.data": settings.train.data,
     }
+
+
+DEFINITION = Definition(revision=2, is_on=is_on, unneeded=unneeded, key=key, still_holds=still_holds, run=run)

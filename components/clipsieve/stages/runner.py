@@ -1,17 +1,16 @@
 """Runs stages in this process. Every orchestrator comes through here, so they all share finished work."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from clipsieve.errors import UserError
 from clipsieve.progress import log
 from clipsieve.registry.runs import record_stage, working_on
-from clipsieve.stages.graph import STAGES
-from clipsieve.stages.job import Job
+from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.store.artifacts import Summary
 from clipsieve.store.in_use import in_use
 
@@ -36,7 +35,7 @@ def run_pipeline(job: Job, until: str | None = None) -> dict[str, StageResult]:
 def check(job: Job, stages: list[str]) -> None:
     """Fail now, not after hours of embedding, on whatever can be known to be wrong."""
     for stage in stages:
-        job.settings.of(stage).check(job)
+        DEFINITIONS[stage].check(job)
     try:
         job.store.workdir.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -52,14 +51,12 @@ def run_stage(job: Job, stage: str) -> StageResult:
         nonlocal cached
         cached = False
         log.info("%s: started", stage)
-        module = _load(job, stage)
-        with working_on(job, stage):
-            summary: Summary = module.run(job, out)
-        return summary
+        with _working_on(job, stage):
+            return DEFINITIONS[stage].run(job, out)
 
     with in_use(job.store.workdir):
-        artifact = job.store.make(stage, job.key(stage), write, partial(job.settings.of(stage).still_holds, job))
-        seconds = time.monotonic() - started
+        artifact = job.store.make(stage, job.key(stage), write, partial(DEFINITIONS[stage].still_holds, job))
+        job.finished[stage], seconds = artifact, time.monotonic() - started
         log.info("%s: %s", stage, "cached" if cached else f"done in {seconds:.1f} s")
         record_stage(job, artifact)
     return StageResult(artifact.path, cached, seconds, artifact.summary)
@@ -67,17 +64,18 @@ def run_stage(job: Job, stage: str) -> StageResult:
 
 def run_part(job: Job, stage: str, part: int, parts: int) -> None:
     """Do share `part` of `parts`, counted from 0. `run_stage` then gathers the shares and does any that are missing."""
-    if not STAGES[stage].fans_out:
+    if not (do_share := DEFINITIONS[stage].run_part):
         raise UserError(f"{stage} does not run in parts; leave --part out")
-    module = _load(job, stage)
-    with in_use(job.store.workdir), working_on(job, stage):
-        module.run_part(job, part, parts)
+    with in_use(job.store.workdir), _working_on(job, stage):
+        do_share(job, part, parts)
 
 
-def _load(job: Job, stage: str) -> ModuleType:
-    from clipsieve.hardware import announce_device  # a cached run imports no torch
+@contextmanager
+def _working_on(job: Job, stage: str) -> Iterator[None]:
+    from clipsieve.hardware import announce_device, fast_arithmetic  # a cached run imports no torch
 
     announce_device(stage)
-    for need in job.needs(stage):
+    for need in job.reads(stage):
         job.artifact(need)
-    return import_module(f"clipsieve.stages.{stage}")
+    with fast_arithmetic(), working_on(job, stage):
+        yield

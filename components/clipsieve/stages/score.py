@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -11,18 +12,43 @@ import pyarrow.parquet as pq
 from clipsieve.errors import UserError
 from clipsieve.progress import progress
 from clipsieve.selection.scores import SCORES, Block, References
-from clipsieve.stages.job import Job
+from clipsieve.settings.select import NO_TARGET
+from clipsieve.settings.sketch import GRADIENT_SCORES
+from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Artifact, Summary, key_of
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 PAIRS_PER_BLOCK = 32768  # the unit of parallelism and retry, and negCLIPLoss's published batch
 QUANTILES = {"min": 0, "p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 
 
-def run_part(job: Job, part: int, parts: int) -> None:
+def unneeded(job: "Job") -> set[str]:
+    return set() if "normsim" in job.settings.score.needed(job.settings) else {"hygiene"}
+
+
+def check(job: "Job") -> None:
+    needed, method = job.settings.score.needed(job.settings), job.settings.select.method
+    if "target" not in job.roles and (names := [it for it in needed if it in {*GRADIENT_SCORES, "normsim"}]):
+        raise UserError(f"{'select.method=coverage' if method == 'coverage' else names[0]} {NO_TARGET}")
+    if "prompt" in needed:
+        if not job.settings.select.prompt:
+            raise UserError("score.methods has prompt, but select.prompt is not set; describe the domain there")
+        job.model_folder()
+
+
+def key(job: "Job") -> object:
+    settings, needed = job.settings, job.settings.score.needed(job.settings)
+    prompt = (settings.select.prompt, job.model_identity(), settings.embed.precision) if "prompt" in needed else ()
+    return job.settings.score.fingerprint() | {"methods": needed}, prompt, settings.sketch.batch_size, settings.seed
+
+
+def run_part(job: "Job", part: int, parts: int) -> None:
     _score_blocks(job, part, parts)
 
 
-def run(job: Job, out: Path) -> Summary:
+def run(job: "Job", out: Path) -> Summary:
     files = [block.path / "scores.parquet" for block in _score_blocks(job, 0, 1)]
     for number, file in enumerate(files):
         os.link(file, out / f"{number:05}.parquet")
@@ -33,7 +59,7 @@ def run(job: Job, out: Path) -> Summary:
     return summary
 
 
-def _score_blocks(job: Job, part: int, parts: int) -> list[Artifact]:
+def _score_blocks(job: "Job", part: int, parts: int) -> list[Artifact]:
     references = References(job)
     pool = references.pool
 
@@ -55,3 +81,8 @@ def _score_blocks(job: Job, part: int, parts: int) -> list[Artifact]:
             job.store.make("score_block", key_of(job.key("score"), int(numbers[0])), partial(write, numbers))
             for numbers in blocks[part::parts]
         ]
+
+
+DEFINITION = Definition(
+    unneeded=unneeded, check=check, key=key, run=run, run_part=run_part, pieces=lambda job: len(job.shards("pool"))
+)

@@ -1,15 +1,35 @@
 """select: choose the subset, and say of every other pair why it was left out."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from clipsieve.errors import UserError
 from clipsieve.features.fates import write_fates
 from clipsieve.features.subsets import write_subset
 from clipsieve.selection.choose import choose
-from clipsieve.stages.job import Job
+from clipsieve.settings.select import NO_TARGET
+from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
-def run(job: Job, out: Path) -> Summary:
+
+def check(job: "Job") -> None:
+    if job.settings.select.method == "coverage" and "target" not in job.roles:
+        raise UserError(f"select.method=coverage {NO_TARGET}")
+    if job.settings.select.prompt and "prompt" not in job.settings.score.needed(job.settings):
+        raise UserError(
+            f"select.prompt is set, but select.method={job.settings.select.method} does not read it; "
+            "set select.method to prompt or iwl, or select.gate=prompt"
+        )
+
+
+def key(job: "Job") -> object:
+    return job.settings.select.fingerprint(), job.settings.seed
+
+
+def run(job: "Job", out: Path) -> Summary:
     settings, chosen = job.settings.select, choose(job)
     pool, pairs = chosen.pool, len(chosen.rows)
     lines = [f"{pairs:,} of {len(pool):,} pairs, by {settings.method}"]
@@ -30,3 +50,6 @@ def run(job: Job, out: Path) -> Summary:
         "refilled": chosen.refilled,
         "headline": "\n".join(lines),
     }
+
+
+DEFINITION = Definition(revision=2, check=check, key=key, run=run)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,8 +10,7 @@ from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.features.batches import blocks, contrastive_batches, unit_embeddings
-from clipsieve.features.fates import clean_features
-from clipsieve.features.stored import Features, load_heads
+from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods.chips import OneHeadBatch, sketch_without_head, without_head
 from clipsieve.methods.curvature import Solution, mean_gradient, solve_exact, solve_sketched
@@ -18,10 +18,14 @@ from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
 from clipsieve.methods.heads import Heads
 from clipsieve.progress import progress
 from clipsieve.selection.directions import TargetSketch
-from clipsieve.stages.job import Job
+from clipsieve.stages import score
+from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 from clipsieve.training.heads import train_heads
 from clipsieve.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 FROZEN_HEAD = {"chips_image": "text", "chips_text": "image"}
 TRACIN_CHECKPOINTS, STEPS_BETWEEN_CHECKPOINTS = 3, 50
@@ -29,9 +33,21 @@ CHEAP_STEP = 5e8  # pairs × parameters
 USUAL_STEPS = 30
 
 
-def run(job: Job, out: Path) -> Summary:
-    heads = load_heads(job).to(best_device())
-    pool, target = Features(job, "pool"), clean_features(job, "target")
+def is_on(job: "Job") -> bool:
+    return bool(job.settings.sketch.directions(job.settings))
+
+
+def key(job: "Job") -> object:
+    return (job.settings.sketch.fingerprint(), job.settings.seed), job.settings.sketch.directions(job.settings)
+
+
+def check(job: "Job") -> None:
+    score.check(job)  # a missing target shows here too, when the run ends with this stage
+
+
+def run(job: "Job", out: Path) -> Summary:
+    heads = job.features("pool").heads.to(best_device())
+    pool, target = job.features("pool"), job.clean_features("target")
     for features in (pool, target):
         if len(features) < 2:
             raise UserError(f"the {features.role} has {len(features)} usable pair; gradient scores need two or more")
@@ -54,7 +70,7 @@ def run(job: Job, out: Path) -> Summary:
 
 
 def _target_gradient(target: Features, heads: Heads) -> Heads:
-    rows = target.batch_rows(target.job.settings.sketch.batch_size, target.job.settings.seed)
+    rows = target.batch_rows(target.job.settings.sketch.batch_size, target.seed)
     return mean_gradient(contrastive_batches(target, rows, heads), heads)
 
 
@@ -66,7 +82,7 @@ def _means(target: Features) -> tuple[Tensor, Tensor]:
 
 def _checkpoints(pool: Features, heads: Heads) -> Iterator[Heads]:
     """The model's own heads, then heads along a short training on a sample of the pool."""
-    seed = pool.job.settings.seed
+    seed = pool.seed
     sample = pool.take(pool.shuffled(seed)[: pool.job.settings.sketch.sample])
     yield heads
     for number in range(1, TRACIN_CHECKPOINTS):
@@ -75,7 +91,7 @@ def _checkpoints(pool: Features, heads: Heads) -> Iterator[Heads]:
 
 
 def _solve(pool: Features, heads: Heads, u: Heads, name: str) -> Solution:
-    settings, seed, frozen = pool.job.settings.sketch, pool.job.settings.seed, FROZEN_HEAD.get(name)
+    settings, seed, frozen = pool.job.settings.sketch, pool.seed, FROZEN_HEAD.get(name)
     alpha = 0 if name == "trak" else settings.alpha
     rows = pool.batch_rows(settings.batch_size, seed)  # the batches that the score stage forms
     rows = rows[: -(-settings.sample // len(rows[-1]))]
@@ -99,3 +115,6 @@ def _solve(pool: Features, heads: Heads, u: Heads, name: str) -> Solution:
             tolerance=tolerance,
             advance=advance,
         )
+
+
+DEFINITION = Definition(is_on=is_on, check=check, key=key, run=run)

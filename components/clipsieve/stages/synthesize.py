@@ -1,7 +1,9 @@
 """synthesize: distil the pool into a few hundred prototype pairs."""
 
 import io
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +16,71 @@ from clipsieve.io.images import decode_image
 from clipsieve.methods.prototypes import Prototypes
 from clipsieve.progress import log
 from clipsieve.readers.pairs import content_uid
-from clipsieve.stages.job import Job
+from clipsieve.settings.synthesize import too_few_pairs
+from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 from clipsieve.synthesis.distil import distil, source_features, unit_vectors
 from clipsieve.synthesis.drawing import Drawings
 from clipsieve.synthesis.inspection import Finding, GeneratedImageInspector, finding_columns, inspect_real
 from clipsieve.synthesis.output import write_images, write_pairs
 
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
+
 IMAGES_PER_FETCH = 32
 
 
-def run_part(job: Job, part: int, parts: int) -> None:
+def is_on(job: "Job") -> bool:
+    return job.settings.synthesize.pairs > 0
+
+
+def unneeded(job: "Job") -> set[str]:
+    return {"select"} if job.settings.synthesize.source == "pool" or not job.settings.synthesize.pairs else set()
+
+
+def check(job: "Job") -> None:
+    if job.settings.synthesize.decoder == "unclip":
+        _check_decoder(job)
+    available = 0
+    for shard in job.shards("pool"):
+        if (available := available + shard.count()) >= job.settings.synthesize.pairs:
+            return
+    raise too_few_pairs(job.settings.synthesize.pairs, available, "pool")
+
+
+def key(job: "Job") -> object:
+    if job.settings.synthesize.decoder == "nearest" or not job.settings.synthesize.pairs:
+        return job.settings.synthesize.clustering(job), job.settings.synthesize.decoder
+    return (
+        job.settings.synthesize.drawing(job),
+        job.settings.synthesize.copies,
+        job.settings.synthesize.copy_correlation,
+    )
+
+
+def _check_decoder(job: "Job") -> None:
+    from clipsieve.synthesis.locate import locate_decoder
+
+    if job.settings.pool.embeddings:
+        raise UserError(
+            "synthesize.decoder=unclip needs the pool's images, since it understands only its own encoder's "
+            "vectors and not pool.embeddings; use a pool of images, or synthesize.decoder=nearest"
+        )
+    if find_spec("diffusers") is None:
+        raise UserError(
+            'synthesize.decoder=unclip needs diffusers; install the "synth" extra, or use synthesize.decoder=nearest'
+        )
+    locate_decoder(job.settings.synthesize.model)
+
+
+def run_part(job: "Job", part: int, parts: int) -> None:
     source = source_features(job)
     prototypes, _ = distil(job, source)  # the first pod clusters, and the others wait for it
     if job.settings.synthesize.decoder == "unclip":
         Drawings(job, source, prototypes).files(range(job.settings.synthesize.pairs)[part::parts], attempt=0)
 
 
-def run(job: Job, out: Path) -> Summary:
+def run(job: "Job", out: Path) -> Summary:
     settings, source = job.settings.synthesize, source_features(job)
     prototypes, left_out = distil(job, source)
     synthetic = settings.decoder == "unclip"
@@ -44,7 +93,7 @@ def run(job: Job, out: Path) -> Summary:
         columns["image"] = write_images(out, (file.read_bytes() for file in files))
     else:
         vectors = torch.cat([image for image, _ in unit_vectors(source, prototypes.pair_rows)])
-        findings, redrawn = inspect_real(Features(job, "pool"), vectors, caption_uids), 0
+        findings, redrawn = inspect_real(job.features("pool"), vectors, caption_uids), 0
         if source.has_images:
             batches = np.array_split(prototypes.pair_rows, -(-settings.pairs // IMAGES_PER_FETCH))
             columns["image"] = write_images(out, (_pixels_alone(it) for rows in batches for it in source.images(rows)))
@@ -68,10 +117,10 @@ def run(job: Job, out: Path) -> Summary:
     }
 
 
-def _draw_without_copies(job: Job, source: Features, prototypes: Prototypes) -> tuple[list[Path], list[Finding], int]:
+def _draw_without_copies(job: "Job", source: Features, prototypes: Prototypes) -> tuple[list[Path], list[Finding], int]:
     """An image file and a finding for each prototype, and how many images were thrown away."""
     settings, drawings = job.settings.synthesize, Drawings(job, source, prototypes)
-    inspector = GeneratedImageInspector(Features(job, "pool"))
+    inspector = GeneratedImageInspector(job.features("pool"))
     files: dict[int, Path] = {}
     findings: dict[int, Finding] = {}
     wanted, redrawn = list(range(settings.pairs)), 0
@@ -101,3 +150,15 @@ def _pixels_alone(file: bytes) -> bytes:
     png = io.BytesIO()
     Image.fromarray(np.asarray(decode_image(file))).save(png, "PNG")
     return png.getvalue()
+
+
+DEFINITION = Definition(
+    revision=2,
+    is_on=is_on,
+    unneeded=unneeded,
+    check=check,
+    key=key,
+    run=run,
+    run_part=run_part,
+    pieces=lambda job: job.settings.synthesize.pairs if job.settings.synthesize.decoder == "unclip" else 0,
+)

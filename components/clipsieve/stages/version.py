@@ -1,33 +1,76 @@
 """version: the subset goes into DVC and gets a git tag. The data is pushed first, so no tag points at nothing."""
 
 import hashlib
+import re
 import shutil
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clipsieve.code_version import code_tags
+from clipsieve.errors import UserError, redact
 from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
 from clipsieve.settings.public import public_settings
-from clipsieve.stages.job import Job
-from clipsieve.store.artifacts import Summary, key_of
+from clipsieve.stages.definition import Definition
+from clipsieve.store.artifacts import Artifact, Summary, key_of
 from clipsieve.synthesis.output import read_pairs
+from clipsieve.versioning.dvc_project import Project, open_project
 from clipsieve.versioning.public_uids import with_public_uids
 from clipsieve.versioning.subset_files import CONTENT_FILE, SYNTHETIC_FOLDER
 from clipsieve.versioning.subset_versions import Record, data_path, tag_version
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 # The prototypes' columns that a version holds. Their captions are the pool's, and `caption_uid` leads to them.
 PROTOTYPE_UIDS = ("uid", "caption_uid", "members", "nearest_uids", "copy_of")
 PROTOTYPE_FACTS = ("image", "synthetic", "member_count", "nearest_distances", "prototype_distance", "copy", "missed")
 
 
-def run(job: Job, out: Path) -> Summary:
+def is_on(job: "Job") -> bool:
+    return job.settings.version.name is not None
+
+
+def check(job: "Job") -> None:
+    git = open_project(job.settings.version.repository, job.settings.version.remote).git
+    if (
+        job.settings.version.git_remote
+        and not re.search("[:/]", job.settings.version.git_remote)
+        and job.settings.version.git_remote not in git("remote").split()
+    ):
+        raise UserError(f"{git.folder} has no git remote {job.settings.version.git_remote}; check version.git_remote")
+
+
+def key(job: "Job") -> object:
+    project = open_project(job.settings.version.repository, job.settings.version.remote)
+    places = project.root, project.remote_address, git_address(job, project)
+    return job.settings.version.name, places, job.settings.tracking.share_examples
+
+
+def git_address(job: "Job", project: "Project") -> str:
+    """Where the tags can be had."""
+    if job.settings.version.git_remote is None:
+        return str(project.root)
+    return redact(project.git("ls-remote", "--get-url", "--", job.settings.version.git_remote))
+
+
+def still_holds(job: "Job", artifact: Artifact) -> bool:
+    return (
+        open_project(job.settings.version.repository, job.settings.version.remote).git.commit_of(
+            f"refs/tags/{artifact.summary['tag']}"
+        )
+        == artifact.summary["commit"]
+    )
+
+
+def run(job: "Job", out: Path) -> Summary:
     settings = job.settings.version
-    project, name = settings.project(), str(settings.name)
+    project, name = open_project(settings.repository, settings.remote), str(settings.name)
     with tempfile.TemporaryDirectory(dir=out) as side:
         (data := Path(side, data_path(name))).mkdir(parents=True)
         record = _gather(job, data)
@@ -38,16 +81,16 @@ def run(job: Job, out: Path) -> Summary:
         "tag": version.tag,
         "content": record["identity"],
         "commit": version.commit,
-        "repository": settings.git_address(project),
+        "repository": git_address(job, project),
         "remote": project.remote_address,
         "pool": version.record["pool"]["identity"],
         "headline": f"{version.tag}, {place}",
     }
 
 
-def _gather(job: Job, data: Path) -> Record:
+def _gather(job: "Job", data: Path) -> Record:
     """Fill `data` with the files of the version, and describe them."""
-    select, pool = job.artifact("select"), Features(job, "pool")
+    select, pool = job.artifact("select"), job.features("pool")
     subset, contents = read_subset(select.path), _contents(pool)
     public = with_public_uids(subset)
     shutil.copyfile(select.path / "subset.npy", data / "subset.npy")
@@ -80,7 +123,7 @@ def _contents(pool: Features) -> np.ndarray:
     return contents
 
 
-def _gather_synthetic(job: Job, folder: Path) -> str:
+def _gather_synthetic(job: "Job", folder: Path) -> str:
     """Copy the table and the generated images. Real images, and copies of them, stay where the pool is."""
     source, with_captions = job.artifact("synthesize").path, job.settings.tracking.share_examples
     table = read_pairs(source)
@@ -100,3 +143,6 @@ def _gather_synthetic(job: Job, folder: Path) -> str:
 
 def _digest(*arrays: np.ndarray) -> str:
     return key_of([hashlib.sha256(np.ascontiguousarray(it).data).hexdigest() for it in arrays])
+
+
+DEFINITION = Definition(revision=2, is_on=is_on, check=check, key=key, still_holds=still_holds, run=run)

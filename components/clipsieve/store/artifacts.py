@@ -35,6 +35,7 @@ class Artifact:
     path: Path
     summary: Summary
     parts: tuple[tuple[str, str], ...]  # kind and key of the artifacts that it refers to
+    content: str  # the same for two artifacts that hold the same, whatever their keys
 
     def is_intact(self) -> bool:
         """Reads every file again. `Store.find` does that only once a file has been touched."""
@@ -83,7 +84,9 @@ class Store:
             return None
         parts = tuple((kind, key) for kind, key in marker["parts"])
         if whole and all(self.find(*part) for part in parts):
-            return Artifact(kind, key, path, marker["summary"], parts)
+            return Artifact(
+                kind, key, path, marker["summary"], parts, key_of(marker.get("sha256", key), marker["summary"])
+            )
         return None
 
     def _is_unchanged(self, folder: Path, name: str, marker: dict[str, Any]) -> bool:
@@ -131,13 +134,13 @@ class Store:
             ) from None
         finally:
             parts = tuple(sorted(self._being_made.pop()))
-        _seal(draft, parts, summary)
+        content = _seal(draft, parts, summary)
         shutil.rmtree(path, ignore_errors=True)  # a damaged copy
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.rename(path)
         _sync(path.parent)
         shutil.rmtree(draft.parent)
-        return Artifact(kind, key, path, summary, parts)
+        return Artifact(kind, key, path, summary, parts, content)
 
     def digest(self, *files: Path) -> str:
         """SHA-256 of a file, or of several files' digests. They are read again only when a size or a time changes."""
@@ -168,7 +171,7 @@ def _sha256(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _seal(draft: Path, parts: tuple[tuple[str, str], ...], summary: Summary) -> None:
+def _seal(draft: Path, parts: tuple[tuple[str, str], ...], summary: Summary) -> str:
     """Write the marker, after all that it lists is on disk: a power cut must not leave it on empty files."""
     files, usual_mode = {}, draft.stat().st_mode & 0o666
     for path in sorted(draft.rglob("*")):
@@ -186,6 +189,7 @@ def _seal(draft: Path, parts: tuple[tuple[str, str], ...], summary: Summary) -> 
         "summary": summary,
     }
     write_whole(draft / MARKER, json.dumps(marker, indent=1))
+    return key_of(marker["sha256"], summary)
 
 
 def _sync(file_or_folder: Path) -> None:

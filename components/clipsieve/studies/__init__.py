@@ -1,1 +1,1 @@
-"""Experiments that run the pipeline several times over: the demo, and the comparisons of selectors and of prototypes."""
+"""Experiments that run the pipeline several times over: the demo, and comparisons of selectors and prototypes."""

@@ -3,47 +3,46 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from clipsieve.features.batches import blocks, sample_embeddings, unit_embeddings
-from clipsieve.features.fates import clean_features
-from clipsieve.features.stored import Features, hash64, load_heads
+from clipsieve.features.stored import Features, hash64
 from clipsieve.features.subsets import read_subset
-from clipsieve.hardware import best_device
 from clipsieve.methods.kmeans import fit_centres, nearest_centre, sample_size
 from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
 from clipsieve.progress import log
 from clipsieve.settings.synthesize import too_few_pairs
-from clipsieve.stages.job import Job
 from clipsieve.store.artifacts import Summary, key_of
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 PROTOTYPES_FORMAT = 2
 PAIRS_PER_DOMAIN, MOST_DOMAINS = 32, 128  # the clusters of images within which cosines are compared
 
 
-def source_features(job: Job) -> Features:
+def source_features(job: "Job") -> Features:
     """The pairs to distil. The rows in `Prototypes` are rows of these."""
     if job.settings.synthesize.source == "pool":
-        return clean_features(job, "pool")
-    pool = Features(job, "pool")
+        return job.clean_features("pool")
+    pool = job.features("pool")
     return pool.only(pool.rows_of(read_subset(job.artifact("select").path)["uid"]))
 
 
-def prototypes_key(job: Job) -> str:
+def prototypes_key(job: "Job") -> str:
     upstream = [job.key(need) for need in job.needs("synthesize")]
     return key_of(PROTOTYPES_FORMAT, upstream, job.settings.synthesize.clustering(job))
 
 
-def distil(job: Job, source: Features) -> tuple[Prototypes, Summary]:
+def distil(job: "Job", source: Features) -> tuple[Prototypes, Summary]:
     """The prototypes, and how many pairs each step left out."""
     settings = job.settings.synthesize
 
     def write(out: Path) -> Summary:
-        best_device()
         distinct, cosines, domains = _distinct_rows(source)
         if len(distinct) < settings.pairs:
             raise too_few_pairs(settings.pairs, len(distinct), settings.source)
@@ -75,7 +74,7 @@ def unit_vectors(features: Features, rows: np.ndarray) -> Iterator[tuple[Tensor,
 
 def _distinct_rows(source: Features) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The first row of each set of pairs with equal features, its image-text cosine, and its image's domain."""
-    heads, sweep = load_heads(source.job).fixed(), blocks(source.as_stored())
+    heads, sweep = source.heads.fixed(), blocks(source.as_stored())
     count = int(np.clip(len(source) // PAIRS_PER_DOMAIN, 1, MOST_DOMAINS))
     centres = fit_centres(sample_embeddings(source, sample_size(count))[0], count)
     fingerprints, cosines, domains = (np.empty(len(source), kind) for kind in (np.uint64, np.float32, np.int16))

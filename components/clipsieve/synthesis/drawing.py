@@ -11,11 +11,11 @@ from clipsieve.features.stored import Features, hash64
 from clipsieve.io.images import decode_image
 from clipsieve.methods.prototypes import Prototypes
 from clipsieve.progress import progress
-from clipsieve.stages.job import Job
 from clipsieve.store.artifacts import key_of
 from clipsieve.synthesis.distil import prototypes_key
 
 if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
     from clipsieve.synthesis.unclip import Request, Unclip
 
 KIND = "generated_image"
@@ -25,7 +25,7 @@ FILE = "image.png"
 class Drawings:
     """The decoder is loaded only if an image is missing."""
 
-    def __init__(self, job: Job, source: Features, prototypes: Prototypes) -> None:
+    def __init__(self, job: "Job", source: Features, prototypes: Prototypes) -> None:
         self._job, self._source, self._members = job, source, prototypes.members
         self._key = key_of(prototypes_key(job), job.settings.synthesize.drawing(job))
         self._captions = source.column("caption", prototypes.caption_rows)

@@ -1,18 +1,16 @@
 """The training loop of every scope."""
 
 import math
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from clipsieve.errors import UserError
+from clipsieve.io.prefetch import map_ahead
 from clipsieve.progress import log, progress
 from clipsieve.training.checkpoints import Checkpoints, State
-from clipsieve.training.learner import Batch, Learner
+from clipsieve.training.learner import Learner
 from clipsieve.training.recipe import Recipe
 
 BETAS, EPSILON = (0.9, 0.98), 1e-6
@@ -49,7 +47,7 @@ def fit(
         require_finite(float(torch.nn.utils.get_total_norm(learner.parameters, math.inf).detach()), len(curve))
         return {"weights": learner.weights_now(), "optimizer": optimizer.state_dict(), "curve": curve}
 
-    batches = _loaded_ahead(learner, recipe.batches(pairs, resumed_at))
+    batches = map_ahead(learner.load, recipe.batches(pairs, resumed_at), ahead=1)
     pairs_left = (recipe.steps - resumed_at) * len(next(recipe.batches(pairs)))
     bar = progress("train", pairs_left, "pairs") if show_progress else nullcontext(lambda _: None)
     with checkpoints.guarding(state), bar as advance:
@@ -77,15 +75,3 @@ def require_finite(value: float, step: int) -> None:
             f"training gave a non-finite value at step {step}, so no model was written; "
             "lower train.learning_rate, or set train.precision=fp32"
         )
-
-
-def _loaded_ahead(learner: Learner, batches: Iterable[np.ndarray]) -> Iterator[Batch]:
-    """The next batch is read while this one is computed."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = None
-        for rows in batches:
-            current, coming = coming, reader.submit(learner.load, rows)
-            if current:
-                yield current.result()
-        if coming:
-            yield coming.result()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,14 +16,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from clipsieve.errors import UserError
-from clipsieve.features.space import require_same_space
-from clipsieve.features.stored import ROWS_PER_GATHER, Features, load_heads
+from clipsieve.features.stored import ROWS_PER_GATHER, Features
 from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.methods.heads import Heads
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.split import SplitModel, load_split
 from clipsieve.progress import log, progress
-from clipsieve.stages.job import Job
+from clipsieve.stages.space import require_same_space
 from clipsieve.training.blocks import Allowance
 from clipsieve.training.heads import head_learner
 from clipsieve.training.learner import Learner
@@ -31,6 +31,9 @@ from clipsieve.training.recipe import Recipe
 from clipsieve.training.sources import choose_sources, loss_weights
 from clipsieve.training.team import Team
 from clipsieve.training.towers import BackboneTower, backbone_towers, last_blocks_only
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 COMPILE_PAYS_FROM = 500_000  # pairs passed by one process
 IMAGES_PER_FETCH = 256
@@ -48,7 +51,7 @@ class Setup:
     past_heads: bool  # the learner's heads come after the model's own
 
 
-def set_up(job: Job, team: Team, scratch: Path) -> Setup:
+def set_up(job: "Job", team: Team, scratch: Path) -> Setup:
     train, base = job.settings.train, job.settings.train.base_model(job.settings)
     sources = choose_sources(job)
     parts = sources.training | sources.validation
@@ -84,7 +87,9 @@ def set_up(job: Job, team: Team, scratch: Path) -> Setup:
     return Setup(model, learner, recipe, sizes, validation, past_heads)
 
 
-def _towers(job: Job, model: SplitModel, pairs: ImagePairs, pairs_to_pass: int) -> tuple[BackboneTower, BackboneTower]:
+def _towers(
+    job: "Job", model: SplitModel, pairs: ImagePairs, pairs_to_pass: int
+) -> tuple[BackboneTower, BackboneTower]:
     train, device = job.settings.train, best_device()
     micro_batch_size = train.micro_batch_size or (32 if device.type == "cpu" and train.scope == "full" else 128)
     dtype = compute_dtype(train.precision, device)
@@ -116,8 +121,8 @@ def compiles(asked: bool | None, device: torch.device, pairs_to_pass: int) -> bo
     return False
 
 
-def _identity_after(heads: Heads, job: Job) -> Heads:
-    stored, own = load_heads(job).image.shape[1], heads.image.shape[1]
+def _identity_after(heads: Heads, job: "Job") -> Heads:
+    stored, own = job.features("pool").heads.image.shape[1], heads.image.shape[1]
     if stored != own:
         raise UserError(
             f"the stored embeddings are {stored} wide, but those of {job.settings.model.name} are {own}; "
@@ -128,7 +133,7 @@ def _identity_after(heads: Heads, job: Job) -> Heads:
 
 
 def _feature_files(
-    job: Job, parts: Sequence[Features | ImagePairs], past_heads: bool, scratch: Path
+    job: "Job", parts: Sequence[Features | ImagePairs], past_heads: bool, scratch: Path
 ) -> list[np.ndarray]:
     """All parts' features in two mapped files: a batch is then one lookup, not one for each shard."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,18 +11,19 @@ import torch
 from torch import Tensor
 
 from clipsieve.errors import UserError
-from clipsieve.features.fates import clean_features
-from clipsieve.features.stored import ROWS_PER_GATHER, Features, load_heads
+from clipsieve.features.stored import ROWS_PER_GATHER, Features
 from clipsieve.features.subsets import read_subset
 from clipsieve.methods.copies import NO_MATCH
 from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
 from clipsieve.settings.source import Source
-from clipsieve.stages.job import Job
 from clipsieve.synthesis.output import FILE, read_pairs
 from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 FEWEST_HELD_OUT, MOST_HELD_OUT = 16, 512
 DISTANT_PAIRS, DISTANT_SHARE = 256, 0.2
@@ -61,11 +63,13 @@ class Sources:
     validation: dict[str, Part]  # `domain`, from the target, and `general`, from the pool; either may be missing
 
 
-def choose_sources(job: Job) -> Sources:
+def choose_sources(job: "Job") -> Sources:
+    from clipsieve.stages.train import image_shards
+
     train = job.settings.train
-    pool = clean_features(job, "pool")
-    target = clean_features(job, "target") if "target" in job.roles else None
-    shards = {role: train.image_shards(job, role) for role in job.roles}
+    pool = job.clean_features("pool")
+    target = job.clean_features("target") if "target" in job.roles else None
+    shards = {role: image_shards(job, role) for role in job.roles}
 
     def can_validate(features: Features) -> bool:
         return train.mix is None and bool(features.has_images or shards[features.role] or not train.needs_images)
@@ -89,12 +93,12 @@ def choose_sources(job: Job) -> Sources:
     return Sources(training, validation)
 
 
-def _from_the_pool(job: Job, clean: Features, shards: list[Shard] | None) -> tuple[dict[str, Part], list[Features]]:
+def _from_the_pool(job: "Job", clean: Features, shards: list[Shard] | None) -> tuple[dict[str, Part], list[Features]]:
     """The parts that `train.data` names, and the real pairs that any generated ones were drawn from.
 
     Pairs are ordered and compared by row: the files' uids are 32-bit strings, which overflow at 67 million.
     """
-    whole, parts, chosen = Features(job, "pool"), {}, np.empty(0, int)
+    whole, parts, chosen = job.features("pool"), {}, np.empty(0, int)
     if job.settings.train.data == "pool":
         parts["pool"] = Part(clean, shards)
     if "select" in job.needs("train"):
@@ -121,7 +125,7 @@ def _domain_rows(target: Features, members: Sequence[Features]) -> np.ndarray:
 
 def _distant_rows(pool: Features, used: Sequence[Features], domain: Features) -> np.ndarray:
     """Pool pairs that are not trained on and look least like the domain: what a user has of general data."""
-    seed, heads = pool.job.settings.seed, load_heads(pool.job)
+    seed, heads = pool.seed, pool.heads
     unused = np.ones(len(pool), bool)
     for features in used:
         unused &= ~np.isin(pool.hashes, features.hashes)

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from clipsieve.errors import UserError
+from clipsieve.io.prefetch import map_ahead
 from clipsieve.models.convolutions import unstride_pointwise_convolutions
-from clipsieve.models.inputs import ModelInputs, map_ahead
+from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.split import SplitModel
 from clipsieve.training.blocks import (
     IMAGE_STACKS,

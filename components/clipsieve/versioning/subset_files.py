@@ -61,7 +61,7 @@ def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_
                 advance(1)
         if missing:
             raise UserError(
-                f"{len(missing):,} of the subset's {len(rows):,} pairs are not in the pool "
+                f"{len(missing):,} of the subset's {len(rows):,} pairs, such as {min(missing)}, are not in the pool "
                 "or have changed since; set pool.path to the pool that the subset was chosen from"
             )
 

@@ -9,7 +9,7 @@ import pyarrow.csv
 from clipsieve.errors import UserError
 from clipsieve.evaluation.benchmark import Contents, Example, MissingFiles, existing
 from clipsieve.evaluation.layouts.wording import read_lines
-from clipsieve.readers.pairs import Digest
+from clipsieve.io.files import Digest
 
 TABLE_FILE = "Data_Entry_2017_v2020.csv"
 LISTS = {"test": "test_list.txt", "train": "train_val_list.txt"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from clipsieve.evaluation.benchmark import Example
 from clipsieve.io.archives import Member, members_identity, read_members
-from clipsieve.readers.pairs import Digest
+from clipsieve.io.files import Digest
 from clipsieve.store.artifacts import key_of
 
 IMAGES_PER_READ = 256

@@ -10,10 +10,9 @@ import numpy as np
 from clipsieve.evaluation.benchmark import Contents, Example, Task, existing
 from clipsieve.evaluation.layouts.wording import read_classes, read_templates
 from clipsieve.io.arrays import array_names, array_shape, load_array
-from clipsieve.io.files import File, locate
+from clipsieve.io.files import Digest, File, locate
 from clipsieve.io.images import as_png
 from clipsieve.readers.medmnist import checked_count, published_name
-from clipsieve.readers.pairs import Digest
 from clipsieve.store.artifacts import key_of
 
 

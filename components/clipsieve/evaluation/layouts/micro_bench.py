@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from clipsieve.errors import UserError
 from clipsieve.evaluation.benchmark import Contents, Example, MissingFiles
-from clipsieve.readers.pairs import Digest
+from clipsieve.io.files import Digest
 from clipsieve.store.artifacts import key_of
 
 

@@ -10,12 +10,11 @@ from clipsieve.evaluation.benchmark import Contents, Example, Split, Task
 from clipsieve.evaluation.layouts.labels import class_places
 from clipsieve.evaluation.layouts.listed import ListedSplit
 from clipsieve.evaluation.layouts.wording import read_templates
-from clipsieve.io.files import locate
+from clipsieve.io.files import Digest, locate
 from clipsieve.io.tables import Table, as_text, image_bytes, image_path, open_table
 from clipsieve.readers.fields import USUAL_NAMES
 from clipsieve.readers.lookup import AmbiguousName, image_finder
 from clipsieve.readers.medmnist import NO_LABEL
-from clipsieve.readers.pairs import Digest
 from clipsieve.readers.splits import split_named
 from clipsieve.store.artifacts import key_of
 

@@ -10,8 +10,8 @@ import numpy as np
 from clipsieve.errors import UserError
 from clipsieve.evaluation.benchmark import Contents, Example, MissingFiles, Task, existing
 from clipsieve.evaluation.layouts.wording import read_classes, read_lines, read_templates
+from clipsieve.io.files import Digest
 from clipsieve.io.images import IMAGE_EXTENSIONS
-from clipsieve.readers.pairs import Digest
 from clipsieve.readers.tars import index_tar, read_tar
 from clipsieve.store.artifacts import key_of
 

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from clipsieve.errors import UserError
 from clipsieve.evaluation.benchmark import Contents, Example, MissingFiles
-from clipsieve.readers.pairs import Digest
+from clipsieve.io.files import Digest
 from clipsieve.store.artifacts import key_of
 
 LC25000_FOLDERS = ("colon_aca", "colon_n", "lung_aca", "lung_n", "lung_scc")

@@ -10,12 +10,10 @@ import numpy as np
 
 from clipsieve.errors import UserError
 from clipsieve.evaluation.bootstrap import interval
-from clipsieve.features.fates import Fate, held_out_target, read_fates
-from clipsieve.features.stored import Features, load_heads
+from clipsieve.features.fates import Fate
 from clipsieve.progress import log
 from clipsieve.selection.choose import choose
-from clipsieve.stages.graph import STAGES
-from clipsieve.stages.job import Job
+from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.stages.runner import run_pipeline
 from clipsieve.store.artifacts import key_of
 from clipsieve.store.in_use import in_use
@@ -45,13 +43,14 @@ def compare(job: Job, request: Request) -> Path:
         if min(it.budget(pool) for it in request.selections(job.settings)) < 2:
             raise UserError(f"training needs two of the pool's {pool:,} pairs; raise the smallest of --fractions")
         run_pipeline(job, "score")
-        formats = COMPARISON_FORMAT, TRIAL_FORMAT, STAGES["train"].revision
+        formats = COMPARISON_FORMAT, TRIAL_FORMAT, DEFINITIONS["train"].revision
         key = key_of(formats, job.key("select"), asdict(request), asdict(Recipe()))
         return job.store.make("compare", key, partial(_write, job, request, exam)).path
 
 
 def _exam(job: Job) -> Exam:
-    exam = Exam.of(held_out_target(job), job.settings.seed)
+    target = job.features("target")
+    exam = Exam.of(target.only(np.flatnonzero(job.fates(target) == Fate.HELD_OUT)), job.settings.seed)
     if (count := len(exam.answer_N)) < FEWEST_HELD_OUT:
         raise UserError(
             f"{count} of the target's pairs are held out, and judging needs {FEWEST_HELD_OUT}; "
@@ -70,8 +69,8 @@ def _write(job: Job, request: Request, exam: Exam, out: Path) -> None:
 
 
 def _entries(job: Job, request: Request, exam: Exam) -> Iterator[Entry]:
-    pool, whole_target = Features(job, "pool"), Features(job, "target")
-    target = Pairs.of(whole_target, np.flatnonzero(read_fates(whole_target) == Fate.KEPT))
+    pool, whole_target = job.features("pool"), job.features("target")
+    target = Pairs.of(whole_target, np.flatnonzero(job.fates(whole_target) == Fate.KEPT))
     seeds = range(job.settings.seed, job.settings.seed + request.seeds)
 
     def entry(method: str, fraction: float | None, pairs_by_seed: list[Pairs]) -> Entry:
@@ -89,9 +88,9 @@ def _entries(job: Job, request: Request, exam: Exam) -> Iterator[Entry]:
         subsets = [Pairs.of(pool, it.rows, it.weights) for it in chosen]
         yield entry(select.method, select.fraction, subsets * (len(seeds) // len(subsets)))
 
-    yield Entry(BASE, None, 0, exam.rivals(load_heads(job))[None])
+    yield Entry(BASE, None, 0, exam.rivals(job.features("pool").heads)[None])
     yield entry(TARGET, None, [target] * len(seeds))
-    fates = read_fates(pool)
+    fates = job.fates(pool)
     whole, clean = np.flatnonzero(fates != Fate.TEST_COPY), np.flatnonzero(fates == Fate.KEPT)
     yield entry(POOL, None, [Pairs.of(pool, whole)] * len(seeds))
     if len(clean) < len(whole):  # or hygiene's gain would pass for the selectors'

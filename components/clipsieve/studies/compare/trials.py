@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from clipsieve.features.stored import Features, load_heads
-from clipsieve.stages.graph import STAGES
-from clipsieve.stages.job import Job
+from clipsieve.features.stored import Features
+from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.store.artifacts import key_of
 from clipsieve.studies.compare.accuracy import Exam
 from clipsieve.training.heads import train_heads
@@ -43,10 +42,10 @@ def run_trial(job: Job, parts: list[Pairs], recipe: Recipe, exam: Exam) -> np.nd
 
     def write(out: Path) -> None:
         image, text, weights = _within_reach(parts, recipe)
-        np.save(out / "rivals.npy", exam.rivals(train_heads(load_heads(job), image, text, recipe, weights)))
+        np.save(out / "rivals.npy", exam.rivals(train_heads(job.features("pool").heads, image, text, recipe, weights)))
 
     inputs = job.key("hygiene"), [part.identity() for part in parts]
-    key = key_of(TRIAL_FORMAT, STAGES["train"].revision, inputs, asdict(recipe))
+    key = key_of(TRIAL_FORMAT, DEFINITIONS["train"].revision, inputs, asdict(recipe))
     return np.asarray(np.load(job.store.make("compare_trial", key, write).path / "rivals.npy"))
 
 

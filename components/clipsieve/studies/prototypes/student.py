@@ -15,9 +15,9 @@ from clipsieve.errors import UserError
 from clipsieve.features.stored import hash64
 from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.io.images import decode_image
+from clipsieve.io.prefetch import map_ahead
 from clipsieve.methods.heads import Heads
 from clipsieve.models.convolutions import unstride_pointwise_convolutions
-from clipsieve.models.inputs import map_ahead
 from clipsieve.training.heads import StoredTower
 from clipsieve.training.learner import Learner, Tower
 from clipsieve.training.loop import fit

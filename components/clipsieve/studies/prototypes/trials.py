@@ -100,7 +100,7 @@ def _varied(job: Job, pairs: int, seed: int) -> Job:
 
 
 def _tests(job: Job, benchmarks: Sequence[Benchmark]) -> Iterator[_Test]:
-    features = BenchmarkFeatures(job, job.model_folder())
+    features = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder())
     for it in benchmarks:
         examples = stored_examples(job.store, it)
         text = features.heads.embed_text(features.texts(texts_of(it, examples), it.name))

@@ -12,18 +12,18 @@ from clipsieve.errors import UserError
 from clipsieve.progress import log
 from clipsieve.readers.stored import StoredShard
 from clipsieve.settings.embed import Model
-from clipsieve.stages.job import Job
 from clipsieve.store.artifacts import Summary, key_of
 
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
+    from clipsieve.stages.job import Job
 
 AGREEMENT_FORMAT = 1
 SHARDS, CAPTIONS_PER_SHARD = 4, 8
 SAME_SPACE = 0.9  # a cosine: one model agrees with itself to 0.999 in any precision, and unrelated ones to about 0
 
 
-def lazy_encoder(job: Job) -> "Callable[[], Encoder]":
+def lazy_encoder(job: "Job") -> "Callable[[], Encoder]":
     """Loads the run's model when it is first called."""
 
     @cache
@@ -35,7 +35,7 @@ def lazy_encoder(job: Job) -> "Callable[[], Encoder]":
     return encoder
 
 
-def require_same_space(job: Job, other_way: str | None, encoder: "Callable[[], Encoder] | None" = None) -> None:
+def require_same_space(job: "Job", other_way: str | None, encoder: "Callable[[], Encoder] | None" = None) -> None:
     """An error with the default model, which nobody chose. A user who named a model may know better, and is warned."""
     encoder, name = encoder or lazy_encoder(job), job.settings.model.name
     for role in job.roles:
@@ -56,7 +56,7 @@ def require_same_space(job: Job, other_way: str | None, encoder: "Callable[[], E
             break
 
 
-def _agreement(job: Job, shard: StoredShard, encoder: "Callable[[], Encoder]", _out: Path) -> Summary:
+def _agreement(job: "Job", shard: StoredShard, encoder: "Callable[[], Encoder]", _out: Path) -> Summary:
     """The median cosine of stored and fresh text vectors. None without captions, or if the widths already differ."""
     import numpy as np
     import pyarrow.parquet as pq
