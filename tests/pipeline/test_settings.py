@@ -4,8 +4,8 @@ import pytest
 
 from clipsieve import UserError
 from clipsieve.settings import Settings
-from clipsieve.settings.dump import as_params
-from clipsieve.settings.load import load_settings, parse_overrides
+from clipsieve.settings.dump import MAIN_SETTINGS, as_params
+from clipsieve.settings.load import flatten, load_settings, parse_overrides, read_params, setting_fields
 
 
 def test_the_checkouts_params_file_is_the_defaults():
@@ -26,3 +26,13 @@ def test_an_unknown_key_in_the_file_suggests_the_nearest():
     Path("params.yaml").write_text("selct:\n  fraction: 0.2\n")
     with pytest.raises(UserError, match=r"selct\.fraction; did you mean select\.fraction"):
         load_settings()
+
+
+def test_the_main_settings_and_the_changed_ones_are_shown_and_all_on_request(command):
+    def shown(*options):
+        Path("shown.yaml").write_text(command("settings", *options, settings={"sketch.ridge": 0.5}).out)
+        assert load_settings("shown.yaml") == load_settings(overrides={"sketch.ridge": 0.5})
+        return set(flatten(read_params(Path("shown.yaml"))))
+
+    assert shown() == MAIN_SETTINGS | {"sketch.ridge"}
+    assert shown("--all") == set(dict(setting_fields()))

@@ -30,5 +30,5 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _original(folder: Path) -> Path:
     """A queued experiment runs in a copy of the repository. Relative paths must still find the pool and the store."""
-    copy = next((it for it in (folder, *folder.parents) if (it / ".dvc").is_dir()), None)
+    copy = next((parent for parent in (folder, *folder.parents) if (parent / ".dvc").is_dir()), None)
     return Path(os.environ.get("DVC_ROOT", copy), folder.relative_to(copy)) if copy else folder

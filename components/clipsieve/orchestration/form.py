@@ -32,7 +32,7 @@ RUN_FORM = {
     ),
 }
 PROMOTE_FORM = {"name": FormField("publish.name", "The registered model in MLflow.")}
-ABOUT_OVERRIDES = "Any other settings, one KEY=VALUE a line. `clipsieve settings` lists them."
+ABOUT_OVERRIDES = "Any other settings, one KEY=VALUE a line. `clipsieve settings --all` lists them."
 
 
 def prefilled(field: FormField, defaults: Mapping[str, object]) -> str:

@@ -99,7 +99,7 @@ def unknown_key(key: str, known: list[str]) -> str:
         return f"{key} is a section, not a setting; set one of {', '.join(members)}"
     same_name = [setting for setting in known if setting.endswith(f".{key}")]
     hint = f"did you mean {' or '.join(same_name)}?" if same_name else suggestion(key, known)
-    return f"unknown setting {key}; {hint if hint.endswith('?') else '`clipsieve settings` lists them all'}"
+    return f"unknown setting {key}; {hint if hint.endswith('?') else '`clipsieve settings --all` lists them'}"
 
 
 def _wrong_value(error: ErrorDetails) -> str:
