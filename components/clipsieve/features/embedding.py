@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 def embed_images(
     shard: Shard, encoder: "Encoder", out: Path, *, past_heads: bool, dtype: str, advance: Callable[[int], None]
 ) -> Summary:
-    from clipsieve.models.inputs import map_ahead, thumbnail  # open_clip takes seconds to import
+    from clipsieve.io.prefetch import map_ahead
+    from clipsieve.models.inputs import thumbnail  # open_clip takes seconds to import
 
     pairs, skipped, thumbnails = [], [], []
 
