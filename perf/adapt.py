@@ -25,7 +25,7 @@ def adapt(settings: dict[str, object]) -> tuple[float, dict[str, float], str]:
     measured, stages = run_clipsieve(settings, "train")
     evaluated = Path(json.loads(run_clipsieve(settings, "evaluate")[0].output)["evaluate"]["path"])
     means = json.loads((evaluated / "metrics.json").read_bytes())["means"]
-    scores = (f"{name} {it['base']['value']:.1f} to {it['adapted']['value']:.1f}" for name, it in means.items())
+    scores = (f"{name} {mean['base']['value']:.1f} to {mean['adapted']['value']:.1f}" for name, mean in means.items())
     return measured.seconds, stages, ", ".join(scores)
 
 
@@ -43,7 +43,7 @@ def race(data: Path, workdir: Path, epochs: float) -> None:
     whole = {"train.data": "pool", "train.epochs": epochs, "train.micro_batch_size": 64}
     _, stages, accuracy = adapt(settings | whole)
     print(f"all, full, {epochs:g} epochs: {stages['train']:,.0f} s; {accuracy}")
-    print("as a share of that:", "; ".join(f"{name} {it / stages['train']:.2f}" for name, it in ours.items()))
+    print("as a share of that:", "; ".join(f"{name} {seconds / stages['train']:.2f}" for name, seconds in ours.items()))
 
 
 if __name__ == "__main__":

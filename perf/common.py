@@ -1,4 +1,4 @@
-"""What the benchmarks share: timing a command, and generated inputs that no code was tuned on."""
+"""What the measuring scripts share: timing a command, and generated inputs that no code was tuned on."""
 
 import io
 import json
@@ -13,13 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import webdataset
 from PIL import Image
-
-from clipsieve.models.locate import locate_model
-from clipsieve.orchestration.deployment import set_arguments
-from clipsieve.settings.embed import Model
-from clipsieve.store.artifacts import Store
 
 
 @dataclass(frozen=True)
@@ -47,6 +41,8 @@ def measure(*command: object) -> Measured:
 
 def measure_clipsieve(settings: dict[str, object], *command: str) -> Measured:
     """A command on the defaults and `settings`."""
+    from clipsieve.orchestration.deployment import set_arguments
+
     options = set_arguments({"tracking.enabled": False} | settings)
     return measure(sys.executable, "-m", "clipsieve", *command, "-p", os.devnull, *options)
 
@@ -59,16 +55,24 @@ def run_clipsieve(settings: dict[str, object], until: str) -> tuple[Measured, di
 
 def local_model(name: str, scratch: Path) -> str:
     """The model as a folder, so that no side's time includes asking the Hub."""
+    from clipsieve.models.locate import locate_model
+    from clipsieve.settings.embed import Model
+    from clipsieve.store.artifacts import Store
+
     return f"local-dir:{locate_model(Model(name=name), Store(scratch))}"
 
 
-def write_model(folder: Path, config: dict[str, object]) -> str:
-    """Random weights, which serve for timing."""
+def write_model(
+    folder: Path, config: dict[str, object], preprocess: dict[str, object] | None = None, seed: int = 0
+) -> str:
+    """Random weights in a folder that open_clip loads, for timing and for tests. Returns the value for `model.name`."""
     import open_clip
+    import torch
     from safetensors.torch import save_model
 
-    folder.mkdir()
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    folder.mkdir(parents=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": preprocess or {}}))
+    torch.manual_seed(seed)
     save_model(open_clip.create_model(f"local-dir:{folder}"), str(folder / "open_clip_model.safetensors"))
     return f"local-dir:{folder}"
 
@@ -87,7 +91,7 @@ def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, wid
         meaning = centres[random.choice(topics, count, p=popularity / popularity.sum())] + noise(1.5)
         # Far more noise than meaning on the text side, so that cosines are as low as a real model's.
         image, text = (
-            it / np.linalg.norm(it, axis=1, keepdims=True) for it in (meaning + noise(2), meaning + noise(24))
+            side / np.linalg.norm(side, axis=1, keepdims=True) for side in (meaning + noise(2), meaning + noise(24))
         )
         uids = [random.bytes(16).hex() for _ in range(count)]
         pq.write_table(pa.table({"uid": uids, "text": uids}), folder / f"{shard:05}.parquet")
@@ -97,6 +101,8 @@ def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, wid
 
 def write_jpeg_shards(folder: Path, pairs: int, per_shard: int = 1000) -> Path:
     """512 × 384 JPEGs, as img2dataset saves them, each with a caption of its own."""
+    import webdataset
+
     folder.mkdir(parents=True)
     random = np.random.default_rng(0)
     words = ["axial", "scan", "of", "the", "left", "right", "lung", "liver", "with", "small", "lesion", "stain"]

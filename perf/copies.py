@@ -35,7 +35,7 @@ def flagged(features: Features, alter: Callable[[Image.Image], Image.Image], ins
         for number, image in enumerate(features.images(features.shuffled(0)[:IMAGES])):
             files.append(Path(folder) / f"{number}.png")
             alter(decode_image(image).resize((SIDE, SIDE))).save(files[-1])
-        return sum(it.copy_of is not None for it in inspector.inspect(files))
+        return sum(finding.copy_of is not None for finding in inspector.inspect(files))
 
 
 if __name__ == "__main__":
@@ -48,7 +48,7 @@ if __name__ == "__main__":
     for name, features, alter in (
         ("blurred, brightened and noisy", pool, degraded),
         ("mirrored", pool, ImageOps.mirror),
-        ("3% cut from each edge", pool, lambda it: ImageOps.crop(it, round(0.03 * SIDE))),
+        ("3% cut from each edge", pool, lambda image: ImageOps.crop(image, round(0.03 * SIDE))),
         ("new images", target, Image.Image.copy),
     ):
         print(f"{name}: {flagged(features, alter, inspector)} of {IMAGES} flagged", flush=True)

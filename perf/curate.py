@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 from common import run_clipsieve, seconds_of, write_embeddings
 
-from clipsieve.hardware import best_device
+from clipsieve.hardware import best_device, fast_arithmetic
 
 
+@fast_arithmetic()
 def projections_per_second() -> float:
     """Rows through a 768 × 768 head in fp32, with the fastest product that clipsieve itself has."""
     rows, head = torch.randn(4096, 768, device=best_device()), torch.randn(768, 768, device=best_device())

@@ -28,7 +28,7 @@ def write_suite(folder: Path, shards: list[Path]) -> list[str]:
             for row, sample in enumerate(webdataset.WebDataset(str(shard), shardshuffle=False)):
                 writer.write({"__key__": f"s{row:07}", "jpg": sample["jpg"], "cls": row % CLASSES})
         (test / "nshards.txt").write_text("1\n")
-        (test.parent / CLASS_LIST).write_text("".join(f"finding {number}.{it}\n" for it in range(CLASSES)))
+        (test.parent / CLASS_LIST).write_text("".join(f"finding {number}.{label}\n" for label in range(CLASSES)))
         (test.parent / TEMPLATES_FILE).write_text("an image of {c}.\na scan that shows {c}.\n")
     return [f"set{number}" for number in range(len(shards))]
 
@@ -48,7 +48,7 @@ def compare(model: str, images: int) -> None:
         second, _ = run_clipsieve(settings, "evaluate")
 
         peer = [sys.executable, "-m", "clip_benchmark.cli", "eval", "--model", model, "--pretrained", ""]
-        peer += ["--dataset", *(f"wds/{it}" for it in names), "--dataset_root", folder / "suite" / "{dataset}"]
+        peer += ["--dataset", *(f"wds/{name}" for name in names), "--dataset_root", folder / "suite" / "{dataset}"]
         peer += ["--quiet", "--num_workers", 1, "--output", folder / "{dataset}.json"]  # a worker for each shard
         theirs = measure(*peer).seconds
 

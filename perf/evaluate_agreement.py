@@ -44,8 +44,8 @@ class SharedTower:
         self.ours[self._key(one_input)] = output
 
     def encode(self, stock: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-        outputs = [self.ours.get(self._key(it)) for it in batch]
-        rows = [row for row, it in enumerate(outputs) if it is None or (self.seen + row) % self.every == 0]
+        outputs = [self.ours.get(self._key(item)) for item in batch]
+        rows = [row for row, output in enumerate(outputs) if output is None or (self.seen + row) % self.every == 0]
         self.seen += len(batch)
         for row, output in zip(rows, stock(batch[rows]) if rows else (), strict=True):
             if outputs[row] is None:

@@ -39,7 +39,7 @@ def planted(job: Job, count: int) -> Iterator[tuple[str, bytes, str]]:
     """Each uid is `zz KIND CHANGE SIZE NUMBER`, so that it sorts after its original's."""
     pool = job.features("pool")
     rows = pool.shuffled(0)[:count]
-    originals = [("pool", *it) for it in zip(pool.images(rows), pool.column("caption", rows), strict=True)]
+    originals = [("pool", *pair) for pair in zip(pool.images(rows), pool.column("caption", rows), strict=True)]
     for benchmark in named_benchmarks(job.settings):
         files = fetch_test_images(job.store, benchmark, range(TEST_IMAGES_PER_BENCHMARK))
         originals += [("test", file, "an image") for file in files]
@@ -68,7 +68,7 @@ def main() -> None:
     settings |= {"workdir": str(arguments.workdir), "tracking.enabled": False}
     settings |= {"model.name": arguments.model} if arguments.model else {}
     for file in ("dropped.parquet", "target_dropped.parquet"):
-        print(file, dict(Counter(it["reason"] for it in dropped(settings, file))))
+        print(file, dict(Counter(row["reason"] for row in dropped(settings, file))))
 
     pairs = list(planted(Job(settings_from(settings)), arguments.copies))
     pool = shutil.copytree(
@@ -78,8 +78,10 @@ def main() -> None:
     with (pool / "planted.tar").open("wb") as stream, webdataset.TarWriter(stream, mtime=0) as writer:
         for number, (uid, image, caption) in enumerate(pairs):
             writer.write({"__key__": str(number), "jpg": image, "txt": caption, "json": {"uid": uid}})
-    found = {it["uid"] for it in dropped(settings | {"pool.path": str(pool), "hygiene.captions": False})}
-    every, caught = (Counter(" ".join(uid.split()[1:4]) for uid in uids) for uids in ([it[0] for it in pairs], found))
+    found = {row["uid"] for row in dropped(settings | {"pool.path": str(pool), "hygiene.captions": False})}
+    every, caught = (
+        Counter(" ".join(uid.split()[1:4]) for uid in uids) for uids in ([pair[0] for pair in pairs], found)
+    )
     for group in sorted(every):
         print(f"{group}: {caught[group]} of {every[group]}")
 

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from tabulate import tabulate
 
-from clipsieve.hardware import best_device
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.methods.density import importance_weights
 from clipsieve.methods.heads import Heads
 from clipsieve.settings.load import settings_from
@@ -31,12 +32,13 @@ PROMPTS = {
 
 
 def accuracy(benchmark: Path, heads: Heads) -> float:
-    arrays = {name: torch.from_numpy(it) for name, it in np.load(benchmark).items()}
+    arrays = {name: torch.from_numpy(array) for name, array in np.load(benchmark).items()}
     classes = F.normalize(heads.embed_text(arrays["prompts"].float()).mean(1))
     predicted = (heads.embed_image(arrays["image"].float()) @ classes.T).argmax(1)
     return 100 * float((predicted == arrays["label"]).float().mean())
 
 
+@fast_arithmetic()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("features", type=Path)
@@ -44,7 +46,6 @@ def main() -> None:
     parser.add_argument("--scales", type=float, nargs="+", default=[10.0])
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    best_device()
     stored = {"pool.path": str(arguments.features / "pool"), "pool.embeddings": "siglip", "model.logit_scale": 117.33}
     job = Job(settings_from(stored | {"workdir": str(arguments.workdir), "tracking.enabled": False}))
     run_pipeline(job, "embed")
@@ -54,13 +55,13 @@ def main() -> None:
         return [train_heads(heads, image, text, Recipe(seed=seed), weights) for seed in range(arguments.seeds)]
 
     unweighted = trained(None)
-    print("| Prompt | unweighted |", " | ".join(f"IWL, a = {it:g}" for it in arguments.scales), "|")
+    rows = []
     for name, prompt in PROMPTS.items():
         cosines = heads.embed_image(image) @ embed_prompt(job, prompt)
-        models = [unweighted, *(trained(importance_weights(cosines, it).float()) for it in arguments.scales)]
+        models = [unweighted, *(trained(importance_weights(cosines, scale).float()) for scale in arguments.scales)]
         benchmark = arguments.features / "benchmarks" / f"{name}.npz"
-        figures = (np.mean([accuracy(benchmark, it) for it in seeds]) for seeds in models)
-        print(f"| {prompt} |", " | ".join(f"{it:.1f}" for it in figures), "|", flush=True)
+        rows.append([prompt, *(np.mean([accuracy(benchmark, model) for model in seeds]) for seeds in models)])
+    print(tabulate(rows, ["Prompt", "unweighted", *(f"scale {scale:g}" for scale in arguments.scales)], "pipe", ".1f"))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipsieve.hardware import best_device
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.methods.density import divergences
 
 WIDTH, SCALE, ROWS_PER_BLOCK = 768, 100.0, 1024
@@ -28,8 +28,8 @@ def two_passes(vectors: Tensor, candidates: Tensor, scale: float) -> tuple[Tenso
     return forward, over_logits(lambda s: s.logsumexp(1) - log_count - s.mean(1))
 
 
+@fast_arithmetic()
 def main(pairs: int = 16384, candidates: int = 4096) -> None:
-    best_device()
     torch.manual_seed(0)
     vectors, others = F.normalize(torch.randn(pairs + candidates, WIDTH) + 0.3).split([pairs, candidates])
     seconds, results = [], []

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 from torch.profiler import ProfilerActivity, profile
 
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.locate import locate_model
 from clipsieve.settings.embed import Model
@@ -16,10 +17,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         encoder = Encoder(locate_model(Model(), Store(Path(scratch))))
     noise = np.random.default_rng(0).integers(256, size=(64, 224, 224, 3), dtype=np.uint8)
-    pictures = [Image.fromarray(it) for it in noise]
+    pictures = [Image.fromarray(pixels) for pixels in noise]
     encoder.pictures(pictures[:16])  # lays the weights out
-    with profile(activities=[ProfilerActivity.CPU]) as profiled:
+    with fast_arithmetic(), profile(activities=[ProfilerActivity.CPU]) as profiled:
         encoder.pictures(pictures)
-    times = {it.key: it.self_cpu_time_total for it in profiled.key_averages()}
+    times = {event.key: event.self_cpu_time_total for event in profiled.key_averages()}
     for name in sorted(times, key=times.get, reverse=True)[:8]:
         print(f"{times[name] / sum(times.values()):6.1%} {name}")

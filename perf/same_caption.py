@@ -30,7 +30,7 @@ def main() -> None:
     job = Job(read_settings(arguments))
     run_pipeline(job, "select")
     parts = [part.features.take() for part in choose_sources(job).training.values()]
-    image, text = (torch.cat(it) for it in zip(*parts, strict=True))
+    image, text = (torch.cat(side) for side in zip(*parts, strict=True))
     benchmarks, features = (
         named_benchmarks(job.settings),
         BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()),
@@ -45,7 +45,9 @@ def main() -> None:
             for found in predict_all(job, benchmarks, features, heads).values():
                 scores[found.mean][seed].append(draws(found, resamples=0)[0])
         means = {name: np.mean(list(by_seed.values()), axis=1) for name, by_seed in scores.items()}
-        figures = ", ".join(f"{name} {it.mean():.1f} ± {it.std(ddof=1):.1f}" for name, it in sorted(means.items()))
+        figures = ", ".join(
+            f"{name} {scores.mean():.1f} ± {scores.std(ddof=1):.1f}" for name, scores in sorted(means.items())
+        )
         print(f"mask_same_caption={masked}: {figures}")
 
 

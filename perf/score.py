@@ -10,7 +10,7 @@ from common import run_clipsieve, seconds_of, write_embeddings
 from trak import TRAKer
 from trak.modelout_functions import CLIPModelOutput
 
-from clipsieve.hardware import best_device
+from clipsieve.hardware import best_device, fast_arithmetic
 from clipsieve.methods.chips import chips_scores
 from clipsieve.methods.gradients import ContrastiveBatch
 from clipsieve.methods.heads import Heads
@@ -25,7 +25,7 @@ def features(pairs: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 def autograd_alignments(image: torch.Tensor, text: torch.Tensor, v: Heads, pairs: int) -> torch.Tensor:
     """One forward pass for the batch, then one backward pass for each pair."""
-    leaves = [it.clone().requires_grad_() for it in vars(HEADS).values()]
+    leaves = [tensor.clone().requires_grad_() for tensor in vars(HEADS).values()]
     x, y = Heads(*leaves).embed(image, text)
     S = leaves[2].exp() * x @ y.T
     losses = (S.logsumexp(0) + S.logsumexp(1)) / 2 - S.diagonal()
@@ -35,6 +35,7 @@ def autograd_alignments(image: torch.Tensor, text: torch.Tensor, v: Heads, pairs
     ).cpu()
 
 
+@fast_arithmetic()  # the peers get the same fast products
 def beside_autograd(batch_size: int) -> None:
     batch, v = features(batch_size), HEADS.shaped(torch.randn_like(HEADS.flat()))
 
@@ -50,7 +51,7 @@ def beside_autograd(batch_size: int) -> None:
 class HeadsModule(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.image, self.text, self.log_scale = (torch.nn.Parameter(it.clone()) for it in vars(HEADS).values())
+        self.image, self.text, self.log_scale = (torch.nn.Parameter(tensor.clone()) for tensor in vars(HEADS).values())
 
     def forward(self, image: torch.Tensor, text: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return *Heads(self.image, self.text, self.log_scale).embed(image, text), self.log_scale.exp()
@@ -77,7 +78,7 @@ def traker_scores(
         for batch in pool:
             traker.featurize(batch, num_samples=len(batch[0]))
         traker.finalize_features()
-        traker.start_scoring_checkpoint("target", model.state_dict(), 0, sum(len(it[0]) for it in target))
+        traker.start_scoring_checkpoint("target", model.state_dict(), 0, sum(len(batch[0]) for batch in target))
         for batch in target:
             traker.score(batch, num_samples=len(batch[0]))
         traker.finalize_scores("target")
@@ -85,10 +86,11 @@ def traker_scores(
 
 def stored_pairs(folder: Path, prefix: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
     arrays = [np.load(file) for file in sorted(folder.glob("*.npz"))]
-    sides = (np.concatenate([it[f"{prefix}_{side}"] for it in arrays]) for side in ("img", "txt"))
-    return list(zip(*(torch.from_numpy(it).float().to(DEVICE).split(256) for it in sides), strict=True))
+    sides = (np.concatenate([shard[f"{prefix}_{side}"] for shard in arrays]) for side in ("img", "txt"))
+    return list(zip(*(torch.from_numpy(side).float().to(DEVICE).split(256) for side in sides), strict=True))
 
 
+@fast_arithmetic()
 def beside_traker(folder: Path, prefix: str) -> None:
     """Our side is the two stages of the command. Neither side's start-up is counted."""
     pool, target = (stored_pairs(folder / role, prefix) for role in ("pool", "target"))
@@ -112,7 +114,7 @@ if __name__ == "__main__":
     parser.add_argument("--prefix", default="siglip", help="of those embeddings")
     arguments = parser.parse_args()
     torch.manual_seed(0)
-    DEVICE = best_device()  # the peers get the same fast products
+    DEVICE = best_device()
     HEADS = Heads.identity(WIDTH, SCALE).to(DEVICE)
     for size in (256, 1024):
         beside_autograd(size)

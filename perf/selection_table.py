@@ -1,20 +1,20 @@
 """The table of selectors in docs/selection.md.
 
-    python perf/selection_table.py FEATURES REFEREE WORKDIR [--rows NAME...]
+    python perf/selection_table.py FEATURES WORKDIR [--rows NAME...]
 
-FEATURES holds `pool`, `noisy_pool`, `target` and `benchmarks` as stored SigLIP embeddings. REFEREE is the script that
-trains two heads on a subset, always for the same steps, and gives their mean accuracy. Verdicts are remembered in
-WORKDIR, so an interrupted run goes on where it stopped.
+FEATURES is the folder that judge_features.py writes. Each selector chooses its subsets, and judge.py scores them.
+Verdicts are remembered in WORKDIR, so an interrupted run goes on where it stopped.
 """
 
 import argparse
-import runpy
-from collections.abc import Callable
 from pathlib import Path
+
+import judge
+from tabulate import tabulate
 
 import clipsieve
 from clipsieve.features.subsets import read_subset
-from clipsieve.hardware import best_device
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.store.artifacts import Store, key_of
 
 POOLS = "pool", "noisy_pool"
@@ -35,52 +35,50 @@ SELECTORS: dict[str, dict[str, object]] = {
     "clip gate, then kl_text": NO_HYGIENE | {"select.method": "kl_text", "select.gate": "clip"},
     **{f"{name}, with hygiene": {"select.method": name} for name in ("random", "chips", "negclip_normsim")},
 }
-# Name: the folder that is trained on whole (unset: the pool), and the steps as a multiple of the referee's.
+# Name: the folder that is trained on whole (unset: the pool), and the steps as a multiple of the judge's.
 WHOLE = {"whole pool": (None, 1), "whole pool, five times the steps": (None, 5), "the target alone": ("target", 1)}
 
 
-def referee(script: Path, features: Path, store: Store) -> Callable[..., float]:
-    judge = runpy.run_path(str(script))["judge"]
-    steps = judge.__globals__["STEPS"]
-
-    def accuracy(pool: str, uids: list[str] | None = None, longer: int = 1) -> float:
-        def write(out: Path) -> dict[str, float]:
-            judge.__globals__["STEPS"] = steps * longer
-            return dict(judge(features, pool, uids))
-
-        key = key_of(store.digest(script), features, pool, sorted(uids or ()), longer)
-        return float(store.make("verdict", key, write).summary["domain"])
-
-    return accuracy
+def accuracy(store: Store, features: Path, pool: str, uids: list[str] | None = None, longer: int = 1) -> float:
+    key = key_of(store.digest(Path(judge.__file__)), features, pool, sorted(uids or ()), longer)
+    verdict = store.make("verdict", key, lambda out: judge.judge(features, pool, uids, steps=judge.STEPS * longer))
+    return float(verdict.summary["domain"])
 
 
 def select(features: Path, workdir: Path, pool: str, settings: dict[str, object]) -> list[str]:
     stored = {"pool.path": str(features / pool), "target.path": str(features / "target")}
     stored |= {"pool.embeddings": "siglip", "target.embeddings": "siglip"}
-    run = {"workdir": str(workdir), "model.logit_scale": 117.33, "score.methods": [], "tracking.enabled": False}
+    run = {
+        "workdir": str(workdir),
+        "model.logit_scale": judge.LOGIT_SCALE,
+        "score.methods": [],
+        "tracking.enabled": False,
+    }
     result = clipsieve.run(stored | run | settings, until="select")
     return list(read_subset(result["select"].path)["uid"].to_pylist())
 
 
+@fast_arithmetic()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name in ("features", "referee", "workdir"):
+    for name in ("features", "workdir"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--rows", nargs="+", choices=[*SELECTORS, *WHOLE], default=[*SELECTORS, *WHOLE], metavar="NAME")
     arguments = parser.parse_args()
-    best_device()
-    accuracy = referee(arguments.referee, arguments.features, Store(arguments.workdir))
+    features, store = arguments.features, Store(arguments.workdir)
 
-    print("| Selector |", " | ".join(f"{pool} {fraction:.0%}" for pool, fraction in CELLS), "|\n|---|" + "--:|" * 4)
+    rows = []
     for name in arguments.rows:
         figures = []
         for pool, fraction in CELLS:
             if name in WHOLE:
-                figures.append(accuracy(WHOLE[name][0] or pool, longer=WHOLE[name][1]))
+                folder, longer = WHOLE[name]
+                figures.append(accuracy(store, features, folder or pool, longer=longer))
             else:
-                settings = SELECTORS[name] | {"select.fraction": fraction}
-                figures.append(accuracy(pool, select(arguments.features, arguments.workdir, pool, settings)))
-        print(f"| {name} |", " | ".join(f"{it:.1f}" for it in figures), "|", flush=True)
+                uids = select(features, arguments.workdir, pool, SELECTORS[name] | {"select.fraction": fraction})
+                figures.append(accuracy(store, features, pool, uids))
+        rows.append([name, *figures])
+    print(tabulate(rows, ["Selector", *(f"{pool} {fraction:.0%}" for pool, fraction in CELLS)], "pipe", ".1f"))
 
 
 if __name__ == "__main__":
