@@ -46,7 +46,7 @@ def main() -> None:
                 scores[found.mean][seed].append(draws(found, resamples=0)[0])
         means = {name: np.mean(list(by_seed.values()), axis=1) for name, by_seed in scores.items()}
         figures = ", ".join(
-            f"{name} {scores.mean():.1f} ± {scores.std(ddof=1):.1f}" for name, scores in sorted(means.items())
+            f"{name} {runs.mean():.1f} ± {runs.std(ddof=1):.1f}" for name, runs in sorted(means.items())
         )
         print(f"mask_same_caption={masked}: {figures}")
 
