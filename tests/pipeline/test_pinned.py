@@ -96,4 +96,8 @@ def test_a_stage_gives_its_pinned_output(outputs, stage):
         pins[stage] = now
         PINS.write_text(json.dumps(pins, indent=1) + "\n")
     assert now["revisions"] == pins[stage]["revisions"], "a revision has changed; write the pins again"
-    assert now["output"] == pytest.approx(pins[stage]["output"], rel=2e-3, abs=2e-5), f"raise the revision of {stage}"
+    expected = {
+        name: value if isinstance(value, str) else pytest.approx(value, rel=2e-3, abs=2e-5)
+        for name, value in pins[stage]["output"].items()
+    }
+    assert now["output"] == expected, f"raise the revision of {stage}"
