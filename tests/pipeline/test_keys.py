@@ -2,7 +2,8 @@
 
 import shutil
 import sys
-from typing import Literal, get_args, get_origin
+import traceback
+from functools import partial
 
 import pytest
 
@@ -11,23 +12,14 @@ import toy
 import whole_run
 from clipsieve.features.stored import Features
 from clipsieve.settings import Settings
-from clipsieve.settings.load import flatten, load_settings, setting_fields
+from clipsieve.settings.load import load_settings, setting_fields
 from clipsieve.settings.section import NOT_IDENTITY, Section
 from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.stages.runner import check, run_stage
 
 FIELDS = dict(setting_fields())
-NAMES = {
-    "select.method": ["random", "chips", "kl", "iwl"],
-    "select.gate": ["clip", "chips", "kl"],
-    "select.prompt": ["a red patch", "a green patch"],
-    "score.methods": [["kl"], ["trak"], ["normsim"]],
-    "train.scope": ["heads", "full", "last_blocks"],
-    "publish.name": ["other"],
-    "version.name": ["other"],
-}
-# Callers that hand a setting on, or ask which stages run. What comes of that is in the key by other means.
-BOOKKEEPING = {"features", "is_on", "needs", "reads", "plan", "own_key", "public_settings", "fingerprint"}
+# Callers that hand a setting on, record it as lineage, or ask which stages run. None of that shapes a result.
+BOOKKEEPING = {"features", "is_on", "needs", "reads", "plan", "own_key", "public_settings"}
 
 RUNS = {
     "defaults": {},
@@ -54,32 +46,19 @@ RUNS = {
 }
 
 
-def other_values(name, value, other_model):
-    """Values that a setting could have instead."""
-    if name.endswith("model.name"):
-        return [other_model]
-    if name in NAMES:
-        return NAMES[name]
-    annotation = FIELDS[name].annotation
-    kinds = (annotation, *get_args(annotation))
-    words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
-    return words or ([True, False] if bool in kinds else [2, 3, 0.25, 0.5, 101, 0])
+def can_change_a_result(name):
+    return NOT_IDENTITY not in (*FIELDS[name].metadata, *Settings.model_fields[name.partition(".")[0]].metadata)
 
 
-def settings_read_by(stage, job, monkeypatch):
-    """Runs the stage, and gives the dotted names of the settings that its work looked at."""
-    prefixes = {id(job.settings): ""}
-    for name, section in job.settings:
-        prefixes[id(section)] = f"{name}."
-    prefixes[id(job.settings.train.model)] = "train.model."
-    read = set()
+def settings_read(job, action, within, ignored=frozenset()):
+    """The settings that are looked at during `action`, under the function `within` and under none that is `ignored`."""
+    prefixes = {id(section): f"{name}." for name, section in job.settings}
+    prefixes |= {id(job.settings): "", id(job.settings.train.model): "train.model."}
+    read, dump = set(), Section.model_dump
 
     def note(name):
-        callers, frame = set(), sys._getframe()
-        while frame:
-            callers.add(frame.f_code)
-            frame = frame.f_back
-        if DEFINITIONS[stage].run.__code__ in callers and not BOOKKEEPING & {code.co_name for code in callers}:
+        callers = {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
+        if within.__code__ in callers and not ignored & {code.co_name for code in callers}:
             read.add(name)
 
     def watch_section(section, name):
@@ -97,48 +76,36 @@ def settings_read_by(stage, job, monkeypatch):
             note("seed")
         return object.__getattribute__(features, name)
 
-    dump = Section.model_dump
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Section, "__getattribute__", watch_section)
+        patch.setattr(
+            Section, "__iter__", lambda section: iter([(name, getattr(section, name)) for name in vars(section)])
+        )
         patch.setattr(Section, "model_dump", watch_dump)
         patch.setattr(Features, "__getattribute__", watch_features)
-        assert not run_stage(job, stage).cached
-    return read
+        action()
+    return set(filter(can_change_a_result, read))
 
 
-def key_ingredients(stage, settings):
-    """Not the planned key: an earlier stage may read the same setting, and yet give the same output."""
-    job = Job(load_settings(None, settings))
-    reads = job.reads(stage)
-    return job.own_key(stage), reads, job.key("embed") if "embed" in reads else None
+def settings_in_key(stage, settings):
+    """Of earlier stages, only embed counts: another may read the same setting, and yet give the same output."""
+    job = Job(settings)
+    own = settings_read(job, partial(job.own_key, stage), DEFINITIONS[stage].key)
+    return own | (settings_in_key("embed", settings) if "embed" in job.reads(stage) else set())
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_every_setting_that_a_stage_reads_is_in_its_key(run, tmp_path, tiny_siglip, tiny_clip, monkeypatch):
-    settings = whole_run.write_inputs(tmp_path, tiny_siglip) | RUNS[run] | {"workdir": str(tmp_path / "work")}
-    settings["target.path"] = toy.write_shards(tmp_path / "larger", toy.colour_pairs(100, first=2000))
-    job = Job(load_settings(None, settings))
+def test_every_setting_that_a_stage_reads_is_in_its_key(run, tmp_path, tiny_siglip):
+    values = whole_run.write_inputs(tmp_path, tiny_siglip) | RUNS[run] | {"workdir": str(tmp_path / "work")}
+    values["target.path"] = toy.write_shards(tmp_path / "larger", toy.colour_pairs(100, first=2000))
+    job = Job(load_settings(None, values))
     check(job, job.plan())
-    values, missing, seen = flatten(job.settings.model_dump()), [], set()
-
-    def changes_key(stage, name, value):
-        try:
-            return key_ingredients(stage, settings | {name: value}) != key_ingredients(stage, settings)
-        except clipsieve.UserError:  # not a valid value, or not beside the other settings
-            return None
-
-    for stage in job.plan():
-        for name in sorted(settings_read_by(stage, job, monkeypatch)):
-            section = Settings.model_fields[name.partition(".")[0]]
-            if NOT_IDENTITY in (*FIELDS[name].metadata, *section.metadata):
-                continue
-            seen.add(name)
-            others = [value for value in other_values(name, values[name], tiny_clip) if value != values[name]]
-            verdicts = {changes_key(stage, name, value) for value in others}
-            if False in verdicts and True not in verdicts:
-                missing.append(f"{stage} reads {name}")
-    assert not missing
-    assert {"seed", "select.method", "sketch.ridge", "train.learning_rate", "synthesize.pairs"} <= seen
+    read = {
+        stage: settings_read(job, partial(run_stage, job, stage), DEFINITIONS[stage].run, BOOKKEEPING)
+        for stage in job.plan()
+    }
+    assert not [f"{stage}: {name}" for stage in read for name in read[stage] - settings_in_key(stage, job.settings)]
+    assert {"seed", "sketch.ridge"} <= read["sketch"] and "train.learning_rate" in read["train"]
 
 
 def test_a_change_that_leaves_the_training_pairs_as_they_are_retrains_nothing(tmp_path, tiny_siglip):

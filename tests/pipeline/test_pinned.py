@@ -70,7 +70,10 @@ def outputs(tmp_path_factory, tiny_siglip, empty_database):
     (folder / "work").mkdir()
     shutil.copy(empty_database, folder / "work")
     run = whole_run.write_inputs(folder, tiny_siglip)
-    repeats = [(None, *pair) for _, *pair in toy.colour_pairs(3) + toy.colour_pairs(2, first=10_000)]
+    # Enough pairs that no prototype has two members, which rounding alone would have to choose between.
+    repeats = toy.colour_pairs(100, first=100) + [
+        (None, *pair) for _, *pair in toy.colour_pairs(3) + toy.colour_pairs(2, first=10_000)
+    ]
     toy.write_shards(folder / "pool" / "repeats", repeats)
     run |= {"workdir": str(folder / "work"), "embed.precision": "fp32", "train.precision": "fp32"}
     run |= {"score.methods": ["chips", "kl"], "sketch.ridge": 0.01, "train.learning_rate": 1e-3}
