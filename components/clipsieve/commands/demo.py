@@ -12,6 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from tabulate import tabulate
+
     from clipsieve.settings.load import parse_overrides, settings_from
     from clipsieve.stages.closing import print_closing_table
     from clipsieve.stages.job import Job
@@ -29,11 +31,11 @@ def main(arguments: argparse.Namespace) -> None:
     print_closing_table(job, results)
 
     share = f"{job.settings.select.share:.0%} of the pool"
-    print(f"\n{'Accuracy on held-out images':<40}{'solar cells':>12}{'digits':>9}")
-    for label, summary, model in (
-        ("base model", selected, "base"),
-        (f"random subset, {share}", random, "adapted"),
-        (f"selected subset, {share}", selected, "adapted"),
-    ):
-        print(f"{label:<40}{summary['domain'][model]:>12.1f}{summary['general'][model]:>9.1f}")
-    print(f"\n{CREDITS}")
+    models = {
+        "base model": (selected, "base"),
+        f"random subset, {share}": (random, "adapted"),
+        f"selected subset, {share}": (selected, "adapted"),
+    }
+    rows = [(label, summary["domain"][model], summary["general"][model]) for label, (summary, model) in models.items()]
+    table = tabulate(rows, ("Accuracy on held-out images", "solar cells", "digits"), "plain", floatfmt=".1f")
+    print("", table, "", CREDITS, sep="\n")

@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from clipsieve.errors import UserError, redact
+from clipsieve.selection.selectors import SELECTORS
 from clipsieve.settings.load import flatten, parse_overrides, setting_fields, unknown_key
 
 TEXT_TYPES = (str, str | None, Path, Path | None)
@@ -17,13 +18,14 @@ class FormField:
     setting: str
     about: str
     examples: tuple[str, ...] = ()  # only a number has them
+    choices: tuple[str, ...] = ()
 
 
 RUN_FORM = {
     "pool": FormField("pool.path", "The pairs to choose from: a folder, file, glob or URL, as the tasks see it."),
     "target": FormField("target.path", "A few hundred pairs of the domain that matters."),
     "model": FormField("model.name", "An open_clip model: hf-hub:REPO or local-dir:PATH."),
-    "method": FormField("select.method", "The selector."),
+    "method": FormField("select.method", "The selector.", choices=tuple(SELECTORS)),
     "fraction": FormField(
         "select.fraction",
         "The share of the pool to keep, such as 0.2 or 20%. "

@@ -27,9 +27,10 @@ def form_params(form: Mapping[str, FormField], deployment: Deployment, **others:
         limits = TypeAdapter(setting.rebuild_annotation()).json_schema()
         if field.examples:
             schema = number_schema(limits, field.examples)
+        elif choices := list(field.choices):
+            schema = {"type": ["null", "string"], "anyOf": [{"type": "null"}, {"enum": choices}], "examples": choices}
         else:
             schema = {"type": ["null", "string"], "anyOf": [{"type": "null"}, limits]}
-            schema |= {"examples": limits["enum"]} if "enum" in limits else {}
         usual = f" Unless the settings say otherwise: {setting.default}." if setting.default else ""
         text = prefilled(field, defaults) or None
         params[name] = Param(text, title=name.title(), description=field.about + usual, **schema)
