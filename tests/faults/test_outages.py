@@ -15,8 +15,8 @@ import clipsieve
 import pools
 import whole_run
 from clipsieve.errors import ServiceError, UserError
+from clipsieve.features import embedding
 from clipsieve.io import files
-from clipsieve.stages import embed
 
 PAIRS = pools.samples(8)
 
@@ -101,7 +101,7 @@ def test_a_shard_replaced_on_s3_has_a_new_identity(s3, tmp_path):
 
 def test_s3_taken_away_in_mid_run(s3, clean, settings, command, monkeypatch):
     settings |= {"pool.path": s3.upload(settings["pool.path"], "outage")}
-    real, calls = embed.embed_images, []
+    real, calls = embedding.embed_images, []
 
     def embed_until_the_outage(*arguments, **options):
         calls.append(1)
@@ -109,7 +109,7 @@ def test_s3_taken_away_in_mid_run(s3, clean, settings, command, monkeypatch):
             s3.stop()
         return real(*arguments, **options)
 
-    monkeypatch.setattr(embed, "embed_images", embed_until_the_outage)
+    monkeypatch.setattr(embedding, "embed_images", embed_until_the_outage)
     failed = command("run", settings=settings)
     s3.start()
     assert failed.status == 1

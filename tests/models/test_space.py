@@ -58,6 +58,16 @@ def test_the_default_model_takes_its_own_embeddings_and_refuses_others(default_r
         clipsieve.run(default_run | changes | stored["foreign", "pool"], until=stage)
 
 
+def test_another_width_is_refused_to_a_named_model_too(default_run, tiny_siglip, tmp_path, meeting):
+    changes, stage = meeting
+    uids, image, text = toy.clustered_embeddings(60, seed=0)
+    path = toy.write_embeddings(tmp_path / "narrow", uids, image[:, :10], text[:, :10])
+    narrow = {"model.name": tiny_siglip, "pool.path": path, "pool.embeddings": "toy"}
+    target = {"target.path": path} if "target.embeddings" in changes else {}
+    with pytest.raises(UserError, match=r"stored embeddings are 10 wide.*are 16; set model\.name"):
+        clipsieve.run(default_run | changes | narrow | target, until=stage)
+
+
 def test_a_target_from_another_space_than_the_pool_is_refused(default_run, stored):
     with pytest.raises(UserError, match="the target's stored embeddings are not of"):
         clipsieve.run(default_run | stored["own", "pool"] | stored["foreign", "target"], until="embed")

@@ -1,18 +1,43 @@
 """Joins the shards of stored features into one index in uid order, and accounts for every pair that is not in it."""
 
-from collections.abc import Sequence
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from safetensors.torch import save_file
 
 from clipsieve.errors import UserError
-from clipsieve.features.stored import SKIPPED_SCHEMA
+from clipsieve.features.skipped import REPEAT
+from clipsieve.features.stored import HEADS_FILE, SHARDS_FILE, SKIPPED_SCHEMA
+from clipsieve.methods.heads import Heads
+from clipsieve.store.artifacts import Artifact, Summary
 
-REPEAT = "exact repeat of a pair with the same uid"
 LARGE_SKIPPED = pa.schema(dict.fromkeys(SKIPPED_SCHEMA.names, pa.large_string()))  # sorting joins each column
+
+
+def write_index(out: Path, role: str, shards: Sequence[Artifact], names: Sequence[str]) -> Summary:
+    """`shards` hold the features of the pool or the target, and `names` are what messages call them."""
+    index, skipped = build_index([shard.path for shard in shards], names, role)
+    pq.write_table(index, out / f"{role}.parquet")
+    pq.write_table(skipped, out / ("skipped.parquet" if role == "pool" else "target_skipped.parquet"))
+    return {
+        "pairs": len(index),
+        "skipped": len(skipped),
+        "cut_captions": sum(shard.summary["cut_captions"] for shard in shards),
+        "reasons": dict(Counter(skipped["reason"].to_pylist())),
+    }
+
+
+def write_shards_and_heads(out: Path, shards: Mapping[str, Sequence[Artifact]], heads: Heads) -> None:
+    """What `Features` needs beside the index: the shards that it counts, by role, and the heads that they enter."""
+    keys = {role: [shard.key for shard in stored] for role, stored in shards.items()}
+    (out / SHARDS_FILE).write_text(json.dumps(keys))
+    save_file({name: tensor.contiguous() for name, tensor in vars(heads).items()}, out / HEADS_FILE)
 
 
 def build_index(folders: Sequence[Path], names: Sequence[str], role: str) -> tuple[pa.Table, pa.Table]:

@@ -29,6 +29,7 @@ from clipsieve.store.artifacts import Store
 # Opening a shard costs as much as reading twenty rows from it, so rows are gathered this many at a time.
 ROWS_PER_GATHER = 16384
 
+SHARDS_FILE, HEADS_FILE = "shards.json", "heads.safetensors"
 SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
 
 ImageShards = Callable[[], Mapping[str, Shard]]  # by the key of their features
@@ -41,7 +42,7 @@ class Features:
         """`seed` gives the run's random order. `images` is None for stored embeddings."""
         self.role, self.seed, self.image_shards, self._store = role, seed, images, store
         self._embed = store.path("embed", embed_key)
-        self._keys: list[str] = json.loads((self._embed / "shards.json").read_bytes())[role]
+        self._keys: list[str] = json.loads((self._embed / SHARDS_FILE).read_bytes())[role]
         self._index_file = self._embed / f"{role}.parquet"
         columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
         self.hashes, self.shards, self._places = columns
@@ -57,7 +58,7 @@ class Features:
     @cached_property
     def heads(self) -> Heads:
         """The heads that the features enter. Loads no model."""
-        return Heads(**load_file(self._embed / "heads.safetensors"))
+        return Heads(**load_file(self._embed / HEADS_FILE))
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""

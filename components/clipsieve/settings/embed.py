@@ -1,19 +1,12 @@
 """Settings of the model and of the embed stage."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from clipsieve.settings.section import NOT_IDENTITY, Section
 
-if TYPE_CHECKING:
-    pass
-
 Precision = Literal["auto", "bf16", "fp32"]
-
-ALWAYS_TOLERATED = 10  # unreadable pairs; in a small pool a single one is already a large share
 
 
 class Model(Section):
@@ -32,7 +25,3 @@ class Embed(Section):
     """Images per forward pass. Unset: 256 on a GPU, 8 on a CPU."""
     max_unreadable: Annotated[float, NOT_IDENTITY] = Field(0.05, ge=0, le=1)
     """The run stops if a larger share of the pool or the target is unreadable. Up to ten pairs always pass."""
-
-
-def main_causes(reasons: Mapping[str, int]) -> str:
-    return ", ".join(f"{reason}: {count:,}" for reason, count in Counter(reasons).most_common(3))
