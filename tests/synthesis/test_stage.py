@@ -221,11 +221,33 @@ def test_an_image_far_from_its_prototype_is_flagged(unclip_run, decoded):
 def test_only_settings_that_matter_change_the_identity(unclip_run):
     def key(**changes):
         settings = unclip_run | {f"synthesize.{name}": value for name, value in changes.items()}
-        return Job(load_settings(None, settings)).key("synthesize")
+        return Job(load_settings(None, settings)).planned_key("synthesize")
 
     assert key() == key(batch_size=1, redraws=9)
     assert len({key(), key(guidance=2), key(drop=0), key(copies="keep"), key(decoder="nearest")}) == 5
     assert key(decoder="nearest") == key(decoder="nearest", guidance=2, model="local-dir:nowhere")
+    assert key(guidance=1) == key(guidance=1, negative_prompt="blur") and key() != key(negative_prompt="blur")
+
+
+def test_an_image_is_generated_again_only_if_what_it_is_made_from_changes(unclip_run, decoded, tmp_path):
+    first = synthesize(unclip_run)[1]
+    decoded.clear()
+    target = toy.write_shards(tmp_path / "another_target", toy.colour_pairs(8, first=2000))
+    resharded = toy.write_shards(tmp_path / "resharded", toy.colour_pairs(60), per_shard=7)
+    changes = {"target.path": target, "pool.path": resharded, "hygiene.duplicates": True, "synthesize.examples": 99}
+    result, pairs = synthesize(unclip_run | changes)
+    assert not result.cached and not decoded and [pair["uid"] for pair in pairs] == [pair["uid"] for pair in first]
+
+    def retouched(image):
+        picture, file = Image.open(io.BytesIO(image)), io.BytesIO()
+        picture.putpixel((0, 0), tuple(level ^ 1 for level in picture.getpixel((0, 0))))
+        picture.save(file, "PNG")
+        return file.getvalue()
+
+    example = first[0]["members"][0]
+    changed = [(uid, retouched(image) if uid == example else image, text) for uid, (image, text) in POOL.items()]
+    synthesize(unclip_run | {"pool.path": toy.write_shards(tmp_path / "retouched", changed)})
+    assert [len(batch) for batch in decoded] == [1]
 
 
 def test_what_cannot_work_is_refused_before_embedding(unclip_run, embeddings_run, tmp_path, monkeypatch):
@@ -243,5 +265,5 @@ def test_what_cannot_work_is_refused_before_embedding(unclip_run, embeddings_run
         unclip_run | stored | {"workdir": unclip_run["workdir"], "synthesize.decoder": "unclip"},
         "needs the pool's images",
     )
-    monkeypatch.setattr("clipsieve.settings.synthesize.find_spec", lambda name: None)
+    monkeypatch.setattr("clipsieve.synthesis.decoders.find_spec", lambda name: None)
     refuses(unclip_run, 'install the "synth" extra')

@@ -6,7 +6,7 @@ import torch
 
 import toy
 from clipsieve.studies.prototypes.student import Backbone, train_student
-from clipsieve.studies.prototypes.trials import Result, as_table
+from clipsieve.studies.prototypes.trials import TrialResult, as_table
 
 
 @pytest.fixture(scope="session")
@@ -58,5 +58,5 @@ def test_the_backbone_learns_only_when_asked_and_only_in_a_copy(tiny_backbone, t
 
 
 def test_the_table_gives_the_mean_and_the_deviation():
-    table = as_table([Result("scans", 100, "random", {"image_recall_at_1": [1, 2, 3], "image_recall_at_5": [4]})])
-    assert table.splitlines()[-1] == "| scans | 100 | random | 2.0 ± 1.0 | 4.0 |"
+    table = as_table([TrialResult("scans", 100, "random", {"image_recall_at_1": [1, 2, 3], "image_recall_at_5": [4]})])
+    assert " ".join(table.splitlines()[-1].split()) == "| scans | 100 | random | 2.0 ± 1.0 | 4.0 |"

@@ -21,15 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from clipsieve.settings.synthesize import MOST_PAIRS
-    from clipsieve.stages.job import Job
 
-    job = Job(read_settings(arguments))
-    sizes = sorted(set(arguments.pairs or [job.settings.synthesize.pairs or 100]))
+    settings = read_settings(arguments)
+    sizes = sorted(set(arguments.pairs or [settings.synthesize.pairs or 100]))
     if sizes[0] < 2 or sizes[-1] > MOST_PAIRS or min(arguments.seeds, arguments.steps) < 1:
         raise UserError(f"--pairs should be from 2 to {MOST_PAIRS}, and --seeds and --steps at least 1")
 
     from clipsieve.studies.prototypes.trials import as_table, run_trials
 
     with redirect_stdout(sys.stderr):
-        results = run_trials(job, sizes, arguments.seeds, arguments.backbone, arguments.steps, arguments.train_backbone)
-    print(json.dumps([vars(it) for it in results]) if arguments.json else as_table(results))
+        results = run_trials(
+            settings, sizes, arguments.seeds, arguments.backbone, arguments.steps, arguments.train_backbone
+        )
+    print(json.dumps([vars(result) for result in results]) if arguments.json else as_table(results))

@@ -1,6 +1,10 @@
-"""Duplicates within a pool, and copies of test images in it."""
+"""Runs the copy detector of methods/copies.py over stored features: duplicates in a pool, and copies of test images.
 
-from collections.abc import Iterator, Sequence
+Both go in three steps. The hashes name one suspect for each row. A sample of the pool clears most look-alikes cheaply.
+The few suspects that remain are judged against their true neighbours, which a sample misses in a rare domain.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +16,11 @@ from clipsieve.features.stored import ROWS_PER_GATHER, Features
 from clipsieve.methods import copies
 from clipsieve.methods.copies import NO_MATCH, WORDS, Limits, SignHash
 
-SAMPLE = 2048  # images that clear the look-alikes of a common domain, so that few need their neighbours read
+THUMBNAILS = Limits(crowd=16, share=0.25, rounding=0.05, tiny=0.75, never=3.5)  # in grey levels
+EMBEDDINGS = Limits(crowd=16, share=0.25, rounding=0.005, tiny=0.04, never=0.25)
+QUARTER_TURNS = (0, 1, 2, 3)  # of a test image and of its mirror image
+
+SAMPLE = 2048
 SAME_CAPTION = 0.95  # the cosine above which two captions say the same
 BLANK = 4.0  # a thumbnail whose grey levels vary less than this identifies nothing
 SAME_BLANK_IMAGE = 0.995  # the cosine that must then be reached as well
@@ -31,10 +39,6 @@ class Images:
         thumbnails = None if self.thumbnails is None else self.thumbnails[rows]
         return Images(self.embeddings[rows % len(self.embeddings)], thumbnails)
 
-    @property
-    def limits(self) -> Limits:
-        return copies.EMBEDDINGS if self.thumbnails is None else copies.THUMBNAILS
-
     def signatures(self) -> Tensor:
         return self.embeddings.float() if self.thumbnails is None else copies.thumbnail_signatures(self.thumbnails)
 
@@ -48,27 +52,28 @@ def images_and_texts(
 
 def find_duplicates(features: Features) -> np.ndarray:
     """For each row, the first row with the same image and the same caption; itself, if there is none before it."""
-    sweep, thumbnails = blocks(features.as_stored()), features.has_images
-    sample, sample_texts = _sample(features, thumbnails)
-    image_hash, text_hash = SignHash(sample.signatures()), SignHash(sample_texts, words=1)
-    pairs = images_and_texts(features, sweep, thumbnails)
-    hashes = by_row(sweep, (np.hstack([image_hash(x.signatures()), text_hash(y)]) for x, y in pairs))
+    pool, originals = _Detector(features, features.has_images), np.arange(len(features))
+    hashes = pool.hashes(with_captions=True)
+    image_hashes, caption_hashes = hashes[:, :WORDS], hashes[:, WORDS]
     earlier = copies.nearest_earlier(hashes)
 
-    rows, originals = np.flatnonzero(earlier != NO_MATCH), np.arange(len(features))
-    distances = _pair_distances(features, rows, earlier[rows], sample)
-    same = distances <= sample.limits.rounding
-    originals[rows[same]] = earlier[rows[same]]
+    rows = np.flatnonzero(earlier != NO_MATCH)
+    distances = pool.pair_distances(rows, earlier[rows])
+    identical = distances <= pool.limits.rounding
+    originals[rows[identical]] = earlier[rows[identical]]
 
-    rows = rows[~same & np.isfinite(distances)]
-    near = copies.neighbours(hashes[rows, :WORDS], hashes[:, :WORDS])
-    to_near = _distances_to(features, rows, near, thumbnails)
-    radius = copies.clump_radius(torch.from_numpy(to_near), sample.limits).numpy()
+    rows = rows[~identical & np.isfinite(distances)]
+    near = copies.neighbours(image_hashes[rows], image_hashes)
+    to_near = pool.neighbour_distances(rows, near, pool.signatures)
+    radius = copies.clump_radius(torch.from_numpy(to_near), pool.limits).numpy()
     # Among look-alikes the likest hash need not be the nearest image, so a neighbour in the clump comes first.
-    twins = (to_near <= radius[:, None]) & (near < rows[:, None]) & (hashes[near, WORDS] == hashes[rows, WORDS, None])
-    partners = np.where(twins.any(1), near[np.arange(len(rows)), twins.argmax(1)], earlier[rows])
-    found = _pair_distances(features, rows, partners, sample) <= radius
-    originals[rows[found]] = partners[found]
+    same_caption = caption_hashes[near] == caption_hashes[rows, None]
+    twins = (to_near <= radius[:, None]) & (near < rows[:, None]) & same_caption
+    first_twins = near[np.arange(len(rows)), twins.argmax(1)]
+    partners = np.where(twins.any(1), first_twins, earlier[rows])
+    in_clump = pool.pair_distances(rows, partners) <= radius
+    originals[rows[in_clump]] = partners[in_clump]
+
     while (originals[originals] != originals).any():  # a copy of a copy
         originals = originals[originals]
     return originals
@@ -76,72 +81,90 @@ def find_duplicates(features: Features) -> np.ndarray:
 
 def find_copies(features: Features, tests: Images) -> np.ndarray:
     """For each row, the row of `tests` that its image copies, or NO_MATCH. Captions play no part."""
-    turned = copies.orientations(tests.thumbnails) if features.has_images and tests.thumbnails is not None else None
-    known, thumbnails = Images(tests.embeddings, turned), turned is not None
-    sample, _ = _sample(features, thumbnails)
-    hashed, sweep = SignHash(sample.signatures()), blocks(features.as_stored())
-    hashes = by_row(sweep, (hashed(images.signatures()) for images, _ in images_and_texts(features, sweep, thumbnails)))
-    known_hashes = np.vstack([hashed(known[block].signatures()) for block in blocks(np.arange(len(known)))])
-    matches, distances = copies.nearest_among(hashes, known_hashes), np.full(len(features), np.inf, np.float32)
+    variants = Images(tests.embeddings, None)
+    if features.has_images and tests.thumbnails is not None:
+        variants = Images(tests.embeddings, copies.orientations(tests.thumbnails, QUARTER_TURNS))
+    pool = _Detector(features, variants.thumbnails is not None)
+    hashes = pool.hashes(with_captions=False)
+    test_hashes = np.vstack([pool.hash(variants[block].signatures()) for block in blocks(np.arange(len(variants)))])
+    matches = copies.nearest_among(hashes, test_hashes)
+
+    distances = np.full(len(features), np.inf, np.float32)
     suspects = blocks(np.flatnonzero(matches != NO_MATCH))
-    for block, (images, _) in zip(suspects, images_and_texts(features, suspects, thumbnails), strict=True):
-        distances[block] = _copy_distances(images, known[matches[block]], sample)
+    for block, (images, _) in zip(suspects, pool.read(suspects), strict=True):
+        distances[block] = pool.image_distances(images, variants[matches[block]])
+    copied = np.isfinite(distances)
 
     # A domain may be rare in the pool and common among the test images, so both give neighbours.
-    rows = np.flatnonzero(np.isfinite(distances) & (distances > sample.limits.tiny))
-    in_pool = _distances_to(features, rows, copies.neighbours(hashes[rows], hashes), thumbnails)
-    in_tests = _distances_to(features, rows, copies.neighbours(hashes[rows], known_hashes), thumbnails, known)
+    rows = np.flatnonzero(copied & (distances > pool.limits.tiny))
+    in_pool, in_tests = copies.neighbours(hashes[rows], hashes), copies.neighbours(hashes[rows], test_hashes)
+    to_pool = pool.neighbour_distances(rows, in_pool, pool.signatures)
+    to_tests = pool.neighbour_distances(rows, in_tests, lambda wanted: variants[wanted].signatures())
+    to_near = torch.from_numpy(np.sort(np.hstack([to_pool, to_tests]))[:, : copies.NEIGHBOURS])
     to_match = torch.from_numpy(distances[rows])
-    to_near = torch.from_numpy(np.sort(np.hstack([in_pool, in_tests]))[:, : copies.NEIGHBOURS])
-    copied = copies.stand_out(to_match, to_near, sample.limits) | (
-        to_match <= copies.clump_radius(to_near, sample.limits)
-    )
-    distances[rows[~copied.numpy()]] = np.inf
-    return np.where(np.isfinite(distances), matches % len(tests), NO_MATCH)
+    in_clump = to_match <= copies.clump_radius(to_near, pool.limits)
+    copied[rows] = (in_clump | copies.stand_out(to_match, to_near, pool.limits)).numpy()
+    return np.where(copied, matches % len(tests), NO_MATCH)
 
 
-def _sample(features: Features, thumbnails: bool) -> tuple[Images, Tensor]:
-    return next(images_and_texts(features, [features.shuffled(features.seed)[:SAMPLE]], thumbnails))
+class _Detector:
+    """Hashes and compares the images of one pool, by their thumbnails or else by their embeddings."""
 
+    def __init__(self, features: Features, by_thumbnail: bool) -> None:
+        self._features, self._by_thumbnail = features, by_thumbnail
+        self.limits = THUMBNAILS if by_thumbnail else EMBEDDINGS
+        images, texts = next(self.read([features.shuffled(features.seed)[:SAMPLE]]))
+        self._sample = images.signatures()
+        self.hash, self._hash_caption = SignHash(self._sample), SignHash(texts, words=1)
 
-def _pair_distances(features: Features, rows: np.ndarray, partners: np.ndarray, sample: Images) -> np.ndarray:
-    """`_copy_distances` of pairs of the pool, and ∞ also where their captions differ."""
-    distances, thumbnails = np.full(len(rows), np.inf, np.float32), sample.thumbnails is not None
-    sides = (images_and_texts(features, blocks(side), thumbnails) for side in (rows, partners))
-    for places, (images, texts), (others, other_texts) in zip(blocks(np.arange(len(rows))), *sides, strict=True):
-        same = np.flatnonzero(torch.linalg.vecdot(texts, other_texts) >= SAME_CAPTION)
-        distances[places[same]] = _copy_distances(images[same], others[same], sample)
-    return distances
+    def read(self, rows: Sequence[np.ndarray]) -> Iterator[tuple[Images, Tensor]]:
+        return images_and_texts(self._features, rows, self._by_thumbnail)
 
+    def signatures(self, rows: np.ndarray) -> Tensor:
+        if self._by_thumbnail:
+            return copies.thumbnail_signatures(self._features.thumbnails(rows))
+        return next(unit_embeddings(self._features, [rows]))[0]
 
-def _copy_distances(first: Images, second: Images, sample: Images) -> np.ndarray:
-    """Row by row, and ∞ where the two are no copies whatever their true neighbours are."""
-    signatures, limits = first.signatures(), first.limits
-    distances = (signatures - second.signatures()).norm(dim=1)
-    possible = distances <= limits.never
-    unsure = possible & (distances > limits.tiny)
-    to_sample = torch.cdist(signatures[unsure], sample.signatures())
-    possible[unsure] = copies.stand_out(distances[unsure], to_sample, limits)
-    if first.thumbnails is not None:
-        cosines = torch.linalg.vecdot(first.embeddings, second.embeddings.float())
-        possible &= torch.from_numpy(first.thumbnails.std((1, 2)) >= BLANK) | (cosines >= SAME_BLANK_IMAGE)
-    return torch.where(possible, distances, torch.inf).numpy()
+    def hashes(self, *, with_captions: bool) -> np.ndarray:
+        """Of every row. A caption adds one word."""
 
+        def of_block(images: Images, texts: Tensor) -> np.ndarray:
+            words = self.hash(images.signatures())
+            return np.hstack([words, self._hash_caption(texts)]) if with_captions else words
 
-def _distances_to(
-    features: Features, rows: np.ndarray, near: np.ndarray, thumbnails: bool, among: Images | None = None
-) -> np.ndarray:
-    """From each of `rows` to its row of `near`, which are rows of `among` or else of `features`; ∞ for NO_MATCH."""
+        sweep = blocks(self._features.as_stored())
+        return by_row(sweep, (of_block(images, texts) for images, texts in self.read(sweep)))
 
-    def signatures(wanted: np.ndarray) -> Tensor:
-        if thumbnails:
-            return copies.thumbnail_signatures(features.thumbnails(wanted))
-        return next(unit_embeddings(features, [wanted]))[0]
+    def image_distances(self, first: Images, second: Images) -> np.ndarray:
+        """Row by row, and ∞ where the two are no copies whatever their true neighbours are."""
+        signatures = first.signatures()
+        distances = (signatures - second.signatures()).norm(dim=1)
+        possible = distances <= self.limits.never
+        unsure = possible & (distances > self.limits.tiny)
+        to_sample = torch.cdist(signatures[unsure], self._sample)
+        possible[unsure] = copies.stand_out(distances[unsure], to_sample, self.limits)
+        if first.thumbnails is not None:
+            cosines = torch.linalg.vecdot(first.embeddings, second.embeddings.float())
+            possible &= torch.from_numpy(first.thumbnails.std((1, 2)) >= BLANK) | (cosines >= SAME_BLANK_IMAGE)
+        return torch.where(possible, distances, torch.inf).numpy()
 
-    distances = np.empty(near.shape, np.float32)
-    for start in range(0, len(rows), step := ROWS_PER_GATHER // copies.NEIGHBOURS):
-        part = slice(start, start + step)
-        wanted, places = np.unique(near[part], return_inverse=True)
-        others = among[wanted].signatures() if among else signatures(wanted)
-        distances[part] = (others[torch.from_numpy(places)] - signatures(rows[part])[:, None]).norm(dim=2).numpy()
-    return np.where(near == NO_MATCH, np.inf, distances)
+    def pair_distances(self, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
+        """`image_distances` between rows of the pool, and ∞ also where their captions differ."""
+        distances = np.full(len(rows), np.inf, np.float32)
+        sides = zip(blocks(np.arange(len(rows))), self.read(blocks(rows)), self.read(blocks(partners)), strict=True)
+        for places, (images, texts), (other_images, other_texts) in sides:
+            same = np.flatnonzero(torch.linalg.vecdot(texts, other_texts) >= SAME_CAPTION)
+            distances[places[same]] = self.image_distances(images[same], other_images[same])
+        return distances
+
+    def neighbour_distances(
+        self, rows: np.ndarray, near: np.ndarray, signatures_of: Callable[[np.ndarray], Tensor]
+    ) -> np.ndarray:
+        """From each of `rows` to its row of `near`, whose images `signatures_of` reads; ∞ for NO_MATCH."""
+        distances, step = np.empty(near.shape, np.float32), ROWS_PER_GATHER // copies.NEIGHBOURS
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            wanted, places = np.unique(near[part], return_inverse=True)
+            others = signatures_of(wanted)[torch.from_numpy(places)]
+            distances[part] = (others - self.signatures(rows[part])[:, None]).norm(dim=2).numpy()
+        return np.where(near == NO_MATCH, np.inf, distances)

@@ -1,12 +1,15 @@
-"""Finds copies of images in time N log N.
+"""What a copy of an image is, and how to search for one. Each use brings its own variants and limits.
 
-An image's *signature* is its thumbnail or, without one, its unit embedding. Signs of random projections turn that into
-256 bits. Sorting by the bits, in several ways, puts copies side by side, and each image keeps the one neighbour with
-the fewest differing bits. The signatures themselves then decide: images of one modality look alike, so copies must be
-much nearer to each other than to their other neighbours.
+An image's *signature* is a vector that copying hardly changes: its thumbnail or, without one, its unit embedding. Its
+*variants* are the flips, turns or crops that count as copies too. Images of one modality look alike, so being near is
+not enough: a copy must be much nearer than the image's other neighbours are.
+
+There are two searches. The one by hashes takes time N log N, for a whole pool: signs of random projections turn each
+signature into 256 bits, and sorting by the bits, in several ways, puts copies side by side. The exhaustive one is for
+a few images, and also finds copies that were altered too much for their bits to agree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,54 +17,67 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-WORDS = 4  # of 64 bits
+NO_MATCH = -1
+GAP = 2.5  # the ratio of two successive neighbours' distances that ends a clump; even steps give at most 2
+
+WORDS = 4  # of 64 bits, in a hash
 WINDOW = 6  # places on each side in a sorted order
 MOST_DIFFERING_BITS = 32
-NO_MATCH = -1
-
-CROWD = 16  # an image's surroundings are as far away as this many other images
-SHARE_OF_SURROUNDINGS = 0.25
 NEIGHBOURS = 24  # that the hashes name, of which the signatures then show the nearest
-GAP = 2.5  # the ratio of two successive neighbours' distances that ends a clump; even steps give at most 2
 
 _ROW_BITS = 40  # a match is packed as its differing bits, then its row, so that the smallest is the best
 _ROWS_AT_ONCE = 4096
 _UNMATCHED = np.iinfo(np.int64).max
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Distances between signatures."""
-
-    rounding: float  # up to here, two images are the same
-    tiny: float  # up to here, only the steps of a series, such as a scan's slices, are not copies
-    never: float  # beyond this, they are not copies
-
-
-THUMBNAILS = Limits(rounding=0.05, tiny=0.75, never=3.5)  # root mean square, in grey levels
-EMBEDDINGS = Limits(rounding=0.005, tiny=0.04, never=0.25)
+# Signatures and variants
 
 
 def thumbnail_signatures(thumbnails: np.ndarray) -> Tensor:
+    """The distance between two of these is the root mean square difference, in grey levels."""
     pixels = torch.tensor(thumbnails).flatten(1).float()
     return pixels / pixels.shape[1] ** 0.5
 
 
-def orientations(thumbnails: np.ndarray) -> np.ndarray:
-    """All of them as they are, then all in each of the seven other ways to flip and turn a square."""
-    turned = [np.rot90(side, turns, (1, 2)) for side in (thumbnails, thumbnails[:, :, ::-1]) for turns in range(4)]
-    return np.concatenate(turned)
+def pattern_signatures(thumbnails: Tensor) -> Tensor:
+    """Blind to brightness and contrast. The product of two of these is the thumbnails' correlation."""
+    pixels = thumbnails.flatten(-2).float()
+    return F.normalize(pixels - pixels.mean(-1, keepdim=True), dim=-1)
+
+
+def orientations(thumbnails: np.ndarray, quarter_turns: Sequence[int]) -> np.ndarray:
+    """All of the thumbnails after each of these turns, then all of their mirror images after each."""
+    sides = thumbnails, thumbnails[:, :, ::-1]
+    return np.concatenate([np.rot90(side, turns, (1, 2)) for side in sides for turns in quarter_turns])
+
+
+def middles(thumbnails: np.ndarray, crops: Sequence[tuple[float, float]]) -> Tensor:
+    """Thumbnails × crops × height × width. A crop gives the shares of the width and the height that it keeps."""
+    repeated = torch.from_numpy(thumbnails).float().expand(len(crops), -1, -1, -1)
+    windows = F.pad(torch.tensor(crops).diag_embed(), (0, 1))
+    grid = F.affine_grid(windows, list(repeated.shape), align_corners=False)
+    return F.grid_sample(repeated, grid, "bicubic", "border", align_corners=False).transpose(0, 1)
+
+
+# Telling a copy from a look-alike
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    crowd: int  # an image's surroundings are as far away as this many other images
+    share: float  # a copy is within this share of that distance
+    rounding: float = 0  # up to this distance, two images are the same
+    tiny: float = 0  # up to here, only the steps of a series, such as a scan's slices, are not copies
+    never: float = torch.inf  # beyond this, they are not copies
 
 
 def stand_out(distances: Tensor, to_others: Tensor, limits: Limits) -> Tensor:
     """Which `distances` are small against their row of distances to other images. ∞ there stands for no image."""
     known = to_others.isfinite().sum(1, keepdim=True)
-    nearest = to_others.topk(min(CROWD, to_others.shape[1]), largest=False).values
-    surroundings = nearest.gather(1, (known - 1).clamp(0, CROWD - 1))[:, 0]
+    nearest = to_others.topk(min(limits.crowd, to_others.shape[1]), largest=False).values
+    surroundings = nearest.gather(1, (known - 1).clamp(0, limits.crowd - 1))[:, 0]
     # Surroundings that are tiny themselves are more copies of the image, and say nothing of its look-alikes.
-    return (
-        (distances <= limits.tiny) | (distances <= SHARE_OF_SURROUNDINGS * surroundings) | (surroundings <= limits.tiny)
-    )
+    return (distances <= limits.tiny) | (distances <= limits.share * surroundings) | (surroundings <= limits.tiny)
 
 
 def clump_radius(to_neighbours: Tensor, limits: Limits) -> Tensor:
@@ -69,11 +85,34 @@ def clump_radius(to_neighbours: Tensor, limits: Limits) -> Tensor:
 
     Copies form a clump with a gap around it. Look-alikes, and the slices of a scan, recede step by step.
     """
-    rising = F.pad(to_neighbours.sort().values, (0, 1), value=torch.nan)
-    before_gap = (rising[:, 1:] >= GAP * rising[:, :-1]) & (rising[:, :-1] <= limits.never)
-    radius = torch.where(before_gap, rising[:, :-1], 0).amax(1) + limits.rounding
-    farthest = rising[:, -2]
-    return torch.where(farthest <= limits.tiny, limits.tiny, radius)  # a clump too large for its edge to be in sight
+    rising = to_neighbours.sort().values
+    following = F.pad(rising[:, 1:], (0, 1), value=torch.nan)  # what follows the farthest is not known
+    before_gap = (following >= GAP * rising) & (rising <= limits.never)
+    radius = torch.where(before_gap, rising, 0).amax(1) + limits.rounding
+    edge_out_of_sight = rising[:, -1] <= limits.tiny
+    return torch.where(edge_out_of_sight, limits.tiny, radius)
+
+
+# The exhaustive search
+
+
+def most_similar(queries_VQD: Tensor, blocks_NWD: Iterable[Tensor], count: int) -> tuple[Tensor, np.ndarray]:
+    """For each of Q queries, its `count` largest products with the images in the blocks, and those images' rows.
+
+    Queries come in V variants, and a block's N images in W. The two variants that agree best count.
+    """
+    best, rows, seen = torch.empty(0), torch.empty(0, dtype=torch.long), 0
+    for block_NWD in blocks_NWD:
+        products_QN = torch.einsum("nwd,vqd->nwvq", block_NWD, queries_VQD).amax((1, 2)).T
+        values, places = products_QN.topk(min(count, len(block_NWD)))
+        best, rows = torch.cat([best, values], 1), torch.cat([rows, seen + places], 1)
+        seen += len(block_NWD)
+        best, kept = best.topk(min(count, seen))
+        rows = rows.gather(1, kept)
+    return best, rows.numpy()
+
+
+# The search by hashes
 
 
 class SignHash:
@@ -105,9 +144,7 @@ def nearest_earlier(hashes: np.ndarray) -> np.ndarray:
 def nearest_among(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each row, a row of `others` with a like hash, or NO_MATCH."""
     best, words, other_words = np.full(len(hashes), _UNMATCHED), hashes.T.copy(), others.T.copy()
-    for keys, other_keys in zip(_sort_keys(hashes), _sort_keys(others), strict=True):
-        order = np.argsort(other_keys, kind="stable")
-        places = np.searchsorted(other_keys[order], keys)
+    for order, places in _sorted_orders(hashes, others):
         for gap in range(-WINDOW, WINDOW):
             rows = order.take(places + gap, mode="clip")
             near, bits = _near(words, other_words.take(rows, axis=1))
@@ -121,25 +158,31 @@ def neighbours(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
     They are the best of those beside it in each sorted order, so a rare domain's are found in a pool of any size.
     """
     best, gaps = np.full((len(hashes), NEIGHBOURS), _UNMATCHED), np.arange(-NEIGHBOURS, NEIGHBOURS)
-    for turn in range(0, 32, 8) if len(hashes) else ():
-        for keys, other_keys in zip(_sort_keys(hashes, turn), _sort_keys(others, turn), strict=True):
-            order = np.argsort(other_keys, kind="stable")
-            places = np.searchsorted(other_keys[order], keys)
+    for rotation in range(0, 32, 8) if len(hashes) else ():
+        for order, places in _sorted_orders(hashes, others, rotation):
             for start in range(0, len(hashes), _ROWS_AT_ONCE):
                 part = slice(start, start + _ROWS_AT_ONCE)
                 rows = order.take(places[part, None] + gaps, mode="wrap")
                 bits = np.bitwise_count(others[rows] ^ hashes[part, None]).sum(2, dtype=np.int64)
                 found = np.sort(np.hstack([best[part], bits << _ROW_BITS | rows]))
-                found[:, 1:][found[:, 1:] == found[:, :-1]] = _UNMATCHED
+                found_twice = found[:, 1:] == found[:, :-1]
+                found[:, 1:][found_twice] = _UNMATCHED
                 best[part] = np.sort(found)[:, :NEIGHBOURS]
     return _rows(best)
 
 
-def _sort_keys(hashes: np.ndarray, turn: int = 0) -> Iterator[np.ndarray]:
-    """Each key starts with other bits, and so do those of each `turn`."""
+def _sorted_orders(hashes: np.ndarray, others: np.ndarray, rotation: int = 0) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each way to sort `others`: their order, and the place in it where each of `hashes` would stand."""
+    for keys, other_keys in zip(_sort_keys(hashes, rotation), _sort_keys(others, rotation), strict=True):
+        order = np.argsort(other_keys, kind="stable")
+        yield order, np.searchsorted(other_keys[order], keys)
+
+
+def _sort_keys(hashes: np.ndarray, rotation: int = 0) -> Iterator[np.ndarray]:
+    """Each key starts with other bits, and so do those of each `rotation`."""
     for word in hashes.T[:WORDS]:
         for key in (word, word.byteswap()):
-            yield key << turn | key >> 64 - turn
+            yield (key << rotation) | (key >> (64 - rotation))
 
 
 def _near(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -152,4 +195,4 @@ def _near(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _rows(matches: np.ndarray) -> np.ndarray:
-    return np.where(matches == _UNMATCHED, NO_MATCH, matches & (1 << _ROW_BITS) - 1)
+    return np.where(matches == _UNMATCHED, NO_MATCH, matches % (1 << _ROW_BITS))

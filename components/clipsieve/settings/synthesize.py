@@ -1,14 +1,10 @@
 """Settings of the synthesize stage."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from clipsieve.errors import UserError
 from clipsieve.settings.section import NOT_IDENTITY, Section
-
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
 
 Scheduler = Literal["default", "ddim", "dpm", "euler_ancestral", "pndm"]
 
@@ -48,21 +44,3 @@ class Synthesize(Section):
     """The run stops if a prototype still gives a copy after this many more tries."""
     batch_size: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
     """Images generated at once. Unset: 8 on a GPU, 1 on a CPU."""
-
-    def clustering(self, job: "Job") -> object:
-        """The settings that decide the prototypes."""
-        return self.pairs, self.source, self.drop, job.settings.seed
-
-    def drawing(self, job: "Job") -> object:
-        """The settings that decide a generated image."""
-        from clipsieve.synthesis.locate import locate_decoder, weights_identity
-
-        weights = weights_identity(locate_decoder(self.model), job.store)
-        return self.fingerprint() | {"model": weights, "copies": None, "copy_correlation": None}, job.settings.seed
-
-
-def too_few_pairs(wanted: int, available: int, source: str) -> UserError:
-    return UserError(
-        f"synthesize.pairs is {wanted:,}, but the {source} has no more than {available:,} distinct usable pairs; "
-        f"lower it, or use a larger {source}"
-    )

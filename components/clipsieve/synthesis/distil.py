@@ -1,6 +1,7 @@
-"""Finds a job's prototypes from its stored features, once for all pods and decoders."""
+"""Finds the prototypes of stored features, once for all pods and decoders."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,48 +10,48 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clipsieve.errors import UserError
 from clipsieve.features.batches import blocks, sample_embeddings, unit_embeddings
 from clipsieve.features.stored import Features, hash64
-from clipsieve.features.subsets import read_subset
 from clipsieve.methods.kmeans import fit_centres, nearest_centre, sample_size
 from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
 from clipsieve.progress import log
-from clipsieve.settings.synthesize import too_few_pairs
-from clipsieve.store.artifacts import Summary, key_of
+from clipsieve.settings.synthesize import Synthesize
+from clipsieve.store.artifacts import Store, Summary, key_of
 
 if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
+    from clipsieve.models.encoder import Encoder
 
 PROTOTYPES_FORMAT = 2
 PAIRS_PER_DOMAIN, MOST_DOMAINS = 32, 128  # the clusters of images within which cosines are compared
 
 
-def source_features(job: "Job") -> Features:
-    """The pairs to distil. The rows in `Prototypes` are rows of these."""
-    if job.settings.synthesize.source == "pool":
-        return job.clean_features("pool")
-    pool = job.features("pool")
-    return pool.only(pool.rows_of(read_subset(job.artifact("select").path)["uid"]))
+@dataclass(frozen=True)
+class Distilled:
+    """What a decoder is given."""
+
+    prototypes: Prototypes
+    left_out: Summary  # how many pairs each step left out
+    source: Features  # the rows in `prototypes` are rows of these
+    pool: Features  # every real pair
+    encoder: "Callable[[], Encoder]"  # loads the run's model
 
 
-def prototypes_key(job: "Job") -> str:
-    upstream = [job.key(need) for need in job.needs("synthesize")]
-    return key_of(PROTOTYPES_FORMAT, upstream, job.settings.synthesize.clustering(job))
-
-
-def distil(job: "Job", source: Features) -> tuple[Prototypes, Summary]:
-    """The prototypes, and how many pairs each step left out."""
-    settings = job.settings.synthesize
+def distil(source: Features, identity: object, settings: Synthesize, store: Store) -> tuple[Prototypes, Summary]:
+    """The prototypes, and how many pairs each step left out. `identity` says which pairs `source` holds."""
 
     def write(out: Path) -> Summary:
         distinct, cosines, domains = _distinct_rows(source)
         if len(distinct) < settings.pairs:
-            raise too_few_pairs(settings.pairs, len(distinct), settings.source)
+            raise UserError(
+                f"synthesize.pairs is {settings.pairs:,}, but the {settings.source} has no more than "
+                f"{len(distinct):,} distinct usable pairs; lower it, or use a larger {settings.source}"
+            )
         kept = distinct[best_aligned(cosines, domains, settings.drop, settings.pairs)]
-        shuffled = source.shuffled(job.settings.seed)
+        shuffled = source.shuffled(source.seed)
         log.info("synthesize: clustering %s pairs", f"{len(kept):,}")
         found = find_prototypes(partial(unit_vectors, source), shuffled[np.isin(shuffled, kept)], settings.pairs)
-        sizes = [len(it) for it in found.members]
+        sizes = [len(members) for members in found.members]
         arrays: dict[str, Any] = vars(found) | {"members": np.concatenate(found.members), "sizes": sizes}
         np.savez(out / "prototypes.npz", **arrays)
         return {
@@ -59,12 +60,14 @@ def distil(job: "Job", source: Features) -> tuple[Prototypes, Summary]:
             "between_prototypes": len(kept) - sum(sizes),
         }
 
-    artifact = job.store.make("prototypes", prototypes_key(job), write)
+    key = key_of(PROTOTYPES_FORMAT, identity, settings.pairs, settings.drop, source.seed)
+    artifact = store.make("prototypes", key, write)
     with np.load(artifact.path / "prototypes.npz") as stored:
         image, text = (torch.from_numpy(stored[name]) for name in ("image", "text"))
         members = np.split(stored["members"], stored["sizes"].cumsum()[:-1])
-        rows, figures = (stored["pair_rows"], stored["caption_rows"]), (int(stored["matched"]), float(stored["reach"]))
-    return Prototypes(image, text, members, *rows, *figures), artifact.summary
+        pair_rows, caption_rows = stored["pair_rows"], stored["caption_rows"]
+        matched, reach = int(stored["matched"]), float(stored["reach"])
+    return Prototypes(image, text, members, pair_rows, caption_rows, matched, reach), artifact.summary
 
 
 def unit_vectors(features: Features, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:

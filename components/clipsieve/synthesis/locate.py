@@ -1,9 +1,10 @@
-"""Finds the folder of a Stable unCLIP pipeline. Imports no torch, unless it must download one."""
+"""Finds the folder of a Stable unCLIP pipeline, and its identity. Imports no torch, unless it must download one."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from clipsieve.errors import UserError
+from clipsieve.settings.synthesize import Synthesize
 from clipsieve.store.artifacts import Store, key_of
 
 NETWORKS = ("image_encoder", "image_normalizer", "text_encoder", "unet", "vae")
@@ -19,16 +20,24 @@ def locate_decoder(name: str) -> Path:
     return folder.resolve()
 
 
+def drawing_key(settings: Synthesize, store: Store) -> object:
+    """The weights and the settings that decide what is generated from given examples."""
+    weights = weights_identity(locate_decoder(settings.model), store)
+    guidance = settings.guidance, settings.negative_prompt if settings.guidance > 1 else None
+    denoising = settings.steps, settings.noise_level, settings.scheduler
+    return weights, guidance, denoising, settings.image_size
+
+
 def weights_identity(folder: Path, store: Store) -> str:
     """A hash of the weights, configurations and vocabularies under a pipeline's folder, or under one network's."""
-    files = (it for pattern in ("[!.]*", "[!.]*/*") for it in sorted(folder.glob(pattern)))
-    return key_of([store.digest(it) for it in files if it.suffix in (*WEIGHTS_SUFFIXES, ".json", ".txt")])
+    files = (file for pattern in ("[!.]*", "[!.]*/*") for file in sorted(folder.glob(pattern)))
+    return key_of([store.digest(file) for file in files if file.suffix in (*WEIGHTS_SUFFIXES, ".json", ".txt")])
 
 
 def _missing(folder: Path) -> list[str]:
     if not (folder / "model_index.json").is_file():
         return ["model_index.json"]
-    return [name for name in NETWORKS if not any(it.suffix in WEIGHTS_SUFFIXES for it in folder.glob(f"{name}/*"))]
+    return [name for name in NETWORKS if not any(file.suffix in WEIGHTS_SUFFIXES for file in folder.glob(f"{name}/*"))]
 
 
 def _from_hub(repository: str) -> Path:

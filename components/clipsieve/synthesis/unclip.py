@@ -26,7 +26,7 @@ IMAGES_PER_ENCODING = 32
 
 
 @dataclass(frozen=True)
-class Request:
+class ImageRequest:
     """One image to generate."""
 
     vector: Tensor  # not normalised
@@ -57,18 +57,18 @@ class Unclip:
         self._pipeline = pipeline.to(self._device)
 
     @torch.no_grad()
-    def request(self, pictures: Sequence[Image.Image], caption: str, seed: int) -> Request:
+    def request(self, pictures: Sequence[Image.Image], caption: str, seed: int) -> ImageRequest:
         """For an image like the mean of `pictures`, as this decoder's own encoder sees them."""
         vectors = []
         for start in range(0, len(pictures), IMAGES_PER_ENCODING):
             batch = list(pictures[start : start + IMAGES_PER_ENCODING])
             pixels = self._pipeline.feature_extractor(images=batch, return_tensors="pt").pixel_values
             vectors.append(self._pipeline.image_encoder(pixels.to(self._device, self._dtype)).image_embeds)
-        return Request(torch.cat(vectors).float().mean(0).cpu(), self.encoder, caption, seed)
+        return ImageRequest(torch.cat(vectors).float().mean(0).cpu(), self.encoder, caption, seed)
 
-    def decode(self, requests: Sequence[Request]) -> list[Image.Image]:
+    def decode(self, requests: Sequence[ImageRequest]) -> list[Image.Image]:
         """One image for each of up to `batch_size` requests, in order."""
-        if foreign := {it.encoder for it in requests} - {self.encoder}:
+        if foreign := {request.encoder for request in requests} - {self.encoder}:
             raise UserError(
                 f"{self._settings.model} understands only its own image encoder ({self.encoder}), "
                 f"but was given vectors of {min(foreign)}; embed the images with its encoder"
@@ -76,10 +76,10 @@ class Unclip:
         # Rounding depends on a batch's shape, and an image must not depend on how the work was shared out.
         batch, settings = [*requests, *[requests[0]] * (self.batch_size - len(requests))], self._settings
         images = self._pipeline(
-            image_embeds=torch.stack([it.vector for it in batch]).to(self._device, self._dtype),
-            prompt=[it.caption for it in batch],
-            negative_prompt=[settings.negative_prompt] * len(batch),
-            generator=[torch.Generator().manual_seed(it.seed) for it in batch],
+            image_embeds=torch.stack([request.vector for request in batch]).to(self._device, self._dtype),
+            prompt=[request.caption for request in batch],
+            negative_prompt=[settings.negative_prompt] * len(batch) if settings.guidance > 1 else None,
+            generator=[torch.Generator().manual_seed(request.seed) for request in batch],
             guidance_scale=settings.guidance,
             num_inference_steps=settings.steps,
             noise_level=settings.noise_level,
@@ -88,4 +88,4 @@ class Unclip:
         if not np.isfinite(images).all():  # as pixels, these would pass for black images
             raise UserError(f"{settings.model} gave non-finite images; lower synthesize.guidance, or check its weights")
         size = settings.image_size, settings.image_size
-        return [it.resize(size, Image.Resampling.LANCZOS) for it in self._pipeline.numpy_to_pil(images)]
+        return [image.resize(size, Image.Resampling.LANCZOS) for image in self._pipeline.numpy_to_pil(images)]

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 import torch
+from tabulate import tabulate
 from torch import Tensor
 
 from clipsieve.errors import UserError
@@ -18,12 +19,15 @@ from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.evaluation.metrics import METRICS
 from clipsieve.evaluation.zeroshot import predict, texts_of
 from clipsieve.features.stored import Features
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.methods.coresets import herding, k_center
 from clipsieve.progress import progress
+from clipsieve.settings import Settings
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import check, run_pipeline
+from clipsieve.stages.synthesize import source_features
 from clipsieve.studies.prototypes.student import Backbone, Student, train_student
-from clipsieve.synthesis.distil import source_features, unit_vectors
+from clipsieve.synthesis.distil import unit_vectors
 from clipsieve.synthesis.output import read_pairs
 
 RECALLS = [f"{side}_recall_at_{k}" for side in ("image", "text") for k in (1, 5, 10)]
@@ -31,7 +35,7 @@ BASELINE_CANDIDATES = 65_536  # herding and k-center hold their candidates in me
 
 
 @dataclass(frozen=True)
-class Result:
+class TrialResult:
     benchmark: str
     pairs: int
     method: str
@@ -39,7 +43,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class _Test:
+class _RetrievalTest:
     benchmark: Benchmark
     examples: pa.Table
     images: list[bytes]
@@ -50,20 +54,20 @@ class _Test:
         return {name: 100 * float(METRICS["retrieval"][name](rows, np.ones((1, len(rows))))[0]) for name in RECALLS}
 
 
+@fast_arithmetic()
 def run_trials(
-    job: Job, sizes: Sequence[int], seeds: int, backbone_name: str, steps: int, train_backbone: bool
-) -> list[Result]:
-    """Every method at every size. The seed, counted up from the job's, decides both the pairs and the training."""
-    settings = job.settings
+    settings: Settings, sizes: Sequence[int], seeds: int, backbone_name: str, steps: int, train_backbone: bool
+) -> list[TrialResult]:
+    """Every method at every size. The seed, counted up from the run's, decides both the pairs and the training."""
     if settings.pool.embeddings:
         raise UserError("the small model trains on images, and pool.embeddings has none; use a pool of images")
-    jobs = [_varied(job, size, settings.seed + number) for size, number in product(sizes, range(seeds))]
-    largest = _varied(job, max(sizes), settings.seed)
+    jobs = [_trial_job(settings, size, settings.seed + number) for size, number in product(sizes, range(seeds))]
+    largest = _trial_job(settings, max(sizes), settings.seed)
     check(largest, largest.plan("synthesize"))
-    benchmarks = [it for it in named_benchmarks(settings) if it.task == "retrieval"]
+    benchmarks = [benchmark for benchmark in named_benchmarks(settings) if benchmark.task == "retrieval"]
     if not benchmarks:
         raise UserError("there is no retrieval benchmark to score on; set evaluate.path to images with captions")
-    backbone, tests = Backbone.load(backbone_name, settings.embed.precision), list(_tests(job, benchmarks))
+    backbone, tests = Backbone.load(backbone_name, settings.embed.precision), list(_tests(largest, benchmarks))
 
     recalls: dict[tuple[str, int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with progress("trials", len(jobs), "rounds") as advance:
@@ -76,35 +80,34 @@ def run_trials(
                     for name, value in test.recalls(student).items():
                         recalls[test.benchmark.name, len(images), method][name].append(value)
             advance(1)
-    return [Result(*key, dict(recalls[key])) for key in sorted(recalls, key=lambda key: key[:2])]
+    return [TrialResult(*key, dict(recalls[key])) for key in sorted(recalls, key=lambda key: key[:2])]
 
 
-def as_table(results: Sequence[Result]) -> str:
+def as_table(results: Sequence[TrialResult]) -> str:
     """Markdown, with the mean and the standard deviation over seeds."""
 
     def cell(values: list[float]) -> str:
         return f"{np.mean(values):.1f}" + (f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else "")
 
-    titles = [name.capitalize().replace("_recall_at_", " R@") for name in RECALLS]
-    rows = [["Benchmark", "Pairs", "Method", *titles], ["---", "--:", "---", *["--:"] * len(titles)]]
-    rows += [[it.benchmark, str(it.pairs), it.method, *map(cell, it.recalls.values())] for it in results]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    titles = [name.capitalize().replace("_recall_at_", " R@") for name in results[0].recalls]
+    rows = [[result.benchmark, result.pairs, result.method, *map(cell, result.recalls.values())] for result in results]
+    sides = ["left", "right", "left", *["right"] * len(titles)]
+    return tabulate(rows, ["Benchmark", "Pairs", "Method", *titles], "pipe", disable_numparse=True, colalign=sides)
 
 
-def _varied(job: Job, pairs: int, seed: int) -> Job:
+def _trial_job(settings: Settings, pairs: int, seed: int) -> Job:
     """Untracked, since a trial is not a run of the pipeline that anyone would look up."""
-    settings = job.settings
     synthesize = settings.synthesize.model_copy(update={"pairs": pairs})
     tracking = settings.tracking.model_copy(update={"enabled": False})
     return Job(settings.model_copy(update={"synthesize": synthesize, "tracking": tracking, "seed": seed % 2**32}))
 
 
-def _tests(job: Job, benchmarks: Sequence[Benchmark]) -> Iterator[_Test]:
+def _tests(job: Job, benchmarks: Sequence[Benchmark]) -> Iterator[_RetrievalTest]:
     features = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder())
-    for it in benchmarks:
-        examples = stored_examples(job.store, it)
-        text = features.heads.embed_text(features.texts(texts_of(it, examples), it.name))
-        yield _Test(it, examples, fetch_test_images(job.store, it, range(len(examples))), text)
+    for benchmark in benchmarks:
+        examples = stored_examples(job.store, benchmark)
+        text = features.heads.embed_text(features.texts(texts_of(benchmark, examples), benchmark.name))
+        yield _RetrievalTest(benchmark, examples, fetch_test_images(job.store, benchmark, range(len(examples))), text)
 
 
 def _training_sets(job: Job) -> Iterator[tuple[str, list[bytes], Tensor]]:
