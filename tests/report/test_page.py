@@ -206,3 +206,9 @@ def test_kl_is_the_same_from_the_scores_or_worked_out(stored):
     worked_out, from_scores = bounds(Page(stored)), bounds(Page(stored | {"score.methods": ["kl"]}))
     assert worked_out.shape == (10, 2)
     np.testing.assert_allclose(worked_out, from_scores, atol=0.011)
+
+
+def test_settings_that_the_page_does_not_use_rerun_nothing(stored):
+    Page(stored)
+    assert Page(stored | {"report.pictures": False, "report.prototypes": 1}).result["report"].cached
+    assert not Page(stored | {"report.sample": 100}).result["report"].cached

@@ -10,6 +10,7 @@ from PIL import Image
 
 from clipsieve.features.stored import Features
 from clipsieve.io.images import decode_image
+from clipsieve.report.run import ReportedRun
 
 PAIRS_PER_ROW = 8  # of a gallery
 PICTURE_SIDE = 160
@@ -24,10 +25,10 @@ class Card:
     note: str = ""
 
 
-def cards(features: Features, rows: np.ndarray, notes: Sequence[str] | None = None) -> list[Card]:
+def cards(run: ReportedRun, features: Features, rows: np.ndarray, notes: Sequence[str] | None = None) -> list[Card]:
     if not len(rows):
         return []
-    shown = features.has_images and features.job.settings.report.pictures
+    shown = features.has_images and run.with_pictures
     pictures = [data_url(image) for image in features.images(rows)] if shown else [None] * len(rows)
     uids, captions = features.uids.take(rows).to_pylist(), map(shortened, features.column("caption", rows))
     return list(map(Card, uids, captions, pictures, notes or [""] * len(rows)))

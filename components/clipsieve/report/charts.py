@@ -31,7 +31,7 @@ class Axis:
             return np.empty(0)
         gap = (self.high - self.low) / self.ticks
         power = 10.0 ** math.floor(math.log10(gap))
-        step = next(power * it for it in (1, 2, 2.5, 5, 10) if power * it >= gap * (1 - 1e-9))
+        step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= gap * (1 - 1e-9))
         return step * np.arange(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
 
 
@@ -54,10 +54,10 @@ class Chart:
         return left, MARGIN_TOP, self.width - MARGIN_RIGHT, self.height - bottom
 
     def x_ticks(self) -> list[tuple[float, str]]:
-        return [(float(self._across(it).round(1)), f"{it:,g}{self.x.unit}") for it in self.x.round_values()]
+        return [(float(self._across(x).round(1)), f"{x:,g}{self.x.unit}") for x in self.x.round_values()]
 
     def y_ticks(self) -> list[tuple[float, str]]:
-        return [(float(self._down(it).round(1)), f"{it:,g}{self.y.unit}") for it in self.y.round_values()]
+        return [(float(self._down(y).round(1)), f"{y:,g}{self.y.unit}") for y in self.y.round_values()]
 
     def line(self, x: np.ndarray, y: np.ndarray, series: str) -> None:
         self.marks.append((f"line {series}", "M" + " ".join(self._points(x, y))))

@@ -9,6 +9,7 @@ from torch import Tensor
 from clipsieve.methods.kmeans import fit_centres, nearest_centre
 from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards
 from clipsieve.report.charts import Axis, Chart
+from clipsieve.report.run import ReportedRun
 from clipsieve.report.sample import Sample, Samples
 
 MOST_TARGET = 1000
@@ -17,7 +18,7 @@ OUTLYING_SHARE = 0.05  # of the target; an image that is further from it than th
 
 
 @dataclass(frozen=True)
-class Group:
+class TargetGroup:
     typical: Card | None  # None for the images that are unlike the target
     shares: dict[str, float]  # of the target, the subset and the pool
 
@@ -27,18 +28,18 @@ class Coverage:
     chart: Chart
     compared: int  # pairs on each side
     medians: dict[str, float]
-    groups: list[Group]
+    groups: list[TargetGroup]
     least_covered: list[Card]
 
     def without_examples(self) -> "Coverage":
         groups = [
-            Group(group.typical and Card("", f"Cluster {number}", None), group.shares)
+            TargetGroup(group.typical and Card("", f"Cluster {number}", None), group.shares)
             for number, group in enumerate(self.groups, 1)
         ]
         return replace(self, groups=groups, least_covered=[])
 
 
-def measure_coverage(samples: Samples) -> Coverage | None:
+def measure_coverage(run: ReportedRun, samples: Samples) -> Coverage | None:
     if samples.target is None:
         return None
     target, count = samples.target.image[:MOST_TARGET], len(samples.subset)
@@ -54,11 +55,11 @@ def measure_coverage(samples: Samples) -> Coverage | None:
     worst = np.argsort(nearest["subset"])[:PAIRS_PER_ROW]
     notes = [f"nearest {cosine:.2f}" for cosine in nearest["subset"][worst]]
     medians = {series: float(np.median(cosines)) for series, cosines in nearest.items()}
-    least_covered = cards(samples.target.features, samples.target.rows[worst], notes)
-    return Coverage(chart, count, medians, _groups(samples, samples.target), least_covered)
+    least_covered = cards(run, samples.target.features, samples.target.rows[worst], notes)
+    return Coverage(chart, count, medians, _groups(run, samples, samples.target), least_covered)
 
 
-def _groups(samples: Samples, sample: Sample) -> list[Group]:
+def _groups(run: ReportedRun, samples: Samples, sample: Sample) -> list[TargetGroup]:
     target = sample.image[:MOST_TARGET]
     if len(target) < 2 * PAIRS_PER_GROUP:
         return []
@@ -67,13 +68,16 @@ def _groups(samples: Samples, sample: Sample) -> list[Group]:
     reach = (target @ target.T).fill_diagonal_(-1).amax(1).quantile(OUTLYING_SHARE)
 
     members = {"target": group_of}
-    for series, it in (("subset", samples.subset), ("pool", samples.pool)):
-        cosines, neighbours = (it.image @ target.T).max(1)
+    for series, side in (("subset", samples.subset), ("pool", samples.pool)):
+        cosines, neighbours = (side.image @ target.T).max(1)
         members[series] = torch.where(cosines >= reach, group_of[neighbours], outside)
-    shares = {series: (it.bincount(minlength=outside + 1) / len(it)).tolist() for series, it in members.items()}
+    shares = {series: labels.bincount(minlength=outside + 1) / len(labels) for series, labels in members.items()}
 
-    typical = cards(sample.features, sample.rows[nearest_centre(centres, target).numpy()])
-    groups = [Group(card, {name: it[row] for name, it in shares.items()}) for row, card in enumerate([*typical, None])]
+    typical = cards(run, sample.features, sample.rows[nearest_centre(centres, target).numpy()])
+    groups = [
+        TargetGroup(card, {series: float(share[number]) for series, share in shares.items()})
+        for number, card in enumerate([*typical, None])
+    ]
     return sorted(groups, key=lambda group: -group.shares["target"])
 
 

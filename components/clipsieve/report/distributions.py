@@ -14,9 +14,9 @@ def score_charts(samples: Samples) -> list[Chart]:
 
 
 def _histograms(name: str, pool: np.ndarray, subset: np.ndarray) -> Chart:
-    x = Axis.around(np.concatenate([np.quantile(it, [TAIL, 1 - TAIL]) for it in (pool, subset)]), ticks=4)
+    x = Axis.around(np.concatenate([np.quantile(scores, [TAIL, 1 - TAIL]) for scores in (pool, subset)]), ticks=4)
     edges = np.linspace(x.low, x.high, min(MOST_BINS, 4 + int(1.2 * len(subset) ** 0.5)) + 1)
-    shares = [np.histogram(it.astype(float), edges)[0] / len(it) for it in (pool, subset)]
+    shares = [np.histogram(scores.astype(float), edges)[0] / len(scores) for scores in (pool, subset)]
     chart = Chart(name, x, Axis(0, max(np.max(shares), 1e-3), ticks=0), width=260, height=130)
     for series, heights in zip(("pool", "subset"), shares, strict=True):
         chart.histogram(edges, heights, series)

@@ -24,19 +24,20 @@ class Decile:
     example: str
 
 
-def caption_deciles(samples: Samples, scale: float) -> list[Decile]:
+def caption_deciles(samples: Samples) -> list[Decile]:
     pool = samples.pool
     if len(pool) < DECILES * FEWEST_PER_DECILE:
         return []
     if "kl_text" in samples.scores:
         kl = samples.scores["kl_text"][0]
     else:
+        scale = float(pool.features.heads.log_scale.exp())
         kl = divergences(pool.text, pool.image[:KL_CANDIDATES], scale)[0].numpy()
     captions = pool.features.column("caption", pool.rows)
     # Within a decile, back to the sample's own order, which is random.
-    parts = [np.sort(it) for it in np.array_split(np.argsort(kl, kind="stable"), DECILES)]
-    groups = [[captions[it] for it in part] for part in parts]
-    lengths = [float(np.mean([len(_words(it)) for it in group])) for group in groups]
+    parts = [np.sort(part) for part in np.array_split(np.argsort(kl, kind="stable"), DECILES)]
+    groups = [[captions[place] for place in part] for part in parts]
+    lengths = [float(np.mean([len(_words(caption)) for caption in group])) for group in groups]
     return [
         Decile(float(kl[part].min()), float(kl[part].max()), distinct, words, shortened(group[0]))
         for part, group, distinct, words in zip(parts, groups, distinct_trigrams(groups), lengths, strict=True)
@@ -47,7 +48,7 @@ def distinct_trigrams(groups: Sequence[Sequence[str]]) -> list[float]:
     """For each group, the distinct share of equally many trigrams: the share falls as more are counted."""
     trigrams = [[trigram for caption in group for trigram in _trigrams(caption)] for group in groups]
     count = min(map(len, trigrams))
-    return [len(set(it[:count])) / count for it in trigrams]
+    return [len(set(of_group[:count])) / count for of_group in trigrams]
 
 
 def _trigrams(caption: str) -> list[tuple[str, ...]]:

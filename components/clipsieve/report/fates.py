@@ -1,14 +1,10 @@
 """Where the pairs went: every pair that was read is counted once, as kept or under its reason."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from clipsieve.settings.source import Role
+from clipsieve.report.run import ReportedRun
 
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
-
-REASONS = {
+REASON_LABELS = {
     "budget": "Beyond the budget",
     "out_of_reach": "Out of the target's reach",
     "gate": "Below the gate",
@@ -22,32 +18,30 @@ FILLERS = {"out_of_reach": "Selected, but out of the target's reach", "refilled"
 
 
 @dataclass(frozen=True)
-class Fate:
+class FateCount:
     label: str
     pairs: int
     series: str
 
 
-def pool_fates(job: "Job") -> list[Fate]:
-    select = job.artifact("select").summary
-    fillers = [Fate(label, select[name], "filler") for name, label in FILLERS.items() if select[name]]
-    selected = Fate("Selected", select["pairs"] - sum(fate.pairs for fate in fillers), "subset")
-    return [selected, *fillers, *_left_out(select["left_out"]), *_skipped(job, "pool")]
+def pool_fates(run: ReportedRun) -> list[FateCount]:
+    select = run.select.summary
+    fillers = [FateCount(label, select[name], "filler") for name, label in FILLERS.items() if select[name]]
+    selected = FateCount("Selected", select["pairs"] - sum(filler.pairs for filler in fillers), "subset")
+    return [selected, *fillers, *_left_out(select["left_out"], run.embed.summary["pool"]["reasons"])]
 
 
-def target_fates(job: "Job") -> list[Fate]:
-    if "target" not in job.roles:
+def target_fates(run: ReportedRun) -> list[FateCount]:
+    if not run.clean_target:
         return []
-    counts = {"kept": job.artifact("embed").summary["target"]["pairs"]}
-    if "hygiene" in job.needs("report"):
-        counts |= job.artifact("hygiene").summary["target"]
-    return [Fate("Used", counts.pop("kept"), "target"), *_left_out(counts), *_skipped(job, "target")]
+    dropped = run.hygiene.summary["target"] if run.hygiene else {}
+    used = FateCount("Used", len(run.clean_target), "target")
+    return [used, *_left_out(dropped, run.embed.summary["target"]["reasons"])]
 
 
-def _left_out(counts: dict[str, int]) -> list[Fate]:
-    return [Fate(label, counts[reason], reason) for reason, label in REASONS.items() if counts.get(reason)]
-
-
-def _skipped(job: "Job", role: Role) -> list[Fate]:
-    reasons = job.artifact("embed").summary[role]["reasons"]
-    return [Fate(f"Skipped: {reason}", count, "skipped") for reason, count in sorted(reasons.items())]
+def _left_out(dropped: dict[str, int], skipped: dict[str, int]) -> list[FateCount]:
+    """Both count pairs by reason. Skipped pairs could not be read."""
+    fates = [
+        FateCount(label, dropped[reason], reason) for reason, label in REASON_LABELS.items() if dropped.get(reason)
+    ]
+    return fates + [FateCount(f"Skipped: {reason}", pairs, "skipped") for reason, pairs in sorted(skipped.items())]

@@ -18,12 +18,12 @@ class Map:
 
 
 def draw_map(samples: Samples) -> Map:
-    shown = {name: it.image[:most] for name, most in MOST_DOTS.items() if (it := getattr(samples, name))}
-    vectors = torch.cat(list(shown.values()))
-    points, variance = principal_plane(vectors)
-    x, y = (Axis.around(it.numpy(), ticks=0) for it in points.T)
+    present = samples.present
+    shown = {series: present[series].image[:most] for series, most in MOST_DOTS.items() if series in present}
+    points, variance = principal_plane(torch.cat(list(shown.values())))
+    x, y = (Axis.around(side.numpy(), ticks=0) for side in points.T)
     chart = Chart("Images on their first two principal components", x, y, width=500, height=400)
-    for series, part in zip(shown, points.split([len(it) for it in shown.values()]), strict=True):
+    for series, part in zip(shown, points.split([len(images) for images in shown.values()]), strict=True):
         chart.dots(part[:, 0].numpy(), part[:, 1].numpy(), series)
     return Map(chart, variance)
 

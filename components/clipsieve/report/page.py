@@ -1,7 +1,6 @@
 """Gathers the sections and fills the templates."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -13,29 +12,24 @@ from clipsieve.report.fates import pool_fates, target_fates
 from clipsieve.report.galleries import pick_galleries
 from clipsieve.report.map import draw_map
 from clipsieve.report.results import benchmark_results, training_results
+from clipsieve.report.run import ReportedRun
 from clipsieve.report.sample import draw_samples
 
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
 
-
-def render_pages(job: "Job") -> tuple[str, str]:
+def render_pages(run: ReportedRun) -> tuple[str, str]:
     """The whole page, and one without any picture, caption or uid."""
-    samples, page = draw_samples(job), _templates().get_template("page.html")
-    coverage, deciles = (
-        measure_coverage(samples),
-        caption_deciles(samples, float(job.features("pool").heads.log_scale.exp())),
-    )
+    samples, page = draw_samples(run), _templates().get_template("page.html")
+    coverage, deciles = measure_coverage(run, samples), caption_deciles(samples)
     # All that the second page is given, so nothing here may hold a pair.
     figures = {
-        "select": job.settings.select,
-        "seed": job.settings.seed,
-        "subset_identity": job.artifact("select").summary["subset"],
-        "sizes": samples.sizes(),
-        "pool_fates": pool_fates(job),
-        "target_fates": target_fates(job),
-        "results": benchmark_results(job),
-        "training": training_results(job),
+        "selector": run.selector,
+        "seed": run.seed,
+        "subset_identity": run.select.summary["subset"],
+        "sizes": {series: {"drawn": len(sample), "total": sample.total} for series, sample in samples.present.items()},
+        "pool_fates": pool_fates(run),
+        "target_fates": target_fates(run),
+        "results": run.evaluate and benchmark_results(run.evaluate),
+        "training": run.train and training_results(run.train),
         "map": draw_map(samples),
         "coverage": coverage and coverage.without_examples(),
         "score_charts": score_charts(samples),
@@ -44,8 +38,8 @@ def render_pages(job: "Job") -> tuple[str, str]:
     examples = {
         "coverage": coverage,
         "deciles": deciles,
-        "galleries": pick_galleries(job, samples),
-        "sheet": contact_sheet(job, samples.pool.features),
+        "galleries": pick_galleries(run, samples),
+        "sheet": contact_sheet(run),
     }
     return page.render(figures | examples, with_examples=True), page.render(figures, with_examples=False)
 

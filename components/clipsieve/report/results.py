@@ -2,16 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow.csv
 
 from clipsieve.report.charts import Axis, Chart
-from clipsieve.store.artifacts import Summary
-
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
+from clipsieve.store.artifacts import Artifact, Summary
 
 MEANS = {
     "domain": "Domain",
@@ -23,30 +20,25 @@ MOST_POINTS = 200
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingResults:
     summary: Summary
     loss: Chart
 
 
-def benchmark_results(job: "Job") -> dict[str, Any] | None:
+def benchmark_results(evaluation: Artifact) -> dict[str, Any]:
     """The evaluate stage's `metrics.json`, with each mean's label, in the page's order."""
-    if "evaluate" not in job.needs("report"):
-        return None
-    results: dict[str, Any] = json.loads((job.artifact("evaluate").path / "metrics.json").read_bytes())
+    results: dict[str, Any] = json.loads((evaluation.path / "metrics.json").read_bytes())
     means = [results["means"][name] | {"label": label} for name, label in MEANS.items() if name in results["means"]]
     return results | {"means": means}
 
 
-def training_results(job: "Job") -> Training | None:
-    if "train" not in job.needs("report"):
-        return None
-    trained = job.artifact("train")
+def training_results(trained: Artifact) -> TrainingResults:
     curves = pyarrow.csv.read_csv(trained.path / "log" / "curves.csv")
     steps, loss = (_thinned(curves[name].to_numpy()) for name in ("step", "loss"))
     x, y = Axis(0, max(1, trained.summary["steps"]), "step"), Axis(0, 1.05 * float(loss.max()) or 1, ticks=4)
     chart = Chart("Training loss", x, y, height=200)
     chart.line(steps, loss, "subset")
-    return Training(trained.summary, chart)
+    return TrainingResults(trained.summary, chart)
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The bounded samples from which the page is drawn, so that its cost does not follow the pool's size."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,9 +9,7 @@ from torch import Tensor
 
 from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
-
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
+from clipsieve.report.run import ReportedRun
 
 
 @dataclass(frozen=True)
@@ -41,31 +38,27 @@ class Samples:
     ranked: np.ndarray  # the whole subset's rows, best first
     scores: dict[str, tuple[np.ndarray, np.ndarray]]  # of `pool` and of `subset`
 
-    def sizes(self) -> dict[str, dict[str, int]]:
-        present = {"pool": self.pool, "subset": self.subset} | ({"target": self.target} if self.target else {})
-        return {series: {"drawn": len(sample), "total": sample.total} for series, sample in present.items()}
+    @property
+    def present(self) -> dict[str, Sample]:
+        return {"pool": self.pool, "subset": self.subset} | ({"target": self.target} if self.target else {})
 
 
-def draw_samples(job: "Job") -> Samples:
-    heads, size = job.features("pool").heads, job.settings.report.sample
+def draw_samples(run: ReportedRun) -> Samples:
     # Not the order of any selector or batching, or the sample would lean towards the subset.
-    chance = np.random.default_rng([job.settings.seed, *b"report"])
+    chance = np.random.default_rng([run.seed, *b"report"])
 
     def draw(features: Features, among: np.ndarray | None = None) -> Sample:
         total = len(features) if among is None else len(among)
-        rows = chance.choice(total if among is None else among, min(size, total), replace=False)
-        return Sample(features, rows, total, *heads.embed(*features.take(rows)))
+        rows = chance.choice(total if among is None else among, min(run.sample_size, total), replace=False)
+        return Sample(features, rows, total, *features.heads.embed(*features.take(rows)))
 
-    features = job.features("pool")
-    ranked = features.rows_of(read_subset(job.artifact("select").path)["uid"])
-    pool, subset = draw(features), draw(features, ranked)
-    target = draw(job.clean_features("target")) if "target" in job.roles else None
-    return Samples(pool, subset, target, ranked, _scores(job, pool.uids, subset.uids))
+    ranked = run.pool.rows_of(read_subset(run.select.path)["uid"])
+    pool, subset = draw(run.pool), draw(run.pool, ranked)
+    target = draw(run.clean_target) if run.clean_target else None
 
-
-def _scores(job: "Job", pool: list[str], subset: list[str]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    files = sorted(job.artifact("score").path.glob("*.parquet"))
-    table = pq.read_table(files, filters=pc.field("uid").isin(pool + subset))
-    of_pool, of_subset = (table.take(pc.index_in(uids, table["uid"].combine_chunks())) for uids in (pool, subset))
+    files = sorted(run.score.path.glob("*.parquet"))
+    table = pq.read_table(files, filters=pc.field("uid").isin(pool.uids + subset.uids))
+    of_pool, of_subset = (table.take(pc.index_in(side.uids, table["uid"].combine_chunks())) for side in (pool, subset))
     names = [name for name in table.column_names if name != "uid"]
-    return {name: (of_pool[name].to_numpy(), of_subset[name].to_numpy()) for name in names}
+    scores = {name: (of_pool[name].to_numpy(), of_subset[name].to_numpy()) for name in names}
+    return Samples(pool, subset, target, ranked, scores)

@@ -1,10 +1,8 @@
 """report: the run on one self-contained HTML page."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from clipsieve.registry.sharing import REPORT, REPORT_WITHOUT_EXAMPLES
-from clipsieve.report.page import render_pages
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 
@@ -20,12 +18,33 @@ def unneeded(job: "Job") -> set[str]:
     return set() if job.settings.report.results else {"train", "evaluate"}
 
 
-def key(job: "Job") -> object:
-    return job.settings.report.fingerprint(), job.settings.seed
+def key(job: "Job") -> dict[str, Any]:
+    """The page is given these very values, so it can depend on no other setting."""
+    settings = job.settings
+    has_images = not all(getattr(settings, role).embeddings for role in job.roles)
+    return {
+        "selector": settings.select.method,
+        "seed": settings.seed,
+        "sample_size": settings.report.sample,
+        "with_pictures": has_images and settings.report.pictures,
+        "most_prototypes": settings.report.prototypes if job.is_on("synthesize") else 0,
+    }
 
 
 def run(job: "Job", out: Path) -> Summary:
-    whole, without_examples = render_pages(job)
+    from clipsieve.registry.sharing import REPORT, REPORT_WITHOUT_EXAMPLES
+    from clipsieve.report.page import render_pages
+    from clipsieve.report.run import ReportedRun
+
+    has_target = "target" in job.roles
+    reported = ReportedRun(
+        pool=job.features("pool"),
+        target=job.features("target") if has_target else None,
+        clean_target=job.clean_features("target") if has_target else None,
+        **{stage: job.artifact(stage) for stage in job.reads("report")},
+        **key(job),
+    )
+    whole, without_examples = render_pages(reported)
     for name, page in ((REPORT, whole), (REPORT_WITHOUT_EXAMPLES, without_examples)):
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_text(page, encoding="utf-8")
