@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import shutil
 import socket
 import tarfile
 import threading
@@ -13,12 +14,13 @@ import pytest
 from huggingface_hub import constants
 
 from clipsieve.errors import ServiceError, UserError
-from clipsieve.io import download
+from clipsieve.io import download, retry
 from clipsieve.readers import catalog
 from clipsieve.readers.catalog import PublishedFile
 from evaluation.published_files import write_published
 
 CONTENT = bytes(range(256)) * 40
+COMMIT = "c0" * 20
 
 
 def md5(content):
@@ -26,7 +28,15 @@ def md5(content):
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `server.files`. Each request takes the next of `server.faults`: a status, `cut` or `no ranges`."""
+    """Serves `server.files`. Each GET takes the next of `server.faults`: a status, `cut` or `no ranges`."""
+
+    def do_HEAD(self):
+        content = self.server.files[self.path]
+        self.send_response(self.server.head_status)
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
 
     def do_GET(self):
         path, start = self.path.partition("?")[0], int(self.headers.get("Range", "bytes=0-")[6:-1])
@@ -48,10 +58,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(monkeypatch, tmp_path_factory):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.requests = {"/file": CONTENT}, [], []
-        server.retry_after = None
+        server.retry_after, server.head_status = None, 200
         server.url = f"http://127.0.0.1:{server.server_port}"
         look_up = socket.getaddrinfo
 
@@ -66,9 +76,10 @@ def server(monkeypatch):
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path_factory.mktemp("hub")))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
+        monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -89,15 +100,17 @@ def publish(server, tmp_path, monkeypatch):
         }
         if entry.hub:
             tree = [hub_listing(*it) for it in (files | {"train/0.tar": b"not wanted"}).items()]
-            server.files[f"/api/datasets/{entry.hub}/tree/main"] = json.dumps(tree).encode()
+            api = f"/api/datasets/{entry.hub}"
+            server.files |= {f"{api}/tree/{revision}": json.dumps(tree).encode() for revision in ("main", COMMIT)}
+            server.files[f"{api}/revision/main"] = json.dumps({"id": entry.hub, "sha": COMMIT}).encode()
         if name == "chestxray14":
             packed = io.BytesIO()
             with tarfile.open(fileobj=packed, mode="w:gz") as archive:
                 archive.add(folder / "images", "images")
             files = {key: it for key, it in files.items() if "/" not in key} | {"images_001.tar.gz": packed.getvalue()}
-        server.files |= {f"/datasets/{entry.hub}/resolve/main/{key}": it for key, it in files.items()}
+        server.files |= {f"/datasets/{entry.hub}/resolve/{COMMIT}/{key}": it for key, it in files.items()}
         by_hand = {it.name for it in entry.files if not it.url}
-        base = f"{server.url}/datasets/{entry.hub}/resolve/main"
+        base = f"{server.url}/datasets/{entry.hub}/resolve/{COMMIT}"
         listed = [
             PublishedFile(name=key, url=None if key in by_hand else f"{base}/{key}", checksum=md5(it))
             for key, it in files.items()
@@ -134,7 +147,7 @@ def test_a_busy_server_is_given_the_time_that_it_asks_for(command, server, publi
     publish("pcam")
     monkeypatch.setattr(time, "sleep", (waits := []).append)
     server.retry_after = formatdate(time.time() + 600, usegmt=True) if as_date else "600"
-    server.faults = [None, 503, 429]  # the Hub's listing, then the first file
+    server.faults = [None, 503, 429]  # the Hub's listing, then the start of the download
     assert command("fetch", "pcam")[0] == 0
     assert [round(wait, -2) for wait in waits if wait > 1] == [600, 600]
 
@@ -146,7 +159,7 @@ def test_a_wait_of_hours_is_left_to_the_user(server, tmp_path):
 
 
 def test_a_later_call_picks_up_what_a_failed_one_left(server, tmp_path):
-    server.faults = ["cut", *[503] * download.FRUITLESS_TRIES]
+    server.faults = ["cut", *[503] * retry.ATTEMPTS]
     with pytest.raises(ServiceError, match="HTTP 503"):
         download.download(f"{server.url}/file", tmp_path / "file", md5(CONTENT))
     assert not (tmp_path / "file").exists()
@@ -193,7 +206,7 @@ def test_fetch_verify_and_repair(command, server, publish, tmp_path, name, size,
     status, output, _ = command("verify", name)
     assert status == 2 and f"{damaged} has the wrong checksum" in output
     assert command("fetch", name)[0] == command("verify", name)[0] == 0
-    assert [path.partition("/main/")[2] for path, _ in server.requests if "/api/" not in path] == [damaged]
+    assert [path.partition(f"/{COMMIT}/")[2] for path, _ in server.requests if "/api/" not in path] == [damaged]
 
 
 def test_files_to_save_by_hand_are_named_and_the_rest_is_fetched(command, publish, tmp_path):
@@ -212,6 +225,37 @@ def test_a_set_that_needs_a_login_says_what_to_do(command, server, publish):
     server.faults = [401]
     status, _, errors = command("fetch", "pollen")
     assert status == 2 and "HF_TOKEN" in errors and "ubench-test-*.arrow" in errors and "benchmarks/uBench" in errors
+
+
+def test_a_gated_set_that_lists_its_files_says_what_to_do_too(command, server, publish):
+    publish("pollen")
+    server.head_status = 403
+    status, _, errors = command("fetch", "pollen")
+    assert status == 2 and "HF_TOKEN" in errors
+
+
+@pytest.mark.parametrize("served", ["other bytes", "nothing"])
+def test_a_hub_file_that_is_not_as_listed_is_not_kept(command, server, publish, tmp_path, served):
+    folder = tmp_path / "work" / "benchmarks" / publish("pcam").name
+    (path,) = [path for path in server.files if path.endswith("test/1.tar")]
+    server.files[path] = server.files[path][::-1]
+    server.head_status = 404 if served == "nothing" else 200
+    assert command("fetch", "pcam")[0] == 1
+    assert not (folder / "test" / "1.tar").exists()
+
+
+def test_a_set_that_the_first_release_fetched_is_verified_and_kept(command, server, publish, tmp_path):
+    origin = publish("cifar10")
+    folder = shutil.copytree(origin, tmp_path / "work" / "benchmarks" / origin.name)
+    names = [file.relative_to(folder).as_posix() for file in folder.rglob("*.*")]
+    listed = [hub_listing(name, (folder / name).read_bytes()) for name in names]
+    checksums = {
+        item["path"]: f"sha256:{item['lfs']['oid']}" if "lfs" in item else f"git:{item['oid']}" for item in listed
+    }
+    (folder / ".hub-files.json").write_text(json.dumps({"format": 1, "checksums": checksums}))
+    assert f"checksums right: {len(names)}" in command("verify", "cifar10")[1] and not server.requests
+    assert command("fetch", "cifar10")[0] == 0
+    assert all("/api/" in path for path, _ in server.requests)
 
 
 def test_verify_holds_a_set_to_its_published_size(command, publish):

@@ -4,12 +4,12 @@ import pytest
 
 import clipsieve
 import whole_run
-from clipsieve.io import files
+from clipsieve.io import retry
 
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(files, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ import pools
 import whole_run
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.features import embedding
-from clipsieve.io import files
+from clipsieve.io import files, retry
 
 PAIRS = pools.samples(8)
 
@@ -141,7 +141,7 @@ def test_a_read_error_is_retried_and_never_stored(settings, tmp_path, monkeypatc
     settings |= {"pool.path": str(pools.caption_files(tmp_path / "pool", pools.samples(50)))}
     with failing_reads(monkeypatch, "fig.9.PNG", times=99), pytest.raises(ServiceError, match=r"fig\.9\.PNG"):
         clipsieve.run(settings, until="embed")
-    with failing_reads(monkeypatch, "fig.9.PNG", times=files.ATTEMPTS - 1):
+    with failing_reads(monkeypatch, "fig.9.PNG", times=retry.ATTEMPTS - 1):
         result = clipsieve.run(settings, until="embed")["embed"]
     assert result.summary["pool"]["pairs"] == 50
     assert not pq.read_table(result.path / "skipped.parquet")

@@ -11,7 +11,7 @@ import pytest
 import pools
 import toy
 from clipsieve.errors import UserError, redact
-from clipsieve.io import files
+from clipsieve.io import retry
 from clipsieve.io.files import File, fixed_part
 
 PAIRS = pools.samples(4)
@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(files, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.query, server.extra_headers, server.busy = (
             f"http://127.0.0.1:{server.server_port}",

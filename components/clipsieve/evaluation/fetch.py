@@ -1,15 +1,18 @@
 """Brings a published benchmark's files into its folder."""
 
+import glob
 import json
 import tarfile
 from fnmatch import fnmatch
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
+from huggingface_hub import HfApi, RepoFile, snapshot_download
+from huggingface_hub.errors import HfHubHTTPError
 
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.io.download import download, has_checksum
+from clipsieve.io.retry import Refused, with_retries
 from clipsieve.readers.catalog import Entry, PublishedFile
 from clipsieve.store.artifacts import write_whole
 
@@ -20,10 +23,13 @@ LISTING_FORMAT = 1
 def fetch(entry: Entry, folder: Path, side: int) -> None:
     """Files that are there and right are kept. Raises UserError at the end if some must be saved by hand."""
     with FileLock(folder / ".lock"):
-        files, headers = _ask_the_hub(entry, folder) if entry.hub else (entry.files_at(side), {})
+        if entry.hub:
+            _fetch_from_hub(entry.hub, entry, folder)
+            return
+        files = entry.files_at(side)
         for file in files:
             if file.url and fault_of(file, folder):
-                download(file.url, folder / file.name, file.checksum, headers)
+                download(file.url, folder / file.name, file.checksum)
             if file.name.endswith(".tar.gz"):
                 _unpack(folder / file.name)
     if by_hand := [file.name for file in files if not file.url and fault_of(file, folder)]:
@@ -48,33 +54,54 @@ def fault_of(file: PublishedFile, folder: Path) -> str | None:
     return None
 
 
-def _ask_the_hub(entry: Entry, folder: Path) -> tuple[list[PublishedFile], dict[str, str]]:
-    """The files to fetch, and the headers that carry the user's token, if they have one."""
-    from huggingface_hub import HfApi, RepoFile, hf_hub_url
-    from huggingface_hub.errors import HfHubHTTPError
-    from huggingface_hub.utils import build_hf_headers
+def _fetch_from_hub(repository: str, entry: Entry, folder: Path) -> None:
+    """`snapshot_download` checks only a file's size, and trusts one that is there, so checksums are compared here."""
+    files = _list_hub_files(repository, entry, folder)
 
-    repository = entry.hub or ""
+    def download_faulty() -> list[PublishedFile]:
+        faulty = [file for file in files if fault_of(file, folder)]
+        if names := [glob.escape(file.name) for file in faulty]:
+            snapshot_download(
+                repository, repo_type="dataset", local_dir=folder, allow_patterns=names, force_download=True
+            )
+        return faulty
+
+    try:
+        downloaded = with_retries(entry.page, download_faulty)
+    except Refused:
+        raise _needs_login(entry, folder) from None
+    except (HfHubHTTPError, ValueError):  # all that is left is a 404
+        raise ServiceError(f"{entry.page} lacks a file that it lists") from None
+    if wrong := [file.name for file in downloaded if fault_of(file, folder)]:
+        for name in wrong:
+            (folder / name).unlink(missing_ok=True)
+        raise ServiceError(f"{', '.join(wrong)} came without the published checksum, so the download was discarded")
+
+
+def _list_hub_files(repository: str, entry: Entry, folder: Path) -> list[PublishedFile]:
+    """Also keeps the checksums in the folder: the client gives those of large files only while online."""
     try:
         tree = list(HfApi().list_repo_tree(repository, recursive=True, repo_type="dataset"))
-    except Exception as error:  # the Hub's client passes on the errors of whichever HTTP library it is built on
+    except Exception as error:  # it has retried, and passes on the errors of whichever HTTP library it is built on
         if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
-            raise UserError(
-                f"{entry.page} is gone or needs a login; accept its terms there and set HF_TOKEN, "
-                f"or save its {', '.join(entry.hub_files)} under {folder}"
-            ) from None
+            raise _needs_login(entry, folder) from None
         raise ServiceError(f"{entry.page} could not be listed ({type(error).__name__})") from None
     checksums = {
-        it.path: f"sha256:{it.lfs.sha256}" if it.lfs else f"git:{it.blob_id}"
-        for it in tree
-        if isinstance(it, RepoFile) and any(fnmatch(it.path, pattern) for pattern in entry.hub_files)
+        item.path: f"sha256:{item.lfs.sha256}" if item.lfs else f"git:{item.blob_id}"
+        for item in tree
+        if isinstance(item, RepoFile) and any(fnmatch(item.path, pattern) for pattern in entry.hub_files)
     }
     if not checksums or not all((folder / name).resolve().is_relative_to(folder.resolve()) for name in checksums):
         raise ServiceError(f"{entry.page} does not list the expected files ({', '.join(entry.hub_files)})")
     write_whole(folder / LISTING_FILE, json.dumps({"format": LISTING_FORMAT, "checksums": checksums}, indent=1))
-    url_of = partial(hf_hub_url, repository, repo_type="dataset")
-    files = [PublishedFile(name=name, url=url_of(name), checksum=checksum) for name, checksum in checksums.items()]
-    return files, build_hf_headers()
+    return [PublishedFile(name=name, checksum=checksum) for name, checksum in checksums.items()]
+
+
+def _needs_login(entry: Entry, folder: Path) -> UserError:
+    return UserError(
+        f"{entry.page} is gone or needs a login; accept its terms there and set HF_TOKEN, "
+        f"or save its {', '.join(entry.hub_files)} under {folder}"
+    )
 
 
 def _unpack(archive: Path) -> None:

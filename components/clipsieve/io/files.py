@@ -1,7 +1,6 @@
 """Local and remote files behind one type.
 
-Every read is retried here, and a lasting failure leaves as a ServiceError. So whatever a parser raises is about the
-contents, and an outage is never mistaken for damage.
+Every read is retried, and a lasting failure leaves as a ServiceError. So whatever a parser raises is about contents.
 """
 
 import glob
@@ -12,40 +11,29 @@ import re
 import shutil
 import stat
 import tarfile
-import time
 import zipfile
 import zlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Any, NamedTuple, Protocol, TypeVar, cast
+from typing import IO, Any, NamedTuple, Protocol, cast
 
 from braceexpand import braceexpand
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from clipsieve.errors import ServiceError, UserError, redact
-from clipsieve.io.urls import address_of, is_web, retry_after, signed_like
+from clipsieve.io.remote import filesystem_of, list_objects, size_and_version
+from clipsieve.io.retry import ABSENT, Refused, with_retries
+from clipsieve.io.urls import address_of, is_web, signed_like
 
-Result = TypeVar("Result")
-
-ATTEMPTS = 5
-FIRST_WAIT_SECONDS = 0.5
 BYTES_PER_COPY = 2**26
-BYTES_HASHED_WITH_A_DATE = 2**22
 COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
-
-_ABSENT = FileNotFoundError, NotADirectoryError
 
 
 class Digest(Protocol):
     def __call__(self, *files: Path) -> str:
         """A hash of the contents of local files."""
-
-
-class Refused(UserError):
-    """The file may not be read."""
 
 
 class File(NamedTuple):
@@ -92,8 +80,8 @@ class File(NamedTuple):
         if size <= 0:
             return b""
         try:
-            return _patiently(self.path, self._read_remote if self.is_remote else self._read_local, start, size)
-        except _ABSENT:
+            return with_retries(self.path, self._read_remote if self.is_remote else self._read_local, start, size)
+        except ABSENT:
             raise self._changed() from None
 
     def open(self) -> IO[bytes]:
@@ -131,7 +119,7 @@ class File(NamedTuple):
             return _complete(stream.read(size), size)
 
     def _read_remote(self, start: int, size: int) -> bytes:
-        data = _filesystem(self.path).cat_file(self.path, start=start, end=start + size)
+        data = filesystem_of(self.path).cat_file(self.path, start=start, end=start + size)
         ignores_ranges = len(data) == self.size
         return _complete(data[start : start + size] if ignores_ranges else data, size)
 
@@ -164,10 +152,10 @@ def find_file(path: str) -> File | None:
     """None unless it is a regular file: a device or a pipe would never end."""
     try:
         if is_url(path):
-            about = _patiently(path, _filesystem(path).info, path)
-            return _remote(path, about) if about["type"] == "file" else None
-        status = _patiently(path, os.stat, path)
-    except _ABSENT:
+            info = with_retries(path, filesystem_of(path).info, path)
+            return File(path, *size_and_version(path, info)) if info["type"] == "file" else None
+        status = with_retries(path, os.stat, path)
+    except ABSENT:
         return None
     return _local(path, status) if stat.S_ISREG(status.st_mode) else None
 
@@ -249,53 +237,6 @@ class _Stream(io.RawIOBase):
         return len(data)
 
 
-def _patiently(path: str, action: Callable[..., Result], *arguments: object) -> Result:
-    try:
-        try:
-            return action(*arguments)  # setting up a retry costs more than most of these calls
-        except Exception as error:
-            if not _may_pass(error):
-                raise
-            time.sleep(_asked_wait(error))
-        retry = Retrying(stop=stop_after_attempt(ATTEMPTS - 1), wait=_wait, retry=retry_if_exception(_may_pass))
-        return retry.copy(reraise=True)(action, *arguments)
-    except Exception as error:
-        if _is_refusal(error):
-            raise Refused(
-                redact(f"{path} may not be read ({_answer(error)}); check the permissions or the login")
-            ) from None
-        if _may_pass(error):
-            raise ServiceError(redact(f"{path} could not be read in {ATTEMPTS} attempts ({error})")) from None
-        raise
-
-
-def _wait(attempt: RetryCallState) -> float:
-    error = attempt.outcome.exception() if attempt.outcome else None
-    return max(wait_exponential(FIRST_WAIT_SECONDS)(attempt), _asked_wait(error) if error else 0)
-
-
-def _asked_wait(error: BaseException) -> float:
-    return retry_after(getattr(_answer(error), "headers", None))
-
-
-def _answer(error: BaseException) -> BaseException:
-    """fsspec calls every HTTP failure "not found", and gives the true one as its cause."""
-    cause = error.__cause__
-    return cause if isinstance(error, FileNotFoundError) and cause and "aiohttp" in type(cause).__module__ else error
-
-
-def _is_refusal(error: BaseException) -> bool:
-    # Some object stores answer a request without a signature with 400 or 409.
-    turned_away = getattr(_answer(error), "status", None) in (400, 401, 403, 409)
-    return turned_away or isinstance(error, PermissionError) or type(error).__name__ == "NoCredentialsError"
-
-
-def _may_pass(error: BaseException) -> bool:
-    answer, final = _answer(error), (*_ABSENT, UserError, ServiceError, MemoryError)
-    is_final = isinstance(answer, final) or getattr(answer, "status", None) == 404 or _is_refusal(error)
-    return isinstance(error, Exception) and not is_final
-
-
 def _complete(data: bytes, size: int) -> bytes:
     if len(data) != size:
         raise OSError(f"{len(data):,} bytes came in place of {size:,}")
@@ -311,7 +252,7 @@ def _list_local(pattern: str) -> list[File]:
         if file := find_file(path):
             yield file
         elif os.path.isdir(path) and (real := os.path.realpath(path)) not in above:  # noqa: PTH112
-            names = set(_patiently(path, os.listdir, path))
+            names = set(with_retries(path, os.listdir, path))
             if above and "artifacts" in names and names & {"locks", "partial", "digests"}:
                 return  # a workdir inside the pool
             for name in names - ({"log", "artifact.json"} if "artifact.json" in names else {"lost+found"}):
@@ -324,36 +265,6 @@ def _list_local(pattern: str) -> list[File]:
     return [file for match in matches for file in walk(match.rstrip("/"), frozenset())]
 
 
-def _filesystem(url: str) -> Any:
-    import fsspec
-
-    protocol = url.partition("://")[0]
-    if re.match("s3://(?!arn:)[^/]*[:@]", url):
-        raise UserError(f"{redact(url)} has a login in it; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
-    options = {"config_kwargs": {"retries": {"total_max_attempts": 1}}} if protocol == "s3" else {}
-    try:
-        filesystem = fsspec.filesystem(protocol, use_listings_cache=False, **options)
-    except (ImportError, ValueError) as error:
-        advice = 'install the "s3" extra' if protocol == "s3" else "install fsspec's package for it, or copy the files"
-        raise UserError(f"{protocol}:// cannot be read ({error}); {advice}") from None
-    filesystem.retries = 1  # three layers of retries would multiply into minutes
-    return filesystem
-
-
-def _remote(url: str, about: dict[str, Any]) -> File:
-    if about.get("size") is None:
-        raise UserError(f"the server gives no size for {redact(url)}; download it first")
-    if url.startswith("s3://"):
-        return File(url, about["size"], about["ETag"])
-    # Elsewhere a tag need not follow from the contents, and means nothing without its address.
-    marks = [about.get(key) for key in ("ETag", "etag", "Last-Modified", "last_modified", "mtime", "blob_id")]
-    version = hashlib.sha256(repr([url, marks]).encode()).hexdigest()
-    if about.get("ETag") or (any(marks) and not is_web(url)):
-        return File(url, about["size"], version)
-    # A web server's date counts whole seconds, and copying tools keep it.
-    return File(url, about["size"], version, BYTES_HASHED_WITH_A_DATE if any(marks) else about["size"])
-
-
 @lru_cache(maxsize=64)
 def _remote_hash(file: File, _job: Hashable) -> str:
     """Read once for all the shards that a job cuts from the file. `_job` is a key that the next job lacks."""
@@ -364,24 +275,13 @@ def _remote_hash(file: File, _job: Hashable) -> str:
 
 
 def _list_remote(url: str) -> list[File]:
-    filesystem, root = _filesystem(url), fixed_part(url)
-    is_glob = glob.has_magic(address_of(url))
-    if not is_glob and (file := find_file(url)):
+    if not glob.has_magic(address_of(url)) and (file := find_file(url)):
         return [file]
-    if is_web(url):
+    if is_web(url):  # a web server lists nothing
         return []
-    patterns = [url, f"{url}/**"] if is_glob and not url.endswith("**") else [url]
-    files = []
-    for pattern in patterns:
-        try:
-            found = _patiently(
-                url, lambda it: (filesystem.glob if is_glob else filesystem.find)(it, detail=True), pattern
-            )
-        except _ABSENT:
-            continue
-        for path, about in found.items():
-            address = filesystem.unstrip_protocol(path)
-            hidden = any(map(is_litter, address.removeprefix(root).split("/")))
-            if about["type"] == "file" and not path.endswith("/") and not hidden:
-                files.append(_remote(address, about))
-    return files
+    root = fixed_part(url)
+    return [
+        File(address, *size_and_version(address, info))
+        for address, info in list_objects(url).items()
+        if not any(map(is_litter, address.removeprefix(root).split("/")))
+    ]

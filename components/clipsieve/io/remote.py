@@ -1,0 +1,62 @@
+"""Files on object stores and web servers, through fsspec."""
+
+import glob
+import hashlib
+import re
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from clipsieve.errors import UserError, redact
+from clipsieve.io.retry import ABSENT, with_retries
+from clipsieve.io.urls import is_web
+
+BYTES_HASHED_WITH_A_DATE = 2**22
+
+Info = dict[str, Any]  # what fsspec says of a file
+
+
+def filesystem_of(url: str) -> Any:
+    import fsspec
+
+    protocol = url.partition("://")[0]
+    if re.match("s3://(?!arn:)[^/]*[:@]", url):
+        raise UserError(f"{redact(url)} has a login in it; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+    options = {"config_kwargs": {"retries": {"total_max_attempts": 1}}} if protocol == "s3" else {}
+    try:
+        filesystem = fsspec.filesystem(protocol, use_listings_cache=False, **options)
+    except (ImportError, ValueError) as error:
+        advice = 'install the "s3" extra' if protocol == "s3" else "install fsspec's package for it, or copy the files"
+        raise UserError(f"{protocol}:// cannot be read ({error}); {advice}") from None
+    filesystem.retries = 1  # three layers of retries would multiply into minutes
+    return filesystem
+
+
+def size_and_version(url: str, info: Info) -> tuple[int, str, int]:
+    """The third value is how many bytes must be hashed as well, where the version may outlast the contents."""
+    if (size := info.get("size")) is None:
+        raise UserError(f"the server gives no size for {redact(url)}; download it first")
+    if url.startswith("s3://"):
+        return size, info["ETag"], 0
+    # Elsewhere a tag need not follow from the contents, and means nothing without its address.
+    marks = [info.get(key) for key in ("ETag", "etag", "Last-Modified", "last_modified", "mtime", "blob_id")]
+    version = hashlib.sha256(repr([url, marks]).encode()).hexdigest()
+    if info.get("ETag") or (any(marks) and not is_web(url)):
+        return size, version, 0
+    # A web server's date counts whole seconds, and copying tools keep it.
+    return size, version, BYTES_HASHED_WITH_A_DATE if any(marks) else size
+
+
+def list_objects(url: str) -> dict[str, Info]:
+    """By their URLs, the files in an object store's folder, or those that a glob matches and all in its folders."""
+    filesystem, is_glob = filesystem_of(url), glob.has_magic(url)
+    search = partial(filesystem.glob if is_glob else filesystem.find, detail=True)
+    found: dict[str, Info] = {}
+    for pattern in [url, f"{url}/**"] if is_glob and not url.endswith("**") else [url]:
+        with suppress(*ABSENT):
+            found |= with_retries(url, search, pattern)
+    return {
+        filesystem.unstrip_protocol(path): info
+        for path, info in found.items()
+        if info["type"] == "file" and not path.endswith("/")
+    }
