@@ -16,7 +16,7 @@ import toy
 from clipsieve.evaluation.bootstrap import interval
 from clipsieve.methods.heads import Heads
 from clipsieve.studies.compare import trials
-from clipsieve.studies.compare.accuracy import Exam, accuracy_draws, chance_of_winning
+from clipsieve.studies.compare.accuracy import HeldOutRetrieval, accuracy_draws, chance_of_winning
 
 SMALL = "--methods", "coverage", "random", "--fractions", 0.3, 0.1, "--seeds", 2, "--steps", 3
 
@@ -53,10 +53,10 @@ def test_the_chance_of_winning_matches_trying_every_draw(captions, choices, data
 
 
 def test_collapsed_or_broken_heads_score_nothing():
-    exam = Exam(torch.eye(3), torch.eye(3), np.arange(3))
-    assert exam.rivals(Heads.identity(3, 1)).tolist() == [0, 0, 0]
+    retrieval = HeldOutRetrieval(torch.eye(3), torch.eye(3), np.arange(3))
+    assert retrieval.rivals(Heads.identity(3, 1)).tolist() == [0, 0, 0]
     for value in (1.0, float("nan")):
-        assert exam.rivals(Heads(torch.eye(3), torch.full((3, 3), value), torch.tensor(0))).tolist() == [2, 2, 2]
+        assert retrieval.rivals(Heads(torch.eye(3), torch.full((3, 3), value), torch.tensor(0))).tolist() == [2, 2, 2]
 
 
 def test_intervals_cover_both_the_pairs_and_the_seeds():

@@ -1,7 +1,5 @@
 """An unset fraction stops where the useful pairs end. A given one is honoured, and the run says at what price."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,7 +8,7 @@ import clipsieve
 import toy
 from clipsieve import UserError
 from clipsieve.features import subsets
-from clipsieve.selection import choose
+from clipsieve.selection import score_files
 
 
 def pairs(name, count, seed, domain=None):
@@ -67,7 +65,7 @@ def test_only_a_given_fraction_takes_back_what_hygiene_rejected(run_on, method):
     assert given["pairs"] == 40 and "20 of them rejected by hygiene" in given["headline"]
 
 
-def test_scores_are_read_when_their_uids_pass_two_gigabytes(tmp_path, monkeypatch):
+def test_scores_are_read_when_their_uids_pass_two_gigabytes(monkeypatch):
     rows, length = 2100, 2**20
     letters = np.random.default_rng(0).integers(97, 123, rows + length, np.uint8).tobytes()
     shared = pa.py_buffer(letters)  # each uid is a window on it, so the test needs 1 MB
@@ -75,9 +73,9 @@ def test_scores_are_read_when_their_uids_pass_two_gigabytes(tmp_path, monkeypatc
         pa.StringArray.from_buffers(1, pa.py_buffer(np.int32([row, row + length])), shared) for row in range(rows)
     ]
     table = pa.table({"uid": pa.chunked_array(chunks), "clip_score": np.arange(rows, dtype="f4")})
-    monkeypatch.setattr(choose.pq, "read_table", lambda *_, **__: table)
-    job = SimpleNamespace(artifact=lambda _: SimpleNamespace(path=tmp_path))
-    assert choose.read_scores(job, "clip").tolist() == sorted(range(rows), key=lambda row: letters[row : row + 32])
+    monkeypatch.setattr(score_files.pq, "read_table", lambda *_, **__: table)
+    scores = score_files.read_scores([], "clip_score")
+    assert scores.tolist() == sorted(range(rows), key=lambda row: letters[row : row + 32])
 
 
 def test_a_subset_is_written_when_its_uids_lie_beyond_two_gigabytes(tmp_path, monkeypatch):

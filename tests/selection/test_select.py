@@ -5,9 +5,8 @@ import torch
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.selection import choose, cover
-from clipsieve.selection.scores import SCORES
-from clipsieve.settings.select import RANKINGS, SELECTORS
+from clipsieve.selection import coresets, cover
+from clipsieve.selection.selectors import SELECTORS
 
 NO_HYGIENE = {"hygiene.duplicates": False, "hygiene.captions": False}
 
@@ -66,9 +65,9 @@ def test_coverage_avoids_captions_swapped_within_the_domain(covered, monkeypatch
 
 
 def test_every_selector_gives_the_budget_and_a_reason_for_the_rest(stored_run, output, monkeypatch):
-    monkeypatch.setattr(choose, "CORESET_PART", 128)
-    methods = [it for it in SELECTORS if it not in ("prompt", "iwl")]
-    settings = stored_run | {"score.methods": [RANKINGS[it].score for it in methods if it in RANKINGS]}
+    monkeypatch.setattr(coresets, "PAIRS_PER_PART", 128)
+    methods = [name for name in SELECTORS if name not in ("prompt", "iwl")]
+    settings = stored_run | {"score.methods": [SELECTORS[name].score or "clip" for name in methods]}
     for method in methods:
         run = settings | {"select.method": method, "select.fraction": 0.215}
         subset, left_out = output(run), output(run, file="left_out.parquet")
@@ -118,12 +117,12 @@ def test_a_constant_score_is_an_error(stored_run, tmp_path):
 
 
 def test_a_score_that_is_not_a_number_is_an_error(stored_run, monkeypatch):
-    def with_one_nan(block):
+    def with_one_nan(block, name):
         scores = np.arange(len(block.rows), dtype=np.float32)
         scores[3] = np.nan
         return {"clip_score": torch.from_numpy(scores)}
 
-    monkeypatch.setitem(SCORES, "clip", with_one_nan)
+    monkeypatch.setattr("clipsieve.selection.scores.clip_score", with_one_nan)
     with pytest.raises(UserError, match="not finite"):
         clipsieve.run(stored_run | {"select.method": "clip"}, until="select")
 

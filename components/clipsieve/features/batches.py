@@ -1,4 +1,4 @@
-"""Stored features as contrastive batches, and as unit embeddings."""
+"""Stored features as unit embeddings, a block of rows at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -7,23 +7,16 @@ import torch
 from torch import Tensor
 
 from clipsieve.features.stored import Features
-from clipsieve.methods.gradients import ContrastiveBatch
-from clipsieve.methods.heads import Heads
+from clipsieve.methods.blockwise import join_blocks
 
 ROWS_PER_BLOCK = 2048
-
-
-def contrastive_batches(features: Features, rows: Sequence[np.ndarray], heads: Heads) -> Iterator[ContrastiveBatch]:
-    """One batch for each array of rows, on the heads' device."""
-    device, heads = heads.image.device, heads.fixed()
-    return (ContrastiveBatch(image.to(device), text.to(device), heads) for image, text in features.stream(rows))
 
 
 def unit_embeddings(
     features: Features, rows: Sequence[np.ndarray], device: torch.device | str = "cpu"
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Images and texts past the heads, for each array of rows."""
-    heads = features.heads.to(device).fixed()
+    heads = features.heads.fixed(device)
     return (heads.embed(image.to(device), text.to(device)) for image, text in features.stream(rows))
 
 
@@ -39,9 +32,5 @@ def blocks(rows: np.ndarray) -> list[np.ndarray]:
 
 def by_row(row_blocks: Sequence[np.ndarray], results: Iterable[np.ndarray]) -> np.ndarray:
     """The results for blocks that hold every row once, joined in the order of the rows."""
-    joined = np.empty(0)
-    for rows, result in zip(row_blocks, results, strict=True):
-        if not len(joined):
-            joined = np.empty((sum(map(len, row_blocks)), *result.shape[1:]), result.dtype)
-        joined[rows] = result
-    return joined
+    rows = np.concatenate(row_blocks)
+    return join_blocks(results, len(rows), rows)

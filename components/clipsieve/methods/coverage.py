@@ -8,7 +8,7 @@
 Pairs are (images, texts) of unit embeddings. The distance of two pairs is 2 − image cosine − text cosine.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
+from clipsieve.methods.blockwise import join_blocks
 from clipsieve.methods.caption_fit import RANDOM_CAPTIONS, lowest_good_fit
 
 Pairs = tuple[Tensor, Tensor]
@@ -36,18 +37,20 @@ def reach(target: Pairs, pool: Iterable[Pairs], pool_size: int) -> tuple[np.ndar
     """
     anchors, width = torch.cat(target, 1), target[0].shape[1]
     best = best_images = anchors.new_empty(len(anchors), 0)
-    total, nearest, done = torch.zeros_like(anchors[0]).double(), torch.empty(pool_size, dtype=torch.long), 0
-    # Filled in place: small results that are kept would pin each freed block in the heap.
-    similarity, image_cosine = torch.empty(2, pool_size, dtype=anchors.dtype)
-    for images, texts in pool:
-        cosines = target[0] @ images.T
-        similarities = torch.addmm(cosines, target[1], texts.T)
-        rows = slice(done, done := done + len(images))
-        similarity[rows], nearest[rows] = found = similarities.max(0)
-        image_cosine[rows] = cosines.gather(0, found.indices[None])[0]
-        best, best_images = _largest(best, similarities), _largest(best_images, cosines)
-        total += torch.cat([images, texts], 1).sum(0, dtype=torch.float64)  # so that the pairs' order leaves no trace
-    mean = (total / pool_size).to(anchors)
+    total = torch.zeros_like(anchors[0]).double()  # in double, so that the pairs' order leaves no trace
+
+    def matches() -> Iterator[np.ndarray]:
+        nonlocal best, best_images
+        for images, texts in pool:
+            cosines = target[0] @ images.T
+            similarities = torch.addmm(cosines, target[1], texts.T)
+            best, best_images = _largest(best, similarities), _largest(best_images, cosines)
+            total.add_(torch.cat([images, texts], 1).sum(0, dtype=torch.float64))
+            highest, rows = similarities.max(0)
+            yield torch.stack([highest, cosines.gather(0, rows[None])[0], rows.to(highest)], 1).cpu().numpy()
+
+    similarity, image_cosine, nearest = torch.from_numpy(join_blocks(matches(), pool_size)).T
+    nearest, mean = nearest.long(), (total / pool_size).to(anchors)
     neighbour, average = best[:, -1].cpu(), (anchors @ mean).cpu()
     span = torch.minimum(2 - neighbour, (neighbour - average) / 2).clamp(min=1e-4)
     closeness = 1 - (neighbour[nearest] - similarity) / span[nearest]
@@ -103,7 +106,7 @@ def doubtful(pairs: Pairs) -> Tensor:
 
 def caption_weights(texts: Tensor, target_texts: Tensor) -> Tensor:
     """Weights, with a mean of 1, under which the captions are about as frequent as in the target."""
-    pool, target = (F.normalize(it - it.mean(0), eps=1e-4) for it in (texts, target_texts))
+    pool, target = (F.normalize(captions - captions.mean(0), eps=1e-4) for captions in (texts, target_texts))
     weights = (CAPTION_SHARPNESS * pool @ target.T).softmax(0).sum(1) + EVEN_WEIGHT / len(texts)
     return weights / weights.mean()
 

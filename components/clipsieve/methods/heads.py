@@ -37,9 +37,14 @@ class Heads:
     def to(self, where: torch.device | torch.dtype | str) -> "Heads":
         return Heads(self.image.to(where), self.text.to(where), self.log_scale.to(where))
 
-    def fixed(self) -> "Heads":
+    def fixed(self, device: torch.device | str | None = None) -> "Heads":
         """For many passes through heads that will not change."""
-        return _FixedHeads(self.image, self.text, self.log_scale)
+        heads = self.to(device or self.image.device)
+        return _FixedHeads(heads.image, heads.text, heads.log_scale, *self._are_identities)
+
+    @cached_property
+    def _are_identities(self) -> list[bool]:
+        return [head.equal(torch.eye(head.shape[1]).to(head)) for head in (self.image, self.text)]
 
     def flat(self) -> Tensor:
         return torch.cat([self.image.flatten(), self.text.flatten(), self.log_scale.flatten()])
@@ -50,16 +55,16 @@ class Heads:
         return Heads(image.view(self.image.shape), text.view(self.text.shape), log_scale.view(()))
 
 
+@dataclass(frozen=True)
 class _FixedHeads(Heads):
     """Stored embeddings and SigLIP's images meet an identity, which would cost as much as a real head."""
 
-    def projected(self, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
-        skip_image, skip_text = self._are_identities
-        return image if skip_image else project(image, self.image), text if skip_text else project(text, self.text)
+    skip_image: bool
+    skip_text: bool
 
-    @cached_property
-    def _are_identities(self) -> list[bool]:
-        return [head.equal(torch.eye(head.shape[1]).to(head)) for head in (self.image, self.text)]
+    def projected(self, image: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+        image = image if self.skip_image else project(image, self.image)
+        return image, text if self.skip_text else project(text, self.text)
 
 
 def project(features: Tensor, head: Tensor) -> Tensor:

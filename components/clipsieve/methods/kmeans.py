@@ -43,10 +43,7 @@ def _ward_centres(vectors: Tensor, count: int) -> Tensor:
     distances = torch.cdist(vectors, vectors)
     distances[distances < 3e-3] = 0  # what rounding leaves between equal vectors, which must not be parted
     tree = linkage(squareform(distances.numpy(), checks=False), "ward")
-    labels = torch.from_numpy(fcluster(tree, min(count, _distinct(tree)), "maxclust")).long() - 1
+    distinct = 1 + np.count_nonzero(tree[:, 2])
+    labels = torch.from_numpy(fcluster(tree, min(count, distinct), "maxclust")).long() - 1
     sizes = labels.bincount()
     return vectors.new_zeros(len(sizes), vectors.shape[1]).index_add_(0, labels, vectors) / sizes[:, None]
-
-
-def _distinct(tree: np.ndarray) -> int:
-    return 1 + int(np.count_nonzero(tree[:, 2]))

@@ -6,7 +6,6 @@ and a prototype is the mean of a cell. The vectors are read block by block, so o
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from clipsieve.methods.blockwise import join_blocks
 from clipsieve.methods.kmeans import fit_centres, nearest_centre, sample_size
 
 # Gives the unit image and text vectors of these rows, in order, a block at a time.
@@ -67,13 +67,14 @@ def find_prototypes(read: Read, rows: np.ndarray, count: int) -> Prototypes:
         sums.index_add_(0, owner, vectors)
     means = sums / torch.tensor(sizes)[:, None, None]
     directions = F.normalize(means, dim=2)
-    to_own = (torch.linalg.vecdot(vectors, directions[owner]) for owner, vectors in owned_blocks())
-    cosines = _joined(to_own, len(member_rows))
+    to_own = (torch.linalg.vecdot(vectors, directions[owner]).numpy() for owner, vectors in owned_blocks())
+    cosines = join_blocks(to_own, len(member_rows))
 
-    def best_members(scores: Tensor) -> np.ndarray:
-        return np.array([cell[it.argmax()] for cell, it in zip(members, scores.split(sizes), strict=True)])
+    def best_members(scores: np.ndarray) -> np.ndarray:
+        by_cell = np.split(scores, np.cumsum(sizes)[:-1])
+        return np.array([cell[own.argmax()] for cell, own in zip(members, by_cell, strict=True)])
 
-    reach = float(np.quantile(1 - cosines[:, 0].numpy(), REACH_QUANTILE))
+    reach = float(np.quantile(1 - cosines[:, 0], REACH_QUANTILE))
     pair_rows, caption_rows = best_members(cosines.sum(1)), best_members(cosines[:, 1])
     return Prototypes(means[:, 0], means[:, 1], members, pair_rows, caption_rows, matched, reach)
 
@@ -115,17 +116,10 @@ def choose_cells(image_labels: np.ndarray, text_labels: np.ndarray, count: int) 
 
 def _cluster(read: Read, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's image cluster and text cluster."""
-    sample = rows[: sample_size(count)]
-    centres = [fit_centres(_joined((it[side] for it in read(sample)), len(sample)), count) for side in (0, 1)]
-    labels = _joined((torch.stack(list(map(nearest_centre, it, centres)), 1) for it in read(rows)), len(rows)).numpy()
+    sample, centres = rows[: sample_size(count)], []
+    for side in (0, 1):
+        vectors = join_blocks((pairs[side].numpy() for pairs in read(sample)), len(sample))
+        centres.append(fit_centres(torch.from_numpy(vectors), count))
+    by_block = (np.stack(list(map(nearest_centre, pairs, centres)), 1) for pairs in read(rows))
+    labels = join_blocks(by_block, len(rows))
     return labels[:, 0], labels[:, 1]
-
-
-def _joined(blocks: Iterator[Tensor], length: int) -> Tensor:
-    """`torch.cat` that holds one block at a time. Each small result that is kept pins a freed block in the heap."""
-    first = next(blocks)
-    joined, done = first.new_empty(length, *first.shape[1:]), 0
-    for block in chain([first], blocks):
-        joined[done : done + len(block)] = block
-        done += len(block)
-    return joined

@@ -1,13 +1,17 @@
 """The coverage selector on a pool of any size: one pass over it, then one over the pairs near the target."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
-from clipsieve.features.batches import blocks, by_row, sample_embeddings, unit_embeddings
+from clipsieve.features.batches import blocks, sample_embeddings, unit_embeddings
 from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
 from clipsieve.methods import coverage
+from clipsieve.methods.blockwise import join_blocks
 from clipsieve.progress import progress
+from clipsieve.selection.ranking import Candidates, Picks
 
 TARGET_SAMPLE = 2048
 PAIRS_PER_REGION = 384
@@ -17,19 +21,25 @@ CANDIDATES_PER_PICK = 8
 CELL, SMALL_CELL, MANY_PICKS = 1024, 256, 8192
 
 
-def cover(pool: Features, budget: int) -> tuple[np.ndarray, np.ndarray]:
-    """`budget` rows in the order taken, and every row's closeness to the target. Those out of reach come last."""
-    device = best_device()
-    target = sample_embeddings(pool.job.clean_features("target"), TARGET_SAMPLE, device)
-    sweep = pool.as_stored()
-    found = coverage.reach(target, unit_embeddings(pool, blocks(sweep), device), len(pool))
-    nearest, closeness = (by_row([sweep], [it]) for it in found)
-    closest = np.argsort(-closeness, kind="stable")
-    reached = closest[: np.count_nonzero(closeness > 0)]
-    rows = (
-        _learn_regions(pool, target, reached, nearest[reached], min(budget, len(reached))) if len(reached) else reached
-    )
-    return np.concatenate([rows, closest[len(reached) : budget]]), closeness
+def target_reach(pool: Features, target: Features) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of the pool, its nearest pair in the target's sample, and its closeness: above 0 is in reach."""
+    sweep, sample = pool.as_stored(), sample_embeddings(target, TARGET_SAMPLE, best_device())
+    as_stored = coverage.reach(sample, unit_embeddings(pool, blocks(sweep), best_device()), len(pool))
+    nearest, closeness = (join_blocks([values], len(pool), sweep) for values in as_stored)
+    return nearest, closeness
+
+
+def cover(candidates: Candidates) -> Picks:
+    """Each pair's score is its closeness to the target. Those out of reach come last."""
+    assert candidates.target is not None
+    pool, budget = candidates.pool.only(candidates.rows), candidates.count
+    nearest, closeness = target_reach(pool, candidates.target)
+    reached, far = np.split(np.argsort(-closeness, kind="stable"), [np.count_nonzero(closeness > 0)])
+    if len(reached):
+        target = sample_embeddings(candidates.target, TARGET_SAMPLE, best_device())
+        reached = _learn_regions(pool, target, reached, nearest[reached], min(budget, len(reached)))
+    picks = Picks.among(candidates, np.concatenate([reached, far[: budget - len(reached)]]), closeness)
+    return replace(picks, out_of_reach=candidates.rows[far])
 
 
 def _learn_regions(
@@ -45,8 +55,8 @@ def _learn_regions(
         for region in np.flatnonzero(counts):
             count = int(counts[region])
             # With a tiny budget, a cell's worth of candidates still shows what there is to learn.
-            candidates = reached[regions == region][: max(CANDIDATES_PER_PICK * count, cell_size)]
-            cells = np.array_split(candidates[np.argsort(place[candidates])], -(-len(candidates) // cell_size))
+            closest = reached[regions == region][: max(CANDIDATES_PER_PICK * count, cell_size)]
+            cells = np.array_split(closest[np.argsort(place[closest])], -(-len(closest) // cell_size))
             picks.append(_learn_cells(pool, cells, target[1][region_of == region], count))
             advance(count)
     return np.concatenate(picks)[coverage.in_turns(shares, counts)]

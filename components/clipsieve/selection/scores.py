@@ -1,59 +1,74 @@
 """Every published score, as a function from a block of the pool to columns."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from clipsieve.features.batches import ROWS_PER_BLOCK, sample_embeddings
+from clipsieve.errors import UserError
+from clipsieve.features.batches import sample_embeddings
+from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
-from clipsieve.methods import density, normsim
+from clipsieve.methods import density
 from clipsieve.methods.chips import chips_scores
 from clipsieve.methods.gradients import ContrastiveBatch
 from clipsieve.methods.heads import Heads
+from clipsieve.methods.normsim import neg_clip_loss, norm_sim
 from clipsieve.selection.directions import TargetSketch
-from clipsieve.stages.model import embed_prompt
-
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
+from clipsieve.selection.scorers import Scorer
+from clipsieve.settings.score import Score
 
 Columns = dict[str, Tensor]
 
 
+@dataclass(frozen=True)
 class References:
     """What pairs are scored against. Each is loaded when a score first asks for it."""
 
-    def __init__(self, job: "Job") -> None:
-        self.job, self.settings, self.device = job, job.settings.score, best_device()
-        self.pool, self.heads = job.features("pool"), job.features("pool").heads.to(self.device).fixed()
+    pool: Features
+    settings: Score
+    sketch_folder: Callable[[], Path]
+    clean_target: Callable[[], Features]
+    embed_prompt: Callable[[], Tensor]
+
+    @cached_property
+    def heads(self) -> Heads:
+        return self.pool.heads.fixed(best_device())
 
     @cached_property
     def sketch(self) -> TargetSketch:
-        return TargetSketch.load(self.job.artifact("sketch").path, self.heads, self.device)
+        return TargetSketch.load(self.sketch_folder(), self.heads)
 
     @cached_property
     def candidates(self) -> tuple[Tensor, Tensor]:
-        return sample_embeddings(self.pool, self.settings.kl_candidates, self.device)
+        return sample_embeddings(self.pool, self.settings.kl_candidates, best_device())
 
     @cached_property
     def target_images(self) -> Tensor:
-        target = self.job.clean_features("target")
-        return sample_embeddings(target, len(target), self.device)[0]
+        target = self.clean_target()
+        return sample_embeddings(target, len(target), best_device())[0]
 
     @cached_property
     def prompt(self) -> Tensor:
-        return embed_prompt(self.job, str(self.job.settings.select.prompt)).to(self.device)
+        return self.embed_prompt().to(best_device())
 
 
 class Block:
     """A random part of the pool, given as whole contrastive batches."""
 
     def __init__(self, references: References, batches: list[np.ndarray]) -> None:
-        self.references, self.rows, self._count = references, np.concatenate(batches), len(batches)
-        self.image, self.text = (it.to(references.device) for it in references.pool.compact(self.rows))
+        self.references, self.rows, self.batch_count = references, np.concatenate(batches), len(batches)
+        self.image, self.text = (features.to(best_device()) for features in references.pool.compact(self.rows))
+        self.cosines: list[
+            Tensor
+        ] = []  # of each batch's pairs, once a gradient score has passed them through the heads
 
     @cached_property
     def embeddings(self) -> tuple[Tensor, Tensor]:
@@ -61,81 +76,76 @@ class Block:
 
     def in_batches(self, score: Callable[[ContrastiveBatch], Columns], heads: Heads | None = None) -> Columns:
         """A score that depends on a pair's batch, averaged over the batchings."""
-        references, heads = self.references, heads or self.references.heads
+        references, size = self.references, len(self.rows)
         totals: Columns = {}
-        for order in self._orders():
-            batches = torch.from_numpy(order).to(references.device).tensor_split(self._count)
-            scored = [score(ContrastiveBatch(self.image[it].float(), self.text[it].float(), heads)) for it in batches]
+        for batching in range(references.settings.batchings):
+            chance, scored = np.random.default_rng([references.pool.seed, batching]), []
+            order = chance.permutation(size) if batching else np.arange(size)
+            for rows in torch.from_numpy(order).to(self.image.device).tensor_split(self.batch_count):
+                batch = ContrastiveBatch(self.image[rows].float(), self.text[rows].float(), heads or references.heads)
+                scored.append(score(batch))
+                if heads is None and len(self.cosines) < self.batch_count:
+                    self.cosines.append(torch.linalg.vecdot(batch.X, batch.Y))
             for name in scored[0]:
-                totals[name] = torch.cat([it[name] for it in scored])[np.argsort(order)] + totals.get(name, 0)
+                in_order = torch.cat([columns[name] for columns in scored])[np.argsort(order)]
+                totals[name] = in_order + totals.get(name, 0)
         return {name: total / references.settings.batchings for name, total in totals.items()}
 
-    def _orders(self) -> Iterator[np.ndarray]:
-        yield np.arange(len(self.rows))
-        for number in range(1, self.references.settings.batchings):
-            yield np.random.default_rng([self.references.job.settings.seed, number]).permutation(len(self.rows))
+    def write_scores(self, scorers: dict[str, Scorer], file: Path) -> None:
+        columns = {"uid": self.references.pool.uids.take(self.rows).cast(pa.string())}
+        for name, scorer in scorers.items():
+            for column, values in resolve_name(f"{__package__}.{scorer.function}")(self, name).items():
+                if not values.isfinite().all():
+                    raise UserError(f"some {column} scores are not finite; check the features and model.logit_scale")
+                columns[column] = values.cpu().numpy()
+        pq.write_table(pa.table(columns), file)
 
 
-def _clip(block: Block) -> Columns:
-    pieces = zip(block.image.split(ROWS_PER_BLOCK), block.text.split(ROWS_PER_BLOCK), strict=True)
-    pairs = (block.references.heads.embed(image.float(), text.float()) for image, text in pieces)
-    return {"clip_score": torch.cat([torch.linalg.vecdot(*it) for it in pairs])}
+def clip_score(block: Block, name: str) -> Columns:
+    """Always batch by batch, so that it rounds the same whether or not a gradient score has done the work."""
+    batches = zip(block.image.tensor_split(block.batch_count), block.text.tensor_split(block.batch_count), strict=True)
+    embeddings = (block.references.heads.embed(image.float(), text.float()) for image, text in batches)
+    return {"clip_score": torch.cat(block.cosines or [torch.linalg.vecdot(*pairs) for pairs in embeddings])}
 
 
-def _chips_parts(name: str, block: Block) -> Columns:
+def chips(block: Block, name: str) -> Columns:
     sketch, beta = block.references.sketch, block.references.settings.beta
     means = sketch.image_mean, sketch.text_mean
     return block.in_batches(lambda batch: chips_scores(batch, sketch.directions[name], *means, beta))
 
 
-def _one_head(name: str, block: Block) -> Columns:
-    return {name: _chips_parts(name, block)["chips"]}
+def one_head_chips(block: Block, name: str) -> Columns:
+    return {name: chips(block, name)["chips"]}
 
 
-def _along(name: str, block: Block) -> Columns:
+def alignment(block: Block, name: str) -> Columns:
     return block.in_batches(lambda batch: {name: batch.dot(block.references.sketch.directions[name])})
 
 
-def _tracin(block: Block) -> Columns:
+def tracin(block: Block, name: str) -> Columns:
     def dot(heads: Heads, u: Heads) -> Tensor:
-        return block.in_batches(lambda batch: {"dot": batch.dot(u)}, heads)["dot"]
+        return block.in_batches(lambda batch: {name: batch.dot(u)}, heads)[name]
 
-    return {"tracin": torch.stack([dot(*checkpoint) for checkpoint in block.references.sketch.checkpoints]).sum(0)}
-
-
-def _negclip(block: Block) -> Columns:
-    return {"negclip": normsim.neg_clip_loss(*block.embeddings)}
+    return {name: torch.stack([dot(*checkpoint) for checkpoint in block.references.sketch.checkpoints]).sum(0)}
 
 
-def _normsim(block: Block) -> Columns:
+def negclip(block: Block, name: str) -> Columns:
+    return {name: neg_clip_loss(*block.embeddings)}
+
+
+def normsim(block: Block, name: str) -> Columns:
     order = float(block.references.settings.normsim_order)
-    return {"normsim": normsim.norm_sim(block.embeddings[0], block.references.target_images, order)}
+    return {name: norm_sim(block.embeddings[0], block.references.target_images, order)}
 
 
-def _kl(block: Block) -> Columns:
+def kl_family(block: Block, name: str) -> Columns:
     scale, candidates, columns = float(block.references.heads.log_scale.exp()), block.references.candidates, {}
-    for side, vectors, own, other in zip(
-        ("image", "text"), block.embeddings, candidates, candidates[::-1], strict=True
-    ):
+    for index, side in enumerate(("image", "text")):
+        vectors, own, other = block.embeddings[index], candidates[index], candidates[1 - index]
         columns[f"kl_{side}"], columns[f"klr_{side}"] = density.divergences(vectors, other, scale)
         columns[f"dc_{side}"], columns[f"dw_{side}"] = density.spreads(vectors, own, other, scale)
     return columns
 
 
-def _prompt(block: Block) -> Columns:
+def prompt_score(block: Block, name: str) -> Columns:
     return {"prompt_score": block.embeddings[0] @ block.references.prompt}
-
-
-SCORES: dict[str, Callable[[Block], Columns]] = {
-    "clip": _clip,
-    "chips": partial(_chips_parts, "chips"),
-    "chips_image": partial(_one_head, "chips_image"),
-    "chips_text": partial(_one_head, "chips_text"),
-    "dot": partial(_along, "dot"),
-    "trak": partial(_along, "trak"),
-    "tracin": _tracin,
-    "negclip": _negclip,
-    "normsim": _normsim,
-    "kl": _kl,
-    "prompt": _prompt,
-}

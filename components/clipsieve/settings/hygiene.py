@@ -1,13 +1,8 @@
 """Settings of the hygiene stage."""
 
-from typing import TYPE_CHECKING
-
 from pydantic import Field
 
 from clipsieve.settings.section import Section
-
-if TYPE_CHECKING:
-    pass
 
 
 class Hygiene(Section):

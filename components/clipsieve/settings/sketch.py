@@ -1,15 +1,10 @@
 """Settings of the sketch stage."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from clipsieve.settings.section import Section
-
-if TYPE_CHECKING:
-    from clipsieve.settings import Settings
-
-GRADIENT_SCORES = {"chips", "chips_image", "chips_text", "dot", "tracin", "trak"}
 
 
 class Sketch(Section):
@@ -30,6 +25,7 @@ class Sketch(Section):
     tolerance: float | None = Field(None, gt=0, lt=1)
     """The relative residual at which `exact` stops. Unset: 0.01, or 1e-5 where steps cost next to nothing."""
 
-    def directions(self, settings: "Settings") -> list[str]:
-        """The scores that need one."""
-        return [name for name in settings.score.needed(settings) if name in GRADIENT_SCORES]
+    @property
+    def tolerances(self) -> tuple[float, float]:
+        """Where steps cost next to nothing, and elsewhere."""
+        return self.tolerance or 1e-5, self.tolerance or 1e-2

@@ -1,86 +1,86 @@
 """score: every readable pair gets its scores, whether or not hygiene has dropped it."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from clipsieve.errors import UserError
 from clipsieve.progress import progress
-from clipsieve.selection.scores import SCORES, Block, References
-from clipsieve.settings.select import NO_TARGET
-from clipsieve.settings.sketch import GRADIENT_SCORES
+from clipsieve.selection.scorers import needed_scorers
 from clipsieve.stages.definition import Definition
-from clipsieve.store.artifacts import Artifact, Summary, key_of
+from clipsieve.stages.select import NO_TARGET, check_target
+from clipsieve.store.artifacts import Summary, key_of
 
 if TYPE_CHECKING:
     from clipsieve.stages.job import Job
 
 PAIRS_PER_BLOCK = 32768  # the unit of parallelism and retry, and negCLIPLoss's published batch
-QUANTILES = {"min": 0, "p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 
 
 def unneeded(job: "Job") -> set[str]:
-    return set() if "normsim" in job.settings.score.needed(job.settings) else {"hygiene"}
+    scorers = needed_scorers(job.settings.score, job.settings.select).values()
+    return set() if any(scorer.reads_target for scorer in scorers) else {"hygiene"}
 
 
 def check(job: "Job") -> None:
-    needed, method = job.settings.score.needed(job.settings), job.settings.select.method
-    if "target" not in job.roles and (names := [it for it in needed if it in {*GRADIENT_SCORES, "normsim"}]):
-        raise UserError(f"{'select.method=coverage' if method == 'coverage' else names[0]} {NO_TARGET}")
-    if "prompt" in needed:
-        if not job.settings.select.prompt:
-            raise UserError("score.methods has prompt, but select.prompt is not set; describe the domain there")
-        job.model_folder()
+    for name, scorer in needed_scorers(job.settings.score, job.settings.select).items():
+        if (scorer.sketch or scorer.reads_target) and "target" not in job.roles:
+            check_target(job)  # names the selector, which the user chose, before a score that came with it
+            raise UserError(f"{name} {NO_TARGET}")
+        if scorer.reads_prompt:
+            if not job.settings.select.prompt:
+                raise UserError("select.prompt is not set; describe the domain, as in select.prompt='a photo of food'")
+            job.model_folder()
 
 
 def key(job: "Job") -> object:
-    settings, needed = job.settings, job.settings.score.needed(job.settings)
-    prompt = (settings.select.prompt, job.model_identity(), settings.embed.precision) if "prompt" in needed else ()
-    return job.settings.score.fingerprint() | {"methods": needed}, prompt, settings.sketch.batch_size, settings.seed
+    settings, used = job.settings, {}
+    for name, scorer in needed_scorers(settings.score, settings.select).items():
+        used[name] = [getattr(settings.score, setting) for setting in scorer.settings]
+        if scorer.reads_prompt:
+            used[name] += [settings.select.prompt, job.model_identity(), settings.embed.precision == "fp32"]
+    return used, settings.sketch.batch_size, settings.seed  # blocks are whole batches, whatever the scores
+
+
+def run(job: "Job", out: Path) -> Summary:
+    from clipsieve.selection.score_files import gather_scores
+
+    headline = ", ".join(needed_scorers(job.settings.score, job.settings.select))
+    return {"headline": headline, **gather_scores(_score_blocks(job, 0, 1), out)}
 
 
 def run_part(job: "Job", part: int, parts: int) -> None:
     _score_blocks(job, part, parts)
 
 
-def run(job: "Job", out: Path) -> Summary:
-    files = [block.path / "scores.parquet" for block in _score_blocks(job, 0, 1)]
-    for number, file in enumerate(files):
-        os.link(file, out / f"{number:05}.parquet")
-    summary: Summary = {"headline": ", ".join(job.settings.score.needed(job.settings))}
-    for name in pq.read_schema(files[0]).names[1:]:
-        values = pq.read_table(files, columns=[name])[name].to_numpy()
-        summary[name] = dict(zip(QUANTILES, np.quantile(values, list(QUANTILES.values())).tolist(), strict=True))
-    return summary
+def _score_blocks(job: "Job", part: int, parts: int) -> list[Path]:
+    """The file of each block in this share."""
+    import numpy as np
 
+    from clipsieve.selection.scores import Block, References
+    from clipsieve.stages.model import embed_prompt
 
-def _score_blocks(job: "Job", part: int, parts: int) -> list[Artifact]:
-    references = References(job)
-    pool = references.pool
+    settings, pool = job.settings, job.features("pool")
+    references = References(
+        pool,
+        settings.score,
+        sketch_folder=lambda: job.artifact("sketch").path,
+        clean_target=lambda: job.clean_features("target"),
+        embed_prompt=lambda: embed_prompt(job, str(settings.select.prompt)),
+    )
 
     def write(numbers: np.ndarray, out: Path) -> None:
-        block, columns = Block(references, [batches[it] for it in numbers]), {}
-        for method in job.settings.score.needed(job.settings):
-            for name, values in SCORES[method](block).items():
-                if not values.isfinite().all():
-                    raise UserError(f"some {name} scores are not finite; check the features and model.logit_scale")
-                columns[name] = values.cpu().numpy()
-        uids = pool.uids.take(block.rows).cast(pa.string())
-        pq.write_table(pa.table({"uid": uids} | columns), out / "scores.parquet")
+        block = Block(references, [batches[number] for number in numbers])
+        block.write_scores(needed_scorers(settings.score, settings.select), out / "scores.parquet")
         advance(len(block.rows))
 
-    batches = pool.batch_rows(job.settings.sketch.batch_size, job.settings.seed)
+    batches, files = pool.batch_rows(settings.sketch.batch_size, settings.seed), []
     blocks = np.array_split(np.arange(len(batches)), min(len(batches), -(-len(pool) // PAIRS_PER_BLOCK)))
     with progress("score", len(pool) // parts, "pairs") as advance:
-        return [
-            job.store.make("score_block", key_of(job.key("score"), int(numbers[0])), partial(write, numbers))
-            for numbers in blocks[part::parts]
-        ]
+        for numbers in blocks[part::parts]:
+            block_key = key_of(job.key("score"), int(numbers[0]))
+            files.append(job.store.make("score_block", block_key, partial(write, numbers)).path / "scores.parquet")
+    return files
 
 
 DEFINITION = Definition(

@@ -6,6 +6,7 @@ winning a random draw follows from how many captions beat the right one. Letters
 R resamples.
 """
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,18 +21,22 @@ MOST_HELD_OUT = 4096
 
 
 @dataclass(frozen=True)
-class Exam:
+class HeldOutRetrieval:
     image_ND: Tensor
     captions_CD: Tensor
     answer_N: np.ndarray
 
     @staticmethod
-    def of(pairs: Features, seed: int) -> "Exam":
+    def of(pairs: Features, seed: int) -> "HeldOutRetrieval":
         rows = pairs.shuffled(seed)[:MOST_HELD_OUT]
         image, text = pairs.take(rows)
-        captions = np.array([" ".join(it.casefold().split()) for it in pairs.column("caption", rows)], dtype=object)
-        _, first, answer = np.unique(captions, return_index=True, return_inverse=True)
-        return Exam(image, text[first], answer)
+        captions = [" ".join(caption.casefold().split()) for caption in pairs.column("caption", rows)]
+        _, first, answer = np.unique(np.array(captions, dtype=object), return_index=True, return_inverse=True)
+        return HeldOutRetrieval(image, text[first], answer)
+
+    def identity(self) -> str:
+        arrays = self.image_ND.numpy(), self.captions_CD.numpy(), self.answer_N
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def rivals(self, heads: Heads) -> np.ndarray:
         """For each image, how many wrong captions are not beaten by its own. So a tie or a NaN counts as a miss."""

@@ -1,9 +1,10 @@
 """A comparison as a table, a CSV file, a plot and MLflow runs."""
 
 import csv
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from tabulate import tabulate
 
 from clipsieve.registry.nested import Child
 
@@ -12,29 +13,23 @@ BASELINE_STYLES = {BASE: ":", TARGET: "-.", POOL: "-", CLEAN_POOL: "--"}
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 INK = "#3b4450"
 MARKERS = "osD^v"
+INTERVAL = "low", "value", "high"
 
 Comparison = dict[str, Any]  # the contents of `compare.json`
 Row = dict[str, Any]
 
 
 def as_table(comparison: Comparison) -> str:
-    lines = [("", "budget", "pairs", "accuracy", "95% interval", "vs whole pool", "95% interval")]
+    lines = []
     for row in comparison["results"]:
-        accuracy, gain = row["accuracy"], row["against_pool"]
-        lines.append(
-            (
-                row["method"],
-                _percent(row["fraction"]),
-                f"{row['pairs']:,}",
-                f"{accuracy['value']:.1f}",
-                "{low:.1f} to {high:.1f}".format(**accuracy),
-                "" if row["method"] == POOL else f"{gain['value']:+.1f}",
-                "" if row["method"] == POOL else "{low:+.1f} to {high:+.1f}".format(**gain),
-            )
-        )
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    table = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in lines]
-    return "\n".join([*table, "", _conditions(comparison)])
+        line = [row["method"], _percent(row["fraction"]), f"{row['pairs']:,}"]
+        line += [text.format(**row["accuracy"]) for text in ("{value:.1f}", "{low:.1f} to {high:.1f}")]
+        if row["method"] != POOL:
+            line += [text.format(**row["against_pool"]) for text in ("{value:+.1f}", "{low:+.1f} to {high:+.1f}")]
+        lines.append(line)
+    headers = "", "budget", "pairs", "accuracy", "95% interval", "vs whole pool", "95% interval"
+    table = tabulate(lines, headers, "plain", colalign=("left", *["right"] * 6), disable_numparse=True)
+    return f"{table}\n\n{_conditions(comparison)}"
 
 
 def write_csv(comparison: Comparison, file: Path) -> None:
@@ -52,16 +47,17 @@ def write_plot(comparison: Comparison, file: Path) -> None:
     axes = figure.subplots()
     methods, fractions = comparison["request"]["methods"], comparison["request"]["fractions"]
     for number, method in enumerate(methods):
-        values, low, high = _columns([row for row in comparison["results"] if row["method"] == method])
+        intervals = [row["accuracy"] for row in comparison["results"] if row["method"] == method]
+        low, values, high = ([interval[point] for interval in intervals] for point in INTERVAL)
         aside = 1.02 ** (number - (len(methods) - 1) / 2)  # so that the intervals do not hide each other
-        x, colour = [aside * it for it in fractions], COLOURS[number % len(COLOURS)]
+        x, colour = [aside * fraction for fraction in fractions], COLOURS[number % len(COLOURS)]
         axes.vlines(x, low, high, colour, alpha=0.5)
         axes.plot(x, values, color=colour, marker=MARKERS[number % len(MARKERS)], label=method)
     for number, row in enumerate(row for row in comparison["results"] if row["method"] in BASELINE_STYLES):
         accuracy, style = row["accuracy"], BASELINE_STYLES[row["method"]]
         x = fractions[-1] * 1.25 * 1.06**number  # its interval stands to the right of the selectors
         axes.axhline(accuracy["value"], color=INK, linestyle=style, linewidth=1, label=row["method"])
-        axes.plot([x] * 3, [accuracy[it] for it in ("low", "value", "high")], f"_{style}", color=INK, linewidth=1)
+        axes.plot([x] * 3, [accuracy[point] for point in INTERVAL], f"_{style}", color=INK, linewidth=1)
     axes.set(xscale="log", xlim=(fractions[0] / 1.25, fractions[-1] * 1.6))
     axes.set(xlabel="budget (share of the pool)", ylabel="accuracy (%), with 95% intervals")
     axes.set_xticks(fractions, list(map(_percent, fractions)))
@@ -86,11 +82,10 @@ def _conditions(comparison: Comparison) -> str:
     request, captions = comparison["request"], comparison["captions"]
     among = f"{request['choices']} of the" if request["choices"] < captions else "all"
     seeds = f"{request['seeds']} seed{'s' * (request['seeds'] > 1)}"
+    added = " The rest of the target is added to the pool's pairs." if request["with_target"] else ""
     return (
         f"Each of {comparison['held_out_pairs']:,} held-out images picks its caption from {among} {captions:,} "
-        f"distinct ones.\nHeads trained for {request['steps']:,} steps, {seeds}."
-        + " The rest of the target is added to the pool's pairs."
-        * request["with_target"]
+        f"distinct ones.\nHeads trained for {request['steps']:,} steps, {seeds}.{added}"
     )
 
 
@@ -99,10 +94,6 @@ def _flat(row: Row) -> Row:
     for name in ("accuracy", "against_pool"):
         flat |= {name: row[name]["value"], f"{name}_low": row[name]["low"], f"{name}_high": row[name]["high"]}
     return flat
-
-
-def _columns(rows: Sequence[Row]) -> list[list[float]]:
-    return [[row["accuracy"][name] for row in rows] for name in ("value", "low", "high")]
 
 
 def _percent(fraction: float | None) -> str:

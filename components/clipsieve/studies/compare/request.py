@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from clipsieve.errors import UserError, suggestion
+from clipsieve.errors import UserError
+from clipsieve.selection.selectors import SELECTORS, find_row, scores_read
 from clipsieve.settings import Settings
 from clipsieve.settings.load import flatten, settings_from
-from clipsieve.settings.select import SELECTORS, Select
+from clipsieve.settings.select import Select
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,19 +20,19 @@ class Request:
     with_target: bool
 
     def __post_init__(self) -> None:
-        if unknown := [it for it in self.methods if it not in SELECTORS]:
-            raise UserError(f"there is no selector {unknown[0]}; {suggestion(unknown[0], SELECTORS)}")
+        for method in self.methods:
+            find_row(SELECTORS, method, "--methods")
         for name, least in (("seeds", 1), ("steps", 1), ("choices", 2)):
             if getattr(self, name) < least:
                 raise UserError(f"--{name} is {getattr(self, name)}; it should be at least {least}")
         if not 0 < self.held_out < 1:
             raise UserError(f"--held-out is {self.held_out:g}; give a share between 0 and 1, like 0.3")
-        if wrong := [it for it in self.fractions if not 0 < it <= 1]:
+        if wrong := [share for share in self.fractions if not 0 < share <= 1]:
             raise UserError(f"--fractions has {wrong[0]:g}; give shares above 0 and up to 1, like 0.1 for 10%")
 
     def selections(self, settings: Settings) -> list[Select]:
         return [
-            _changed(settings, {"select.method": method, "select.fraction": fraction}).select
+            settings.select.model_copy(update={"method": method, "fraction": fraction})
             for method in self.methods
             for fraction in self.fractions
         ]
@@ -43,12 +44,8 @@ class Request:
         selections = self.selections(settings)
         changes = {
             "hygiene.target_holdout": self.held_out,
-            "score.methods": sorted({name for select in selections for name in select.scores()}),
+            "score.methods": sorted({name for select in selections for name in scores_read(select)}),
             "select.method": selections[0].method,
             "tracking.enabled": False,
         }
-        return _changed(settings, changes)
-
-
-def _changed(settings: Settings, changes: dict[str, object]) -> Settings:
-    return settings_from(flatten(settings.model_dump()) | changes)
+        return settings_from(flatten(settings.model_dump()) | changes)

@@ -1,0 +1,97 @@
+"""Hygiene's verdict on each pair: copies of test images, duplicates, and captions that do not fit."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from clipsieve.errors import UserError
+from clipsieve.features.copies import Images, find_copies, find_duplicates, images_and_texts
+from clipsieve.features.fates import RECORDS, Fate, write_fates
+from clipsieve.features.stored import Features
+from clipsieve.methods.copies import NO_MATCH
+from clipsieve.selection.captions import find_mismatches
+from clipsieve.settings.hygiene import Hygiene
+
+
+class Verdicts:
+    """A fate for each row, with the first reason found."""
+
+    def __init__(self, features: Features) -> None:
+        self.features = features
+        self.fates = np.full(len(features), Fate.KEPT, np.int8)
+        self._details = pa.nulls(len(features), pa.large_string())
+
+    def kept(self) -> np.ndarray:
+        return np.flatnonzero(self.fates == Fate.KEPT)
+
+    def drop(self, rows: np.ndarray, fate: Fate, details: pa.Array | None = None) -> None:
+        """`rows` ascend if they have details."""
+        self.fates[rows] = fate
+        if details is not None:
+            changed = np.isin(np.arange(len(self.fates)), rows, kind="table")
+            self._details = pc.replace_with_mask(self._details, changed, details.cast(pa.large_string()))
+
+    def write(self, out: Path) -> dict[str, int]:
+        rows = np.flatnonzero(self.fates != Fate.KEPT)
+        file = out / RECORDS[self.features.role]
+        counts = write_fates(file, self.features, self.fates, detail=self._details.take(rows), row=pa.array(rows))
+        return {"kept": len(self.fates) - len(rows)} | counts
+
+
+def judge_pairs(
+    pool_and_target: list[Features], benchmarks: dict[str, tuple[Tensor, np.ndarray]], settings: Hygiene
+) -> dict[str, Verdicts]:
+    """By role. `benchmarks` has the embeddings and the thumbnails of each one's test images."""
+    verdicts: dict[str, Verdicts] = {features.role: Verdicts(features) for features in pool_and_target}
+    pool, target = verdicts["pool"], verdicts.get("target")
+    if benchmarks:  # as one set, so that the pool is read once
+        embeddings, thumbnails = zip(*benchmarks.values(), strict=True)
+        sources = [name for name, (_, images) in benchmarks.items() for _ in range(len(images))]
+        _drop_test_copies(verdicts.values(), Images(torch.cat(embeddings), np.concatenate(thumbnails)), sources)
+    if target and settings.target_holdout:
+        held_out = _hold_out(target, settings.target_holdout)
+        _drop_test_copies(verdicts.values(), held_out, ["held-out target"] * len(held_out))
+
+    # The target is the user's own statement of what is wanted, so its repeats and its captions stand.
+    originals = np.arange(len(pool.features))
+    if settings.duplicates:
+        kept = pool.kept()
+        originals[kept] = kept[find_duplicates(pool.features.only(kept))]
+        rows = kept[originals[kept] != kept]
+        pool.drop(rows, Fate.DUPLICATE, pool.features.uids.take(originals[rows]).combine_chunks())
+    if settings.captions:
+        kept, mismatched = pool.kept(), np.zeros(len(originals), bool)
+        trusted = target.features.only(target.kept()) if target else None
+        mismatched[kept] = find_mismatches(pool.features.only(kept), trusted)
+        pool.drop(np.flatnonzero(mismatched[originals]), Fate.CAPTION_MISMATCH)  # with their duplicates
+    return verdicts
+
+
+def _hold_out(target: Verdicts, share: float) -> Images:
+    features, kept = target.features, target.kept()
+    count = round(share * len(kept))
+    if not 0 < count < len(kept):
+        raise UserError(f"a share of {share:g} cannot be held out of {len(kept)} target pairs; give a larger target")
+    # Not the run's own order, whose first pairs the train stage keeps for validation.
+    rows = kept[features.only(kept).shuffled(features.seed + 2**33)[:count]]
+    target.drop(rows, Fate.HELD_OUT)
+    return next(images_and_texts(features, [rows], features.has_images))[0]
+
+
+def _drop_test_copies(roles: Iterable[Verdicts], tests: Images, sources: list[str]) -> None:
+    """`sources` say where each test image is from."""
+    for verdicts in roles:
+        matches = find_copies(verdicts.features, tests)
+        rows = np.flatnonzero((matches != NO_MATCH) & (verdicts.fates == Fate.KEPT))
+        verdicts.drop(rows, Fate.TEST_COPY, pa.array(sources, pa.large_string()).take(matches[rows]))
+        if not len(verdicts.kept()):
+            role = verdicts.features.role
+            raise UserError(
+                f"every image of the {role} copies a test image of {sources[matches[rows[0]]]}; "
+                f"point {role}.path at a training or validation split"
+            )

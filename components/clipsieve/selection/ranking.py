@@ -1,0 +1,54 @@
+"""What every selector takes and gives, and the selectors that keep the top of a ranking."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from clipsieve.features.stored import Features
+from clipsieve.methods.density import importance_weights
+
+
+@dataclass(frozen=True)
+class Candidates:
+    pool: Features
+    rows: np.ndarray  # of the pool, rising: the pairs that passed hygiene and the gate
+    count: int  # how many of them to pick
+    seed: int
+    scores: np.ndarray  # the selector's column, for each row of the pool; empty if it names none
+    target: Features | None  # its clean pairs, for a selector that needs them
+
+
+@dataclass(frozen=True)
+class Picks:
+    rows: np.ndarray  # of the pool, best first
+    scores: np.ndarray  # for each row of the pool
+    out_of_reach: np.ndarray | None = None  # rows that only a given fraction may take
+    weigh: Callable[[np.ndarray], np.ndarray] = lambda scores: np.ones(len(scores))  # from the subset's scores
+
+    @staticmethod
+    def among(candidates: Candidates, places: np.ndarray, scores: np.ndarray) -> "Picks":
+        """From places and scores among the candidates alone. All other pairs get the lowest score of a pick."""
+        pool_scores = np.full(len(candidates.pool), scores[places].min())
+        pool_scores[candidates.rows] = scores
+        return Picks(candidates.rows[places], pool_scores)
+
+
+def best_first(rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(-scores[rows], kind="stable")]
+
+
+def by_score(candidates: Candidates) -> Picks:
+    return Picks(best_first(candidates.rows, candidates.scores)[: candidates.count], candidates.scores)
+
+
+def at_random(candidates: Candidates) -> Picks:
+    # Not the run's own order, whose first batches estimated the curvature.
+    order = candidates.pool.shuffled(candidates.seed + 2**32)
+    return by_score(replace(candidates, scores=np.argsort(order) / len(order)))
+
+
+def by_importance(candidates: Candidates, iwl_scale: float) -> Picks:
+    picks = by_score(candidates)
+    return replace(picks, weigh=lambda scores: importance_weights(torch.from_numpy(scores), iwl_scale).numpy())
