@@ -96,10 +96,12 @@ def publish(server, tmp_path, monkeypatch):
         write_published([entry], tmp_path / "origin")
         folder = tmp_path / "origin" / entry.folder
         files = {
-            it.relative_to(folder).as_posix(): it.read_bytes() for it in sorted(folder.rglob("*.*")) if it.is_file()
+            file.relative_to(folder).as_posix(): file.read_bytes()
+            for file in sorted(folder.rglob("*.*"))
+            if file.is_file()
         }
         if entry.hub:
-            tree = [hub_listing(*it) for it in (files | {"train/0.tar": b"not wanted"}).items()]
+            tree = [hub_listing(*file) for file in (files | {"train/0.tar": b"not wanted"}).items()]
             api = f"/api/datasets/{entry.hub}"
             server.files |= {f"{api}/tree/{revision}": json.dumps(tree).encode() for revision in ("main", COMMIT)}
             server.files[f"{api}/revision/main"] = json.dumps({"id": entry.hub, "sha": COMMIT}).encode()
@@ -107,13 +109,15 @@ def publish(server, tmp_path, monkeypatch):
             packed = io.BytesIO()
             with tarfile.open(fileobj=packed, mode="w:gz") as archive:
                 archive.add(folder / "images", "images")
-            files = {key: it for key, it in files.items() if "/" not in key} | {"images_001.tar.gz": packed.getvalue()}
-        server.files |= {f"/datasets/{entry.hub}/resolve/{COMMIT}/{key}": it for key, it in files.items()}
-        by_hand = {it.name for it in entry.files if not it.url}
+            files = {key: data for key, data in files.items() if "/" not in key} | {
+                "images_001.tar.gz": packed.getvalue()
+            }
+        server.files |= {f"/datasets/{entry.hub}/resolve/{COMMIT}/{key}": data for key, data in files.items()}
+        by_hand = {file.name for file in entry.files if not file.url}
         base = f"{server.url}/datasets/{entry.hub}/resolve/{COMMIT}"
         listed = [
-            PublishedFile(name=key, url=None if key in by_hand else f"{base}/{key}", checksum=md5(it))
-            for key, it in files.items()
+            PublishedFile(name=key, url=None if key in by_hand else f"{base}/{key}", checksum=md5(data))
+            for key, data in files.items()
         ]
         entries[name] = replace(entry, size=size, files=() if entry.hub else listed)
         return folder
@@ -170,7 +174,7 @@ def test_a_later_call_picks_up_what_a_failed_one_left(server, tmp_path):
 def test_a_partial_file_that_is_whole_is_not_fetched_again(server, tmp_path):
     (tmp_path / "file.partial").write_bytes(CONTENT)
     download.download(f"{server.url}/file", tmp_path / "file", md5(CONTENT))
-    assert [it.name for it in tmp_path.iterdir()] == ["file"] and server.requests == [("/file", len(CONTENT))]
+    assert [file.name for file in tmp_path.iterdir()] == ["file"] and server.requests == [("/file", len(CONTENT))]
 
 
 def test_a_wrong_checksum_leaves_nothing_behind(server, tmp_path):

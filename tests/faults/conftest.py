@@ -15,7 +15,7 @@ def _no_waiting(monkeypatch):
 @pytest.fixture(scope="session")
 def result_of():
     return lambda settings, until=None: whole_run.outcome(
-        {stage: it.path for stage, it in clipsieve.run(settings, until=until).items()}
+        {stage: result.path for stage, result in clipsieve.run(settings, until=until).items()}
     )
 
 

@@ -55,7 +55,7 @@ def s3():
     server = S3()
     server.start()
     with pytest.MonkeyPatch.context() as patch:
-        for name in [it for it in os.environ if it.startswith("AWS_") and it != "AWS_EC2_METADATA_DISABLED"]:
+        for name in [key for key in os.environ if key.startswith("AWS_") and key != "AWS_EC2_METADATA_DISABLED"]:
             patch.delenv(name)
         login = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "DEFAULT_REGION": "us-east-1"}
         places = {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
@@ -67,7 +67,9 @@ def s3():
     server.stop()
 
 
-@pytest.mark.parametrize("write", [it for it in pools.FORMATS if it not in (pools.open_clip_table, pools.synthesized)])
+@pytest.mark.parametrize(
+    "write", [write for write in pools.FORMATS if write not in (pools.open_clip_table, pools.synthesized)]
+)
 def test_each_format_reads_the_same_from_s3(s3, tmp_path, write):
     path = Path(write(tmp_path / "pool", PAIRS))
     url = s3.upload(tmp_path / "pool", write.__name__) + str(path).removeprefix(str(tmp_path / "pool"))
@@ -90,7 +92,7 @@ def test_globs_embeddings_and_mistakes_on_s3(s3, stored_run):
 def test_a_local_table_may_name_images_on_s3(s3):
     url = s3.upload(pools.write_files("images", {"0.png": PAIRS[0][0]}), "named")
     pairs, skipped = pools.read(pools.write_files("table", {"a.csv": f"image,text\n{url}/0.png,a\n{url}/1.png,b"}))
-    assert ([it.image for it in pairs], skipped) == ([PAIRS[0][0]], [(f"{url}/1.png", "image is missing")])
+    assert ([pair.image for pair in pairs], skipped) == ([PAIRS[0][0]], [(f"{url}/1.png", "image is missing")])
 
 
 def test_a_shard_replaced_on_s3_has_a_new_identity(s3, tmp_path):
@@ -114,10 +116,10 @@ def test_s3_taken_away_in_mid_run(s3, clean, settings, command, monkeypatch):
     s3.start()
     assert failed.status == 1
     assert "could not be read" in failed.err.splitlines()[-1]
-    assert sum("features" in it.parts for it in whole_run.finished(settings["workdir"])) == 2
+    assert sum("features" in path.parts for path in whole_run.finished(settings["workdir"])) == 2
     results = clipsieve.run(settings)
     assert len(calls) == 5  # four shards, one of them twice
-    outcome = whole_run.outcome({stage: it.path for stage, it in results.items() if stage != "embed"})
+    outcome = whole_run.outcome({stage: result.path for stage, result in results.items() if stage != "embed"})
     assert outcome.items() <= clean.outcome.items()
 
 
@@ -196,9 +198,11 @@ def test_a_login_in_the_pools_address_is_shown_and_stored_nowhere(web, settings,
     done.append(command("inspect", url.replace("00002", "00003")))
     web.busy = 999
     done.append(command("run", settings=settings))
-    assert [it.status for it in done] == [0, 0, 0, 2, 1]
+    assert [result.status for result in done] == [0, 0, 0, 2, 1]
     assert "hush" not in str(done)
-    assert [it for it in Path(settings["workdir"]).rglob("*") if it.is_file() and b"hush" in it.read_bytes()] == []
+    assert [
+        file for file in Path(settings["workdir"]).rglob("*") if file.is_file() and b"hush" in file.read_bytes()
+    ] == []
 
 
 def test_mlflow_taken_away_in_mid_run(clean, settings, database, command, result_of, monkeypatch):
@@ -245,4 +249,4 @@ def test_a_run_that_mlflow_began_but_we_never_heard_of_is_taken_up(stored_run, d
 
 
 def all_runs(client):
-    return client.search_runs([it.experiment_id for it in client.search_experiments()])
+    return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])

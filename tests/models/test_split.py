@@ -111,7 +111,9 @@ def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(tiny_clip, size, dec
     noise = np.random.default_rng(0).integers(256, size=(24, 24, 3), dtype=np.uint8)
     Image.fromarray(noise).resize(size).save(file := io.BytesIO(), "JPEG")
     assert decode_image(file.getvalue(), enough=96).size == decoded
-    exact, fast = (Encoder(folder_of(tiny_clip), it).inputs.picture(file.getvalue()) for it in ("fp32", "bf16"))
+    exact, fast = (
+        Encoder(folder_of(tiny_clip), precision).inputs.picture(file.getvalue()) for precision in ("fp32", "bf16")
+    )
     assert np.abs(np.asarray(exact, float) - np.asarray(fast)).mean() < 1.5
 
 

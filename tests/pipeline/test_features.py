@@ -61,7 +61,7 @@ def test_passes_in_disk_order_leave_no_trace_of_it(stored_run, tmp_path):
     outputs = []
     for per_shard, order in ((1000, np.arange(4100)), (333, np.random.default_rng(0).permutation(4100))):
         folder = tmp_path / str(per_shard)
-        pool = toy.write_embeddings(folder / "pool", [uids[it] for it in order], image[order], text[order], per_shard)
+        pool = toy.write_embeddings(folder / "pool", [uids[row] for row in order], image[order], text[order], per_shard)
         target = toy.write_embeddings(folder / "target", *toy.clustered_embeddings(60, 6, width=48, topics=range(3)))
         results = clipsieve.run(stored_run | {"pool.path": pool, "target.path": target}, until="select")
         files = {"hygiene": "dropped.parquet", "score": "00000.parquet", "select": "subset.parquet"}

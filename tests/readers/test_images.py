@@ -38,7 +38,9 @@ def test_twelve_bits_of_colour_in_a_sixteen_bit_png():
     colours = np.stack([RAMP, 255 - RAMP, RAMP // 2], -1)
     rows = b"".join(b"\0" + (row * 16).astype(">u2").tobytes() for row in colours)
     chunks = (b"IHDR" + struct.pack(">IIBBBBB", 256, 4, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND")
-    body = b"".join(struct.pack(">I", len(it) - 4) + it + struct.pack(">I", zlib.crc32(it)) for it in chunks)
+    body = b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
     assert (seen(b"\x89PNG\r\n\x1a\n" + body) == colours).all()
 
 
@@ -141,7 +143,7 @@ FILES = [*(encoded(NOISE, kind) for kind in ("JPEG", "PNG", "WEBP", "TIFF")), di
 
 
 @pytest.mark.parametrize(
-    "data", [*(it[: len(it) // 2] for it in FILES), b"", b"<html>", encoded(NOISE, "EPS")], ids=range(8)
+    "data", [*(file[: len(file) // 2] for file in FILES), b"", b"<html>", encoded(NOISE, "EPS")], ids=range(8)
 )
 def test_half_a_file_or_no_picture_is_unreadable(data):
     with pytest.raises(UnreadableImage):

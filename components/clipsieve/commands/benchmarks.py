@@ -35,20 +35,23 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _list(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Show the published benchmarks, with their metrics and licences."""
-    from clipsieve.evaluation.printing import columns
+    from tabulate import tabulate
+
     from clipsieve.evaluation.published import folder_of
     from clipsieve.readers.catalog import SUITES, entries_named
 
     entries = entries_named(arguments.names or SUITES)
     if arguments.json:
         fields = ("name", "suite", "title", "group", "metric", "size", "licence", "page", "classes", "templates")
-        rows = [{key: getattr(it, key) for key in fields} | {"folder": str(folder_of(it, settings))} for it in entries]
-        print(json.dumps(rows, indent=1))
+        records = [
+            {name: getattr(entry, name) for name in fields} | {"folder": str(folder_of(entry, settings))}
+            for entry in entries
+        ]
+        print(json.dumps(records, indent=1))
         return
-    lines = [
-        (it.name, it.suite, it.group or "", it.metric, f"{it.size:,}" if it.size else "", it.licence) for it in entries
-    ]
-    print(columns([("name", "suite", "group", "metric", "size", "licence"), *lines]))
+    headers = ("name", "suite", "group", "metric", "size", "licence")
+    rows = [[getattr(entry, name) for name in headers] for entry in entries]
+    print(tabulate(rows, headers, tablefmt="plain", intfmt=","))
 
 
 def _fetch(arguments: argparse.Namespace, settings: "Settings") -> int:
@@ -66,7 +69,7 @@ def _fetch(arguments: argparse.Namespace, settings: "Settings") -> int:
             failures[entry.name] = error
     for name, failure in failures.items():
         print(redact(f"clipsieve: {name} is not ready: {failure}"), file=sys.stderr)
-    return max((2 if isinstance(it, UserError) else 1 for it in failures.values()), default=0)
+    return max((2 if isinstance(failure, UserError) else 1 for failure in failures.values()), default=0)
 
 
 def _verify(arguments: argparse.Namespace, settings: "Settings") -> None:

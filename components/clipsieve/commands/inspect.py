@@ -28,18 +28,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from clipsieve.features.estimate import measured_estimate, usual_estimate
+    from clipsieve.models.locate import locate_model
     from clipsieve.readers.pool import find_pool
     from clipsieve.readers.survey import survey
-    from clipsieve.stages.job import Job
+    from clipsieve.store.artifacts import Store
 
     settings, role = read_settings(arguments), "target" if arguments.target else "pool"
     found = find_pool(getattr(settings, role).model_copy(update={"path": arguments.path}), role, settings)
     if arguments.list:
         return _list(found)
     findings, pairs = survey(found)
-    with redirect_stdout(sys.stderr):
-        measure = arguments.measure and pairs and not findings.stored_bytes
-        estimate = measured_estimate(findings, pairs, Job(settings)) if measure else usual_estimate(findings)
+    if arguments.measure and pairs and not findings.stored_bytes:
+        with redirect_stdout(sys.stderr):
+            model = locate_model(settings.model, Store(settings.workdir))
+            estimate = measured_estimate(findings, pairs, model, settings.embed)
+    else:
+        estimate = usual_estimate(findings)
     if arguments.json:
         print(json.dumps(asdict(findings) | {"estimate": asdict(estimate)}, indent=1))
     else:
@@ -54,21 +58,24 @@ def _list(found: "Found") -> None:
 
 def _show(findings: "Survey", estimate: "Estimate") -> None:
     from rich.filesize import decimal
+    from tabulate import tabulate
 
-    spread = "{least} to {most} UNIT, median {median}"
+    spread = "{least} to {most} {unit}, median {median}"
     cut = "" if estimate.cut_captions is None else f"; {estimate.cut_captions:.0%} pass the token limit and are cut"
     about = "about " if findings.items_estimated else ""
-    problems = [f"{name}: {it.count:,} of {it.of:,}, such as {it.example!r}" for name, it in findings.problems.items()]
+    problems = [
+        f"{name}: {problem.count:,} of {problem.of:,}, such as {problem.example!r}"
+        for name, problem in findings.problems.items()
+    ]
     sections = {
-        "format": [findings.format],
-        "pairs": [f"{about}{findings.items:,} in {findings.shards:,} shard{'s' * (findings.shards > 1)}"],
-        "images": [spread.replace("UNIT", "pixels").format(**it) for it in [findings.image_pixels] if it],
-        "captions": [spread.replace("UNIT", "words").format(**it) + cut for it in [findings.caption_words] if it],
-        "samples": ["{name!r:.50} {image} {caption!r:.100}".format(**it) for it in findings.examples],
-        "problems": problems or [f"none in a sample of {findings.sampled:,}"],
-        "time": [f"about {timedelta(seconds=round(estimate.seconds))} to embed ({estimate.basis})"],
-        "disk": [f"about {decimal(estimate.disk_bytes)} in the workdir, and the trained model"],
+        "format": findings.format,
+        "pairs": f"{about}{findings.items:,} in {findings.shards:,} shard{'s' * (findings.shards > 1)}",
+        "images": spread.format(unit="pixels", **findings.image_pixels) if findings.image_pixels else "",
+        "captions": spread.format(unit="words", **findings.caption_words) + cut if findings.caption_words else "",
+        "samples": "\n".join("{name!r:.50} {image} {caption!r:.100}".format(**pair) for pair in findings.examples),
+        "problems": "\n".join(problems) or f"none in a sample of {findings.sampled:,}",
+        "time": f"about {timedelta(seconds=round(estimate.seconds))} to embed ({estimate.basis})",
+        "disk": f"about {decimal(estimate.disk_bytes)} in the workdir, and the trained model",
     }
-    for title, lines in sections.items():
-        for number, line in enumerate(lines):
-            print(f"{'' if number else title:<10}{line}")
+    rows = [(title, text) for title, text in sections.items() if text]
+    print(tabulate(rows, tablefmt="plain", disable_numparse=True))

@@ -20,7 +20,7 @@ def verify(entry: Entry, settings: "Settings") -> str:
         raise UserError(f"in {folder}, {', '.join(faults)}")
     benchmark = open_published(entry, settings)
     examples = checked_examples(benchmark, "test")
-    size = len({it.group for it in examples}) if benchmark.task == "association" else len(examples)
+    size = len({example.group for example in examples}) if benchmark.task == "association" else len(examples)
     if entry.size not in (None, size):
         raise UserError(f"it has {size:,} test examples, where {entry.size:,} are published")
     checked = sum(bool(file.checksum) for file in files)

@@ -5,13 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from clipsieve.readers.pairs import Pair
 from clipsieve.readers.survey import Survey
-
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
+from clipsieve.settings.embed import Embed
 
 # Of the default model, with distinct captions, on one core of an AMD EPYC in bf16.
 USUAL_PAIRS_PER_CORE_SECOND = 9
@@ -36,17 +34,19 @@ def usual_estimate(survey: Survey) -> Estimate:
     return _scaled(survey, USUAL_PAIRS_PER_CORE_SECOND * cores, 2 * USUAL_FEATURES, basis)
 
 
-def measured_estimate(survey: Survey, pairs: Sequence[Pair], job: "Job") -> Estimate:
+def measured_estimate(survey: Survey, pairs: Sequence[Pair], model: Path, settings: Embed) -> Estimate:
+    from clipsieve.hardware import fast_arithmetic
     from clipsieve.models.encoder import Encoder
 
-    settings = job.settings.embed
-    encoder = Encoder(job.model_folder(), settings.precision, settings.batch_size)
+    encoder = Encoder(model, settings.precision, settings.batch_size)
     timed = list(islice(cycle(pairs), 4 * encoder.batch_size))
-    encoder.image_files([pairs[0].image]), encoder.captions([""])  # the first pass sets kernels up
-    started = time.perf_counter()
-    image = encoder.image_files(pair.image for pair in timed)
-    text = encoder.captions([f"{number} {pair.caption}" for number, pair in enumerate(timed)])
-    rate = len(timed) / (time.perf_counter() - started)
+    with fast_arithmetic():  # as in a run
+        encoder.image_files([pairs[0].image])  # the first pass sets kernels up
+        encoder.captions([""])
+        started = time.perf_counter()
+        image = encoder.image_files(pair.image for pair in timed)
+        text = encoder.captions([f"{number} {pair.caption}" for number, pair in enumerate(timed)])
+        rate = len(timed) / (time.perf_counter() - started)
     feature_bytes = (image.shape[1] + text.shape[1]) * (4 if settings.precision == "fp32" else 2)
     cut = float(encoder.inputs.is_cut([pair.caption for pair in pairs]).mean())
     return _scaled(survey, rate, feature_bytes, f"{rate:,.1f} pairs/s, measured on {encoder.device.type}", cut)

@@ -2,7 +2,6 @@
 
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clipsieve.features.stored import Features
-
-if TYPE_CHECKING:
-    pass
 
 RECORDS = {"pool": "dropped.parquet", "target": "target_dropped.parquet"}
 
@@ -46,4 +42,5 @@ def write_fates(file: Path, features: Features, fates: np.ndarray, **columns: pa
     """Record every pair that is not kept, and count them by reason. `columns` have a value for each of those."""
     rows = np.flatnonzero(fates != Fate.KEPT)
     pq.write_table(pa.table({"uid": features.uids.take(rows), "reason": REASONS.take(fates[rows])} | columns), file)
-    return {fate.name.lower(): int(count) for fate, count in zip(Fate, np.bincount(fates[rows]), strict=False) if count}
+    counts = np.bincount(fates[rows], minlength=len(Fate))
+    return {fate.name.lower(): int(counts[fate]) for fate in Fate if counts[fate]}

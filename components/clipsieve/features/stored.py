@@ -5,8 +5,10 @@ The embed stage indexes them in uid order. A pair's *row* is its place in that o
 depends on how the pool was ordered or sharded.
 """
 
+import copy
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +48,7 @@ class Features:
         self._index_file = self._embed / f"{role}.parquet"
         columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
         self.hashes, self.shards, self._places = columns
+        self._part_of: tuple[Features, np.ndarray] | None = None  # after `only`: the whole, and these rows in it
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -53,7 +56,10 @@ class Features:
     @cached_property
     def uids(self) -> pa.ChunkedArray:
         """Read when first asked for: they take more memory than all the rest."""
-        return _read_column(self._index_file, "uid")
+        if self._part_of is None:
+            return _read_column(self._index_file, "uid")
+        whole, rows = self._part_of
+        return whole.uids.take(rows)
 
     @cached_property
     def heads(self) -> Heads:
@@ -62,7 +68,11 @@ class Features:
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""
-        return _SomeRows(self, np.sort(rows))
+        part, rows = copy.copy(self), np.sort(rows)
+        part.hashes, part.shards, part._places = self.hashes[rows], self.shards[rows], self._places[rows]
+        part._part_of = self, rows
+        vars(part).pop("uids", None)  # the copy must not keep those of the whole
+        return part
 
     def rows_of(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
         wanted = uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, pa.string())
@@ -85,7 +95,7 @@ class Features:
 
     def batch_rows(self, batch_size: int, seed: int) -> list[np.ndarray]:
         """Random contrastive batches of nearly equal size, so that no pair faces only a few negatives."""
-        return np.array_split(self.shuffled(seed), -(-len(self) // batch_size))
+        return np.array_split(self.shuffled(seed), math.ceil(len(self) / batch_size))
 
     def take(self, rows: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
         """Image and text features in fp32 on the CPU, in the order asked for. Without `rows`, all of them."""
@@ -103,7 +113,7 @@ class Features:
         for start in range(0, len(batches), step):
             group = batches[start : start + step]
             rows, sizes = np.concatenate(group), [len(batch) for batch in group]
-            images, texts = (it.split(sizes) for it in self.compact(rows))
+            images, texts = (side.split(sizes) for side in self.compact(rows))
             yield from ((image.float(), text.float()) for image, text in zip(images, texts, strict=True))
 
     @property
@@ -130,7 +140,8 @@ class Features:
         shards = self.image_shards()
         images: dict[int, bytes] = {}
         for key, positions, _ in self._by_shard(rows):
-            images.update(zip(positions, shards[key].fetch([locators[it] for it in positions]), strict=True))
+            files = shards[key].fetch([locators[position] for position in positions])
+            images.update(zip(positions, files, strict=True))
         return [images[position] for position in range(len(rows))]
 
     def _gather(self, rows: np.ndarray, *names: str) -> list[np.ndarray]:
@@ -144,8 +155,11 @@ class Features:
 
     def _by_shard(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each shard: its key, the positions in `rows` that it holds, and their places in it."""
+        if not len(rows):
+            return
         shards, places, order = self.shards[rows], self._places[rows], self._disk_order(rows)
-        for positions in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(rows) else ():
+        next_shard_starts = np.flatnonzero(np.diff(shards[order])) + 1
+        for positions in np.split(order, next_shard_starts):
             yield self._keys[shards[positions[0]]], positions, places[positions]
 
     def _disk_order(self, rows: np.ndarray) -> np.ndarray:
@@ -153,17 +167,6 @@ class Features:
 
     def _folder(self, key: str) -> Path:
         return self._store.path("features", key)
-
-
-class _SomeRows(Features):
-    def __init__(self, whole: Features, rows: np.ndarray) -> None:
-        vars(self).update({name: value for name, value in vars(whole).items() if name != "uids"})
-        self.hashes, self.shards, self._places = whole.hashes[rows], whole.shards[rows], whole._places[rows]
-        self._whole, self._rows = whole, rows
-
-    @cached_property
-    def uids(self) -> pa.ChunkedArray:
-        return self._whole.uids.take(self._rows)
 
 
 def _read_column(file: Path, name: str) -> pa.ChunkedArray:
@@ -189,6 +192,6 @@ def write_shard(out: Path, pairs: list[dict[str, object]], skipped: list[Skipped
     columns = {"uid": pa.string(), "hash": pa.uint64(), "content": pa.uint64()}
     schema = pa.schema(columns | {"caption": pa.string(), "locator": pa.string()})
     pq.write_table(pa.Table.from_pylist(pairs, schema), out / "pairs.parquet")
-    pq.write_table(pa.Table.from_pylist([vars(it) for it in skipped], SKIPPED_SCHEMA), out / "skipped.parquet")
+    pq.write_table(pa.Table.from_pylist([vars(pair) for pair in skipped], SKIPPED_SCHEMA), out / "skipped.parquet")
     for name, array in arrays.items():
         np.save(out / f"{name}.npy", np.ascontiguousarray(array))

@@ -40,5 +40,5 @@ def _usual_preprocessing(name: str, tags: list[str]) -> dict[str, object]:
     return {
         key: published[0][key]
         for key in ("mean", "std", "interpolation", "resize_mode")
-        if published and all(key in it and it[key] == published[0][key] for it in published)
+        if published and all(key in config and config[key] == published[0][key] for config in published)
     }
