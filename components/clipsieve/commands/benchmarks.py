@@ -98,9 +98,11 @@ def _score(arguments: argparse.Namespace, settings: "Settings") -> None:
     check(job, ["evaluate"])
     with redirect_stdout(sys.stderr):
         from clipsieve.evaluation.printing import results_table
+        from clipsieve.hardware import fast_arithmetic
         from clipsieve.stages.evaluate import score_alone
 
-        results = score_alone(job)
+        with fast_arithmetic():
+            results = score_alone(job)
     print(json.dumps(results, indent=1) if arguments.json else results_table(results))
 
 
