@@ -60,8 +60,7 @@ def sketch_target(
     u = mean_gradient(_batches(target, target_rows, heads), heads)
     solved = {name: scorer for name, scorer in scorers.items() if scorer.sketch == "solution"}
     solutions = {name: _solve(pool, heads, u, name, scorer, settings) for name, scorer in solved.items()}
-    directions = {name: u for name, scorer in scorers.items() if scorer.sketch == "gradient"}
-    directions |= {name: solution.direction for name, solution in solutions.items()}
+    directions = {"dot": u} | {name: solution.direction for name, solution in solutions.items()}
 
     checkpoints = []
     if trainings:
