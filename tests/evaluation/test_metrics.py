@@ -10,12 +10,12 @@ from sklearn import metrics as reference
 
 from clipsieve.errors import UserError
 from clipsieve.evaluation import zeroshot
-from clipsieve.evaluation.benchmark import Benchmark, Example
 from clipsieve.evaluation.bootstrap import compare_predictions
 from clipsieve.evaluation.examples import SCHEMA
 from clipsieve.evaluation.metrics import METRICS
 from clipsieve.evaluation.predictions import Predictions, write_predictions
 from clipsieve.methods.heads import Heads
+from clipsieve.readers.benchmarks.benchmark import Benchmark, Example
 
 pytestmark = pytest.mark.filterwarnings("ignore:y_pred contains classes")
 

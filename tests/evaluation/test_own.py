@@ -11,7 +11,7 @@ import toy
 from clipsieve.errors import UserError
 from clipsieve.evaluation.examples import checked_examples, fetch_test_images
 from clipsieve.evaluation.find import named_benchmarks
-from clipsieve.evaluation.pairs import benchmark_shards
+from clipsieve.readers.benchmarks.shards import benchmark_shards
 from clipsieve.stages.evaluate import score_alone
 from clipsieve.stages.job import DEFINITIONS
 from evaluation.published_files import image, labelled, npy, write_npz, write_webdataset
@@ -151,10 +151,10 @@ def test_a_sets_own_template_is_used_and_an_edit_is_noticed(job_on, tmp_path):
     before = job_on(folder)
     assert named_benchmarks(before.settings)[0].prompts()[0] == "red, {as it were}"
     assert score_alone(before)["benchmarks"]["unheard_of"]["templates"] == ["{c}, {as it were}"]
-    identity = before.settings.evaluate.identity(before)
+    identity = before.own_key("evaluate")
 
     after = job_on(write(folder, {"zeroshot_classification_templates.txt": "so {c}"}))
-    assert after.settings.evaluate.identity(after) != identity
+    assert after.own_key("evaluate") != identity
     score_alone(after)
     stored = {kind: len(list(after.store.path(f"benchmark_{kind}", "").iterdir())) for kind in ("images", "texts")}
     assert stored == {"images": 1, "texts": 2}

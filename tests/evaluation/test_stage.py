@@ -91,9 +91,9 @@ def test_a_published_validation_split_serves_as_the_target(job_with, tmp_path):
 
 
 def test_moving_the_benchmarks_reruns_nothing(job_with):
-    key = job_with().key("evaluate")
+    key = job_with().planned_key("evaluate")
     Path("sets").rename("moved")
-    assert job_with(**{"evaluate.path": "moved"}).key("evaluate") == key
+    assert job_with(**{"evaluate.path": "moved"}).planned_key("evaluate") == key
     assert not job_with(**{"evaluate.path": None}).is_on("evaluate")
 
 
@@ -103,4 +103,6 @@ def test_a_model_with_dropout_gives_the_same_features_twice_right_after_training
     job, afresh = job_with(**more), job_with(**more, workdir="elsewhere")
     trained, benchmark = run_pipeline(job, "evaluate")["train"].path, named_benchmarks(job.settings)[0]
     for folder in (job.model_folder(), trained):
-        assert torch.equal(*(BenchmarkFeatures(it, folder).images(benchmark) for it in (job, afresh)))
+        assert torch.equal(
+            *(BenchmarkFeatures(it.store, it.settings.embed, folder).images(benchmark) for it in (job, afresh))
+        )

@@ -17,7 +17,7 @@ import pools
 import toy
 from clipsieve import UserError
 from clipsieve.io.images import decode_image
-from clipsieve.readers import listed
+from clipsieve.readers.formats import listed
 from clipsieve.readers.pairs import content_uid
 
 PAIRS = pools.samples(8)
@@ -59,7 +59,7 @@ def test_a_glob_a_range_and_a_home_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("change", ["append", "insert", "remove", "edit"])
 def test_a_change_to_a_long_table_leaves_most_shards_as_they_were(tmp_path, monkeypatch, change):
-    monkeypatch.setattr(listed, "FEWEST_ENTRIES", 4)
+    monkeypatch.setattr(listed, "FEWEST_RECORDS", 4)
     monkeypatch.setattr(listed, "ONE_END_IN", 16)
     pools.write_files(tmp_path, {f"{n}.png": PAIRS[0][0] for n in range(401)})
     rows = [(f"{n}.png", f"caption {n}") for n in range(400)]

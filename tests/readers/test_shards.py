@@ -15,7 +15,6 @@ import pools
 import toy
 from clipsieve import UserError
 from clipsieve.readers.pairs import NOT_DOWNLOADED
-from clipsieve.readers.pool import pairs_with
 from clipsieve.versioning.tar_writer import write_shards
 
 PAIRS = pools.samples(40)
@@ -67,7 +66,7 @@ def test_one_key_in_two_shards_is_two_pairs_and_only_the_chosen_is_written():
         tar([("000000000.jpg", image), ("000000000.txt", b"same")], f"pool/{number}.tar")
     first, second = pools.read("pool")[0]
     assert first.uid != second.uid
-    write_shards(Path("out"), pairs_with(pools.shards("pool"), [second.uid]))
+    write_shards(Path("out"), [second])
     assert pools.contents("out") == [(B, "same")]
 
 

@@ -54,7 +54,7 @@ def draws(predictions: Predictions, resamples: int = RESAMPLES) -> np.ndarray:
         raise UserError(f"{predictions.name} has too few examples for {predictions.metric}; add some, or leave it out")
     for start in range(0, resamples, block):
         drawn = (random.integers(len(rows), size=len(rows)) for _ in range(min(block, resamples - start)))
-        values.append(metric(rows, np.array([np.bincount(it, minlength=len(rows)) for it in drawn], float)))
+        values.append(metric(rows, np.array([np.bincount(picks, minlength=len(rows)) for picks in drawn], float)))
     return 100 * np.concatenate(values)
 
 

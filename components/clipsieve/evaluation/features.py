@@ -4,7 +4,7 @@ They are stored by content, weights and precision. So the base model passes over
 a model that differs only in its heads never does, and new prompts cost no pass over the images.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,20 +17,19 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clipsieve.errors import UserError
-from clipsieve.evaluation.benchmark import Benchmark
 from clipsieve.evaluation.examples import stored_examples
-from clipsieve.evaluation.predictions import PREDICTIONS_FORMAT
+from clipsieve.evaluation.predictions import PREDICTIONS_FORMAT, Predictions
 from clipsieve.evaluation.zeroshot import predict, texts_of
-from clipsieve.io.images import UnreadableImage
+from clipsieve.features.embedding import encode_images
 from clipsieve.methods.heads import Heads
 from clipsieve.models.locate import folder_identity
 from clipsieve.progress import progress
+from clipsieve.readers.benchmarks.benchmark import Benchmark
+from clipsieve.readers.pairs import Pair, Skipped
 from clipsieve.settings.embed import Embed
 from clipsieve.store.artifacts import Store, key_of
 
 if TYPE_CHECKING:
-    from PIL import Image
-
     from clipsieve.models.encoder import Encoder
 
 FEATURES_FORMAT = 1
@@ -80,14 +79,22 @@ class BenchmarkFeatures:
         )
         return pq.read_table(stored.path / ROWS_FILE)
 
+    def predict_all(self, benchmarks: Sequence[Benchmark], heads: Heads | None = None) -> dict[str, Predictions]:
+        """By benchmark, each with what it was measured on."""
+        found = {}
+        for benchmark in benchmarks:
+            name, identity = benchmark.name, benchmark.identity(self._store.digest)
+            rows = self.predictions(benchmark, heads)
+            found[name] = Predictions(name, identity, benchmark.kind, benchmark.task, benchmark.metric, rows)
+        return found
+
     @cached_property
     def heads(self) -> Heads:
         def write(out: Path) -> None:
-            tensors = {name: it.contiguous() for name, it in vars(self._encoder.heads).items()}
+            tensors = {name: tensor.contiguous() for name, tensor in vars(self._encoder.heads).items()}
             save_file(tensors, out / "heads.safetensors")
 
-        stored = self._store.make("model_heads", key_of(FEATURES_FORMAT, self.identity), write)
-        return Heads(**load_file(stored.path / "heads.safetensors"))
+        return read_heads(self._store.make("model_heads", key_of(FEATURES_FORMAT, self.identity), write).path)
 
     @cached_property
     def _encoder(self) -> "Encoder":
@@ -101,44 +108,33 @@ class BenchmarkFeatures:
     def _image_folder(self, benchmark: Benchmark) -> Path:
         examples = stored_examples(self._store, benchmark)
 
+        def refuse(image: Skipped) -> None:  # a score on fewer images would not be this benchmark's score
+            raise UserError(f"{image.uid} of {benchmark.name} cannot be read ({image.reason}); mend or remove it")
+
         def write(out: Path) -> None:
-            self._write_images(benchmark, examples["name"].to_pylist(), examples["locator"].to_pylist(), out)
+            locators = examples["locator"].to_pylist()
+            names = dict(zip(locators, examples["name"].to_pylist(), strict=True))  # WinoGAViL repeats its images
+            files = zip(names, benchmark.test.images(list(names)), strict=True)
+            pairs = (Pair(names[locator], "", file, locator) for locator, file in files)
+            encoder = self._encoder
+            with progress(benchmark.name, len(names), "images") as advance:
+                _, features, thumbnails = encode_images(pairs, encoder, advance, refuse)
+            places = {locator: place for place, locator in enumerate(names)}
+            rows = [places[locator] for locator in locators]
+            self._save(out / "image.npy", features[rows], benchmark.name)
+            np.save(out / "thumbnail.npy", thumbnails[rows])
 
         return self._store.make("benchmark_images", self._key(benchmark.test.identity(self._store.digest)), write).path
-
-    def _write_images(self, benchmark: Benchmark, names: list[str], locators: list[str], out: Path) -> None:
-        from clipsieve.io.prefetch import map_ahead
-        from clipsieve.models.inputs import thumbnail
-
-        encoder, thumbnails = self._encoder, []
-        distinct = dict(zip(locators, names, strict=True))  # WinoGAViL shows each image in a dozen puzzles
-
-        def decoded(item: tuple[str, bytes]) -> "tuple[Image.Image, np.ndarray]":
-            name, file = item
-            try:
-                picture = encoder.inputs.picture(file)
-            except UnreadableImage as error:  # a score on fewer images would not be this benchmark's score
-                raise UserError(f"{name} of {benchmark.name} cannot be read ({error}); mend or remove it") from None
-            return picture, thumbnail(picture)
-
-        def pictures() -> "Iterator[Image.Image]":
-            files = zip(distinct.values(), benchmark.test.images(list(distinct)), strict=True)
-            with progress(benchmark.name, len(distinct), "images") as advance:
-                for picture, small in map_ahead(decoded, files, ahead=2 * encoder.batch_size):
-                    thumbnails.append(small)
-                    advance(1)
-                    yield picture
-
-        places = {locator: place for place, locator in enumerate(distinct)}
-        rows = [places[locator] for locator in locators]
-        self._save(out / "image.npy", encoder.pictures(pictures())[rows], benchmark.name)
-        np.save(out / "thumbnail.npy", np.array(thumbnails)[rows])
 
     def _save(self, file: Path, features: Tensor, label: str) -> None:
         features = features if self._encoder.dtype == torch.float32 else features.half()
         if not features.isfinite().all():
             raise UserError(f"the model gave non-finite features for {label}; try embed.precision=fp32")
         np.save(file, features.numpy())
+
+
+def read_heads(folder: Path) -> Heads:
+    return Heads(**load_file(folder / "heads.safetensors"))
 
 
 def _load(file: Path) -> Tensor:

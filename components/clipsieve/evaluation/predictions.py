@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clipsieve.errors import UserError
-from clipsieve.evaluation.benchmark import Kind, Task
+from clipsieve.readers.catalog import Kind
+from clipsieve.readers.records import Task
 
 PREDICTIONS_FORMAT = 1
 

@@ -3,40 +3,38 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tabulate import tabulate
+
 Results = dict[str, Any]
 
 
 def headline(results: Results) -> str:
-    lines = [f"{name.replace('_', ' ')} ({_members(it)}): {_change(it)}" for name, it in results["means"].items()]
-    lines += [f"{it['label']}: {_change(it)}" for it in results["suites"].values() if it["benchmarks"]]
-    for name, it in results["benchmarks"].items():
-        if undefined := it.get("undefined_labels"):
+    lines = []
+    for name, mean in results["means"].items():
+        members = mean["benchmarks"][0] if len(mean["benchmarks"]) == 1 else f"mean of {len(mean['benchmarks'])}"
+        lines.append(f"{name.replace('_', ' ')} ({members}): {_change(mean)}")
+    lines += [f"{suite['label']}: {_change(suite)}" for suite in results["suites"].values() if suite["benchmarks"]]
+    for name, scores in results["benchmarks"].items():
+        if undefined := scores.get("undefined_labels"):
             lines.append(f"{name} has no AUC for {', '.join(undefined)}: no image has it, or all do")
-    return "\n".join(lines + ([f"missing: {', '.join(results['missing'])}"] if results["missing"] else []))
+    if results["missing"]:
+        lines.append(f"missing: {', '.join(results['missing'])}")
+    return "\n".join(lines)
 
 
 def results_table(results: Results) -> str:
     rows = [
-        (name, it["kind"], it["metric"], f"{it['examples']:,}", _change(it))
-        for name, it in results["benchmarks"].items()
+        (name, scores["kind"], scores["metric"], f"{scores['examples']:,}", _change(scores))
+        for name, scores in results["benchmarks"].items()
     ]
-    groups = [
-        group for suite in results["suites"].values() for group in suite["groups"].values() if group["benchmarks"]
-    ]
-    means = [f"{it['label']}: {_change(it)}" for it in groups]
-    return "\n".join(
-        [columns([("benchmark", "kind", "metric", "size", "score"), *rows]), "", *means, headline(results)]
-    )
+    table = tabulate(rows, ("benchmark", "kind", "metric", "size", "score"), "plain", disable_numparse=True)
+    groups = [group for suite in results["suites"].values() for group in suite["groups"].values()]
+    means = [f"{group['label']}: {_change(group)}" for group in groups if group["benchmarks"]]
+    return "\n".join([table, "", *means, headline(results)])
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _members(mean: Results) -> str:
-    names = mean["benchmarks"]
-    return str(names[0]) if len(names) == 1 else f"mean of {len(names)}"
+    return tabulate(rows, "firstrow", "plain", disable_numparse=True)
 
 
 def _change(scores: Results) -> str:

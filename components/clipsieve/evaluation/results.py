@@ -1,40 +1,59 @@
 """The contents of `metrics.json`. Scores are in points, from 0 to 100."""
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
-from clipsieve.evaluation.benchmark import Benchmark
 from clipsieve.evaluation.bootstrap import Interval, draws, interval
 from clipsieve.evaluation.metrics import METRICS, auc_by_label
-from clipsieve.evaluation.predictions import Predictions
+from clipsieve.evaluation.predictions import Predictions, write_predictions
+from clipsieve.evaluation.printing import Results, headline
+from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.readers.catalog import SUITES, Entry, entries_named, suite
+from clipsieve.store.artifacts import Summary
 
 METRICS_FORMAT = 1
 MEANS = ("domain", "general", "domain_retrieval", "general_retrieval")
 
-Results = dict[str, Any]
-Draws = Mapping[str, Mapping[str, np.ndarray]]  # by model, then by benchmark
+Models = Mapping[str, Mapping[str, Predictions]]  # by model, then by benchmark
+Draws = Mapping[str, Mapping[str, np.ndarray]]  # likewise
 
 
-def summarize(
-    benchmarks: Sequence[Benchmark], models: Mapping[str, Mapping[str, Predictions]], published: Sequence[str] = ()
-) -> Results:
+def write_evaluation(out: Path, benchmarks: Sequence[Benchmark], models: Models, published: Sequence[str]) -> Summary:
+    """Writes `predictions/` and `metrics.json`, and gives the figures that MLflow records."""
+    for model, found in models.items():
+        for predictions in found.values():
+            write_predictions(out / "predictions" / model, predictions)
+    results = summarize(benchmarks, models, published)
+    (out / "metrics.json").write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
+
+    def values(scores: Results) -> dict[str, float]:
+        return {model: scores[model]["value"] for model in ("base", "adapted", "gain") if model in scores}
+
+    summary: Summary = {name: values(mean) for name, mean in results["means"].items()}
+    # A mean over part of a suite must not end up on one chart with the suite's own.
+    summary |= {f"{name}_suite": values(mean) for name, mean in results["suites"].items() if mean["complete"]}
+    summary["benchmarks"] = {name: values(scores) for name, scores in results["benchmarks"].items()}
+    return summary | {"headline": headline(results)}
+
+
+def summarize(benchmarks: Sequence[Benchmark], models: Models, published: Sequence[str] = ()) -> Results:
     """`models` has the predictions of `base`, and maybe of `adapted`. `published` is `evaluate.benchmarks`."""
-    drawn = {model: {name: draws(it) for name, it in predictions.items()} for model, predictions in models.items()}
+    drawn = {model: {name: draws(found[name]) for name in found} for model, found in models.items()}
     if "adapted" in drawn:
         drawn["gain"] = {name: drawn["adapted"][name] - base for name, base in drawn["base"].items()}
-    members = {mean: [name for name, it in models["base"].items() if it.mean == mean] for mean in MEANS}
+    members = {mean: [name for name, base in models["base"].items() if base.mean == mean] for mean in MEANS}
     return {
         "format": METRICS_FORMAT,
         "means": {mean: {"benchmarks": names} | _scores(drawn, names) for mean, names in members.items() if names},
         "suites": {name: _suite(name, models["base"], drawn) for name in SUITES if name in published},
-        "missing": {it.name: "not fetched" for it in entries_named(published) if it.name not in models["base"]},
-        "benchmarks": {
-            it.name: _benchmark(it, {model: predictions[it.name] for model, predictions in models.items()}, drawn)
-            for it in benchmarks
+        "missing": {
+            entry.name: "not fetched" for entry in entries_named(published) if entry.name not in models["base"]
         },
+        "benchmarks": {benchmark.name: _benchmark(benchmark, models, drawn) for benchmark in benchmarks},
     }
 
 
@@ -44,46 +63,49 @@ def _scores(drawn: Draws, names: Sequence[str]) -> dict[str, Interval]:
 
 def _suite(name: str, found: Mapping[str, Predictions], drawn: Draws) -> Results:
     entries = suite(name)
-    groups = {group: [it for it in entries if it.group == group] for group in dict.fromkeys(it.group for it in entries)}
-    return _part(f"{name} suite", entries, found, drawn) | {
-        "groups": {group: _part(group, members, found, drawn) for group, members in groups.items() if group}
+    groups = {
+        group: _part(group, [entry for entry in entries if entry.group == group], found, drawn)
+        for group in dict.fromkeys(entry.group for entry in entries if entry.group)
     }
+    return _part(f"{name} suite", entries, found, drawn) | {"groups": groups}
 
 
 def _part(title: str, entries: Sequence[Entry], found: Mapping[str, Predictions], drawn: Draws) -> Results:
     """A mean has the suite's name only if every benchmark is there, at its published size."""
-    names = [it.name for it in entries if it.name in found]
-    resized = [it.name for it in entries if it.name in found and it.size not in (None, len(found[it.name].rows))]
+    sizes = {entry.name: entry.size for entry in entries if entry.name in found}
+    names = list(sizes)
+    resized = [name for name, size in sizes.items() if size not in (None, len(found[name].rows))]
     complete = len(names) == len(entries) and not resized
     caveat = f", {len(resized)} not of the published size" if resized else ""
+    label = f"{title} (all {len(names)})" if complete else f"part of {title} ({len(names)} of {len(entries)}{caveat})"
     return {
-        "label": f"{title} (all {len(names)})"
-        if complete
-        else f"part of {title} ({len(names)} of {len(entries)}{caveat})",
+        "label": label,
         "complete": complete,
         "benchmarks": names,
-        "missing": [it.name for it in entries if it.name not in found],
+        "missing": [entry.name for entry in entries if entry.name not in found],
         "not_published_size": resized,
     } | (_scores(drawn, names) if names else {})
 
 
-def _benchmark(benchmark: Benchmark, models: Mapping[str, Predictions], drawn: Draws) -> Results:
-    base = models["base"]
+def _benchmark(benchmark: Benchmark, models: Models, drawn: Draws) -> Results:
+    predictions = {model: found[benchmark.name] for model, found in models.items()}
+    base = predictions["base"]
     result: Results = {
         "kind": benchmark.kind,
         "task": benchmark.task,
         "metric": benchmark.metric,
         "examples": len(base.rows),
         **_scores(drawn, [benchmark.name]),
-        "metrics": {model: _all_metrics(benchmark, it) for model, it in models.items()},
+        "metrics": {model: _all_metrics(benchmark, predictions[model]) for model in models},
         "identity": base.identity,
         "classes": benchmark.classes,
         "templates": benchmark.templates,
     }
     if benchmark.task == "multilabel":
-        areas = {model: auc_by_label(it.rows, np.ones((1, len(it.rows))))[0] for model, it in models.items()}
-        result["auc_by_label"] = {model: [None if np.isnan(x) else 100 * x for x in it] for model, it in areas.items()}
-        result["undefined_labels"] = [benchmark.classes[int(it)] for it in np.flatnonzero(np.isnan(areas["base"]))]
+        once = np.ones((1, len(base.rows)))
+        areas = {model: 100 * auc_by_label(predictions[model].rows, once)[0] for model in models}
+        result["auc_by_label"] = {model: [None if np.isnan(auc) else auc for auc in areas[model]] for model in models}
+        result["undefined_labels"] = list(compress(benchmark.classes, np.isnan(areas["base"])))
     return result
 
 

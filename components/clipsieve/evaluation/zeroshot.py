@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipsieve.evaluation.benchmark import Benchmark
 from clipsieve.methods.heads import Heads
+from clipsieve.readers.benchmarks.benchmark import Benchmark
 
 SCORES_PER_BLOCK = 2**24
 
@@ -81,7 +81,7 @@ def _associate(examples: pa.Table, image: Tensor, cue: Tensor) -> Columns:
         truth = is_true[start : start + size]
         hits = truth[np.argsort(-scores[start : start + size], kind="stable")[: truth.sum()]].sum()
         jaccard.append(hits / (2 * truth.sum() - hits))
-    return {"name": [f"puzzle {it}" for it in puzzles], "candidates": sizes, "jaccard": jaccard}
+    return {"name": [f"puzzle {puzzle}" for puzzle in puzzles], "candidates": sizes, "jaccard": jaccard}
 
 
 def _score_blocks(queries: Tensor, choices: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

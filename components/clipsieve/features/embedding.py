@@ -1,6 +1,6 @@
-"""Writes the features of one shard, from its images or from its stored embeddings."""
+"""Embeds images, for pools, targets and benchmarks alike, and writes the features of one shard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,23 +9,25 @@ import numpy as np
 from clipsieve.errors import UserError
 from clipsieve.features.stored import describe_pair, write_shard
 from clipsieve.io.images import UnreadableImage
+from clipsieve.io.prefetch import map_ahead
+from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.pairs import Pair, Shard, Skipped
-from clipsieve.readers.stored import StoredShard
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
     from PIL import Image
+    from torch import Tensor
 
     from clipsieve.models.encoder import Encoder
 
 
-def embed_images(
-    shard: Shard, encoder: "Encoder", out: Path, *, past_heads: bool, dtype: str, advance: Callable[[int], None]
-) -> Summary:
-    from clipsieve.io.prefetch import map_ahead
+def encode_images(
+    items: Iterable[Pair | Skipped], encoder: "Encoder", advance: Callable[[int], None], skip: Callable[[Skipped], None]
+) -> "tuple[list[dict[str, object]], Tensor, np.ndarray]":
+    """For each pair whose image decodes: its description, its features and a thumbnail. The others go to `skip`."""
     from clipsieve.models.inputs import thumbnail  # open_clip takes seconds to import
 
-    pairs, skipped, thumbnails = [], [], []
+    pairs, thumbnails = [], []
 
     def decoded(item: Pair | Skipped) -> "Skipped | tuple[dict[str, object], Image.Image, np.ndarray]":
         if isinstance(item, Skipped):
@@ -37,16 +39,25 @@ def embed_images(
         return describe_pair(item, item.image), picture, thumbnail(picture)
 
     def pictures() -> "Iterator[Image.Image]":
-        for result in map_ahead(decoded, shard.read(), ahead=2 * encoder.batch_size):
+        for result in map_ahead(decoded, items, ahead=2 * encoder.batch_size):
             advance(1)
             if isinstance(result, Skipped):
-                skipped.append(result)
-            else:
-                pairs.append(result[0])
-                thumbnails.append(result[2])
-                yield result[1]
+                skip(result)
+                continue
+            pair, picture, small = result
+            pairs.append(pair)
+            thumbnails.append(small)
+            yield picture
 
-    image = encoder.pictures(pictures())
+    features = encoder.pictures(pictures())
+    return pairs, features, np.array(thumbnails)
+
+
+def embed_images(
+    shard: Shard, encoder: "Encoder", out: Path, *, past_heads: bool, dtype: str, advance: Callable[[int], None]
+) -> Summary:
+    skipped: list[Skipped] = []
+    pairs, image, thumbnails = encode_images(shard.read(), encoder, advance, skipped.append)
     captions = [str(pair["caption"]) for pair in pairs]
     text = encoder.captions(captions)
     if past_heads and pairs:
@@ -54,7 +65,7 @@ def embed_images(
     arrays = {"image": image.numpy().astype(dtype), "text": text.numpy().astype(dtype)}
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise UserError(f"the model gave non-finite features for {shard.name}; try embed.precision=fp32")
-    write_shard(out, pairs, skipped, thumbnail=np.array(thumbnails), **arrays)
+    write_shard(out, pairs, skipped, thumbnail=thumbnails, **arrays)
     cut = int(encoder.inputs.is_cut(captions).sum()) if pairs else 0
     return {"pairs": len(pairs), "cut_captions": cut, "widths": [image.shape[1], text.shape[1]]}
 

@@ -16,6 +16,7 @@ from clipsieve.io.files import Digest, File, is_litter, parsing
 ARCHIVES = (".tar", ".zip")
 MAX_HEADER_BYTES = 2**20
 REQUESTS_AT_ONCE = 16
+MEMBERS_PER_READ = 256
 
 
 class Member(NamedTuple):
@@ -29,6 +30,20 @@ class Member(NamedTuple):
         """As if the archive were a folder."""
         return f"{self.file.address}/{self.inner}" if self.inner else self.file.address
 
+    @property
+    def name(self) -> str:
+        """For people: without a login or a link's signature."""
+        return f"{self.file.name}/{self.inner}" if self.inner else self.file.name
+
+    @property
+    def is_litter(self) -> bool:
+        return any(map(is_litter, self.inner.split("/")))
+
+    @property
+    def is_in_stream(self) -> bool:
+        """A compressed tar can only be read from its start."""
+        return bool(self.inner and self.file.compression)
+
 
 def loose(file: File) -> Member:
     return Member(file, file.size)
@@ -39,7 +54,7 @@ def list_members(files: Iterable[File]) -> Iterator[Member]:
     for file in files:
         if file.suffix in ARCHIVES:
             members = walk_tar(file) if file.suffix == ".tar" else _walk_zip(file)
-            yield from (it for it in members if not any(map(is_litter, it.inner.split("/"))))
+            yield from (member for member in members if not member.is_litter)
         else:
             yield loose(file)
 
@@ -66,7 +81,7 @@ def read_members(members: Sequence[Member]) -> list[bytes]:
     contents: dict[Member, bytes] = {}
     in_streams = defaultdict(list)
     for member in dict.fromkeys(members):
-        if member.inner and member.file.compression:
+        if member.is_in_stream:
             in_streams[member.file].append(member)
     for file, wanted in in_streams.items():
         contents.update(_read_in_one_pass(file, wanted))
@@ -79,12 +94,18 @@ def read_members(members: Sequence[Member]) -> list[bytes]:
     return [contents[member] for member in members]
 
 
+def stream_members(members: Sequence[Member]) -> Iterator[bytes]:
+    """`read_members` for more than fit in memory."""
+    for start in range(0, len(members), MEMBERS_PER_READ):
+        yield from read_members(members[start : start + MEMBERS_PER_READ])
+
+
 def members_identity(members: Sequence[Member], digest: Digest) -> str:
     """Follows their contents and their order, and not where they lie."""
-    local = [Path(it.file.path) for it in members if not it.inner and not it.file.is_remote]
-    others = {it.file for it in members if it.inner or it.file.is_remote}
+    local = [Path(member.file.path) for member in members if not member.inner and not member.file.is_remote]
+    others = {member.file for member in members if member.inner or member.file.is_remote}
     identities = {file: file.identity(digest) for file in others}
-    marks = [(identities.get(it.file), it.inner, it.offset) for it in members]
+    marks = [(identities.get(member.file), member.inner, member.offset) for member in members]
     return hashlib.sha256(ascii([digest(*local) if local else "", marks]).encode()).hexdigest()
 
 
@@ -129,7 +150,7 @@ def _read(member: Member) -> bytes:
 def _read_in_one_pass(file: File, members: Sequence[Member]) -> Iterator[tuple[Member, bytes]]:
     stream, position, data = file.open(), 0, b""
     with parsing(file):
-        for member in sorted(members, key=lambda it: it.offset):
+        for member in sorted(members, key=lambda member: member.offset):
             if member.offset >= position:  # else a hard link to the one before
                 for start in range(position, member.offset, 2**22):
                     stream.read(min(2**22, member.offset - start))

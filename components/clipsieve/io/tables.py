@@ -9,10 +9,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from clipsieve.errors import UserError
-from clipsieve.io.files import File, parsing
+from clipsieve.io.files import File, locate, parsing
 from clipsieve.io.limits import MAX_RECORD_BYTES
 
 Row = dict[str, Any]
@@ -38,9 +39,13 @@ def as_text(value: object) -> str:
         return next(filter(None, map(as_text, value)), "")
     if value is None or value != value:
         return ""
-    return (
-        value.hex() if isinstance(value, bytes) else str(value).rstrip("\0").strip()
-    )  # fixed-width exports pad with NUL
+    # Fixed-width exports pad with NUL.
+    return value.hex() if isinstance(value, bytes) else str(value).rstrip("\0").strip()
+
+
+def as_texts(value: object) -> list[str]:
+    """All the texts of a cell that holds one or a list of them."""
+    return list(filter(None, map(as_text, value if isinstance(value, list) else [value])))
 
 
 def image_path(cell: object) -> str:
@@ -72,18 +77,13 @@ class Table(ABC):
     def column(self, *names: str) -> str | None:
         """The first of `names` that the table has, as the table spells it."""
         for name in names:
-            matches = [it for it in self.columns if it == name] or [
-                it for it in self.columns if plain(it) == plain(name)
-            ]
+            exact = [column for column in self.columns if column == name]
+            matches = exact or [column for column in self.columns if plain(column) == plain(name)]
             if len(matches) > 1:
                 raise UserError(f"{self.file.name} has {len(matches)} columns called {name}; rename all but one")
             if matches:
                 return matches[0]
         return None
-
-    def place(self, row: int, column: str) -> str:
-        """Messages say where a cell is, and never what it holds. Rows count from 1, below the header."""
-        return f"`{column}` in row {row:,} of {self.file.name}"
 
     def require(self, purpose: str, *names: str, setting: str | None = None) -> str:
         if column := self.column(*names):
@@ -105,6 +105,12 @@ def open_table(file: File, expect: Iterable[str], encoding: str = "utf-8-sig") -
     are_words = all(re.fullmatch(r"[^\W\d]*", name) for name in table.columns)
     table.has_header = are_words or not expected.isdisjoint(map(plain, table.columns))
     return table
+
+
+def read_rows(path: Path) -> list[Row]:
+    """All of a small table."""
+    table = open_table(locate(path), expect=())
+    return list(table.rows(table.columns))
 
 
 class ParquetTable(Table):
@@ -135,7 +141,8 @@ class ParquetTable(Table):
 class _JsonTable(Table):
     def __init__(self, file: File, encoding: str) -> None:
         self.file, self._encoding = file, encoding
-        self.columns = list({plain(key): key for it in islice(self._records(), LINES_SEARCHED) for key in it}.values())
+        keys = (key for record in islice(self._records(), LINES_SEARCHED) for key in record)
+        self.columns = list({plain(key): key for key in keys}.values())
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
         for record in self._records():

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 from clipsieve.errors import UserError, suggestion
-from clipsieve.evaluation.benchmark import Kind
+
+Kind = Literal["domain", "general"]
 
 SUITES = ("medical", "general")
 EXTRA = "extra"  # published sets that count in neither suite
@@ -29,7 +30,7 @@ class Entry:
     title: str
     licence: str
     metric: str
-    layout: str
+    layout: str  # a key of `FORMATS`
     folder: str  # under the download folder; entries that share their files share it
     page: str
     size: int | None = None  # of the test split, where it is published

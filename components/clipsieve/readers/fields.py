@@ -1,6 +1,6 @@
 """What columns and JSON fields are usually called, in order of preference. Case and spacing do not count."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from clipsieve.io.tables import Table, plain
@@ -35,6 +35,8 @@ def column_for(field: str, table: Table, source: Source, role: str, *, required:
     return table.column(*names_for(field, source))
 
 
-def value_of(field: str, record: Mapping[str, Any], source: Source) -> Any:
-    values = {plain(name): value for name, value in record.items()}
-    return next((values[it] for it in map(plain, names_for(field, source)) if it in values), None)
+def values_of(fields: Iterable[str], columns: Mapping[str, Any], source: Source) -> Iterator[Any]:
+    """Each field's value in a JSON object, or None."""
+    values = {plain(name): value for name, value in columns.items()}
+    for field in fields:
+        yield next((values[name] for name in map(plain, names_for(field, source)) if name in values), None)

@@ -1,8 +1,10 @@
-"""Captions for images that have only a class."""
+"""Labels as files give them, and captions for images that have only labels."""
 
 import re
 import zlib
 from collections.abc import Sequence
+
+import numpy as np
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import File
@@ -12,20 +14,27 @@ from clipsieve.settings.source import Source
 CLASS_MARK = "{c}"
 DEFAULT_TEMPLATE = "an image of {c}"
 CLASS_LIST = "classnames.txt"
+NO_LABEL = "no finding"
 
 
-def as_label(value: object) -> str:
-    """Several classes are joined by a bar, as ChestX-ray14 has them."""
-    return "|".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+def as_labels(cell: object) -> list[str]:
+    """A cell has a list, or several classes joined by a bar, as in ChestX-ray14. An empty one has the label ""."""
+    return ("|".join(map(as_text, cell)) if isinstance(cell, list) else as_text(cell)).split("|")
 
 
-def caption_for(label: str, image: bytes, source: Source) -> str:
+def flagged_labels(flags: np.ndarray) -> list[str]:
+    """The class numbers behind a flag for each class. Only 1 is positive: CheXpert writes −1 for "uncertain"."""
+    return [str(number) for number in np.flatnonzero(flags == 1)]
+
+
+def caption_for(labels: Sequence[str] | None, image: bytes, source: Source) -> str:
     """Empty if there is no class to name. The image picks the template, so the order of the pool does not."""
     templates = source.templates or (DEFAULT_TEMPLATE,)
     template = templates[zlib.crc32(image) % len(templates)]
     if CLASS_MARK not in template:
         return template
-    names = " and ".join(_wording(it.strip(), source) for it in label.split("|") if it.strip())
+    written = "" if labels is None else "|".join(labels or [NO_LABEL])
+    names = " and ".join(_wording(label.strip(), source) for label in written.split("|") if label.strip())
     return template.replace(CLASS_MARK, names) if names else ""
 
 

@@ -1,12 +1,17 @@
-"""What every pool reader gives: shards of pairs."""
+"""What a pool or a target is read as: shards of captioned pairs, made from records."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from clipsieve.io.files import Digest
+from clipsieve.io.images import without_header
 from clipsieve.io.limits import MAX_CAPTION_CHARACTERS, MAX_IMAGE_BYTES, TOO_LARGE
+from clipsieve.readers.labels import caption_for
+from clipsieve.readers.records import Record
+from clipsieve.settings.source import Source
 
 NO_IMAGE = "no image"
 NOT_FOUND = "image is missing"
@@ -54,24 +59,52 @@ class Shard(Protocol):
         """These images, without reading the others. None of them has a DICOM header."""
 
 
+class RecordShard(ABC):
+    """Makes a `Shard` of a format's reader, which adds `name`, `identity` and `count`."""
+
+    source: Source
+    embedded = False
+
+    @abstractmethod
+    def records(self) -> Iterator[Record]:
+        """With their images."""
+
+    @abstractmethod
+    def images(self, locators: Sequence[str]) -> Iterator[bytes]:
+        """These image files as they are stored, in the order asked for."""
+
+    def read(self) -> Iterator[Pair | Skipped]:
+        return (as_pair(record, self.source) for record in self.records())
+
+    def fetch(self, locators: Sequence[str]) -> list[bytes]:
+        return [without_header(image) for image in self.images(locators)]
+
+
 def content_uid(image: bytes, caption: str) -> str:
     """The uid of a pair that came without one: 32 hex digits that survive moving and resharding."""
     return hashlib.sha256(hashlib.sha256(image).digest() + caption.encode()).hexdigest()[:32]
 
 
-def make_pair(name: str, uid: str, caption: str, image: bytes, locator: str) -> Pair | Skipped:
-    """The rules that hold in every format. `uid` is empty if the source gives none."""
-    if not image:
-        return skip(uid or name, NO_IMAGE)
-    if len(image) > MAX_IMAGE_BYTES:
-        return skip(uid or name, TOO_LARGE)
+def as_pair(record: Record, source: Source) -> Pair | Skipped:
+    """The rules that hold in every format. The caption is the record's first, or a template over its labels."""
+    name, content = record.uid or record.name, record.pixels or record.image
+    if not source.asks_for(record.split):  # too rare to have shown when the pool was opened
+        return skip(name, OTHER_SPLIT)
+    if record.problem or not record.image:
+        return skip(name, record.problem or NO_IMAGE)
+    if len(record.image) > MAX_IMAGE_BYTES:
+        return skip(name, TOO_LARGE)
+    caption = next(filter(None, map(str.strip, record.captions)), "")
+    if source.templates or (record.labels is not None and not caption):
+        caption = caption_for(record.labels, content, source)
     if not caption:
-        return skip(uid or name, NO_CAPTION)
+        return skip(name, NO_CAPTION)
     if len(caption) > MAX_CAPTION_CHARACTERS:
-        return skip(uid or name, "caption is over the length limit")
+        return skip(name, "caption is over the length limit")
     if _storable(caption) != caption:
-        return skip(uid or name, NOT_TEXT)
-    return Pair(_storable(uid) or content_uid(image, caption), caption, image, locator, _storable(name))
+        return skip(name, NOT_TEXT)
+    uid = _storable(record.uid) or content_uid(content, caption)
+    return Pair(uid, caption, record.image, record.locator, _storable(record.name))
 
 
 def skip(uid: str, reason: str) -> Skipped:

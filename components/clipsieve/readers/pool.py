@@ -2,35 +2,33 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError, redact
 from clipsieve.io.files import File, find_file, fixed_part, is_url, list_files
 from clipsieve.progress import log
-from clipsieve.readers.formats import Found, Listing
+from clipsieve.readers.benchmarks.shards import benchmark_shards
+from clipsieve.readers.formats import FORMATS
+from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
 from clipsieve.readers.splits import UNKNOWN, report_left_out, split_filter, split_named, split_of, splits_of_files
+from clipsieve.settings import Settings
 from clipsieve.settings.source import Source
-
-if TYPE_CHECKING:
-    from clipsieve.settings import Settings
+from clipsieve.store.artifacts import Store
 
 BENCHMARK = "benchmark:"
-MOST_TRIED = 100_000  # entries, in the search for one that can be read
+MOST_TRIED = 100_000  # records, in the search for one that can be read
 
 
-def open_pool(source: Source, role: str, settings: "Settings | None" = None) -> list[Shard]:
+def open_pool(source: Source, role: str, settings: Settings | None = None) -> list[Shard]:
     """The shards of `source`, after the checks that take no time. Messages call the settings `ROLE.path` and so on."""
-    return list(find_pool(source, role, settings).shards)
+    return list(find_pool(source, role, settings, Store(settings.workdir) if settings else None).shards)
 
 
-def find_pool(source: Source, role: str, settings: "Settings | None" = None) -> Found:
+def find_pool(source: Source, role: str, settings: Settings | None = None, store: Store | None = None) -> Found:
+    """Without a `store`, nothing is written to the workdir."""
     path = source.path or ""
     if settings and path.startswith(BENCHMARK):
-        from clipsieve.evaluation.pairs import benchmark_shards
-
         return Found("benchmark split", benchmark_shards(settings, path.removeprefix(BENCHMARK)))
     files = list_files(path) if path else []
     if not files:
@@ -41,20 +39,19 @@ def find_pool(source: Source, role: str, settings: "Settings | None" = None) -> 
         root = root.rpartition("/")[0]
     else:
         files = _of_wanted_splits(files, root, source, role)
-    found = Listing(root, files, source.model_copy(update={"path": redact(path)}), role).open()
-    if not found.has_pairs:
-        _require_a_pair(found, source, role)
-    return found
-
-
-def pairs_with(shards: Iterable[Shard], uids: Collection[str]) -> Iterator[Pair]:
-    """Each of these pairs once, in one pass over the shards."""
-    wanted = set(uids)
-    for shard in shards:
-        for item in shard.read() if wanted else ():
-            if isinstance(item, Pair) and item.uid in wanted:
-                wanted.remove(item.uid)
-                yield item
+    listing = Listing(root, files, source.model_copy(update={"path": redact(path)}), role, store)
+    for known in FORMATS.values():
+        if found := known.shards(listing):
+            if not found.has_pairs:
+                _require_a_pair(found, source, role)
+            return found
+    if listing.doubts:
+        raise UserError(listing.doubts[0])
+    suffixes = Counter(file.suffix or "no extension" for file in files).most_common(6)
+    raise UserError(
+        f"{role}.path {redact(path)} holds no pairs (its files: {', '.join(suffix for suffix, _ in suffixes)}); "
+        "point it at .tar shards, a table, a folder of images or a MedMNIST file"
+    )
 
 
 def _guard_test_split(root: str, source: Source, role: str) -> Source:
@@ -83,12 +80,11 @@ def _is_split_folder(folder: str) -> bool:
 
 
 def _of_wanted_splits(files: list[File], root: str, source: Source, role: str) -> list[File]:
-    outer = [
-        it for it in root.split("/")[-1:] if source.split and split_named(it) == source.split
-    ]  # `val/train/` is then a class
+    name = root.rpartition("/")[2]
+    outer = [name] if source.split and split_named(name) == source.split else []  # `val/train/` is then a class
     splits = splits_of_files([file.address.removeprefix(f"{root}/") for file in files], source, outer)
     wanted = split_filter(source, role, splits)
-    kept = [file for file, name in zip(files, splits, strict=True) if wanted.keeps(name)]
+    kept = [file for file, split in zip(files, splits, strict=True) if wanted.keeps(split)]
     report_left_out(
         wanted.left_out, role, root, "files", kept=any(file.suffix not in (".txt", ".md", "") for file in kept)
     )

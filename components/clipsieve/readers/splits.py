@@ -53,6 +53,11 @@ def splits_in(table: ParquetTable, groups: Sequence[int] | None = None) -> Itera
         yield from (split_in_cell(as_text(row[column])) for row in table.rows([column], groups))
 
 
+def spread(items: list, count: int) -> list:
+    """At most `count` of them, from start to end: a sample in which to look for a split."""
+    return items[:: -(-len(items) // count)]
+
+
 def split_of(names: Iterable[str]) -> str | None:
     """By the folders on a path. Held-out data wins wherever it stands; else the outermost, as a train is a class."""
     found = [split for split in map(_split_of_name, names) if split]
@@ -110,10 +115,10 @@ class SplitFilter:
     wanted: tuple[str, ...]
     left_out: Counter[str] = field(default_factory=Counter)
 
-    def keeps(self, split: str | None) -> bool:
+    def keeps(self, split: str | None, count: int = 1) -> bool:
         if split is None or split in self.wanted:
             return True
-        self.left_out[split] += 1
+        self.left_out[split] += count
         return False
 
 

@@ -1,19 +1,20 @@
 """What a sample of a pool shows, in seconds and without a model."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from math import prod
 
 import numpy as np
 
 from clipsieve.io.images import UnreadableImage, decode_image
 from clipsieve.io.tables import ParquetTable
-from clipsieve.readers.formats import Found
-from clipsieve.readers.listed import ListedShard
+from clipsieve.readers.formats.listed import ListedShard
+from clipsieve.readers.formats.stored import StoredShard
+from clipsieve.readers.formats.webdataset import TarShard
+from clipsieve.readers.listing import Found
 from clipsieve.readers.pairs import Pair, Shard, Skipped
-from clipsieve.readers.stored import StoredShard
-from clipsieve.readers.tars import TarShard
 
 SHARDS_SAMPLED, ITEMS_PER_SHARD = 4, 100
 PIXELS_PER_SHARD = 50_000_000  # about a second of decoding
@@ -45,9 +46,9 @@ class Survey:
 
 def survey(found: Found) -> tuple[Survey, list[Pair]]:
     """Also returns the readable pairs of the sample."""
-    filled = [it for it in found.shards if isinstance(it, TarShard) or it.count()]
+    filled = [shard for shard in found.shards if isinstance(shard, TarShard) or shard.count()]
     chosen = [filled[place] for place in sorted(set(np.linspace(0, len(filled) - 1, SHARDS_SAMPLED, dtype=int)))]
-    seen = [it for shard in chosen for it in _sample(shard)]
+    seen = [sample for shard in chosen for sample in _sample(shard)]
     pairs = [item for item, _ in seen if isinstance(item, Pair)]
     result = Survey(found.format, len(found.shards), *_count(found.shards, chosen, pairs), len(seen))
 
@@ -55,9 +56,9 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     contents: dict[str, set[tuple[str, bytes]]] = {}
     for pair in pairs:
         contents.setdefault(pair.uid, set()).add((pair.caption, pair.image))
-    skipped += [Skipped(uid, "one uid for different pairs") for uid, it in contents.items() if len(it) > 1]
+    skipped += [Skipped(uid, "one uid for different pairs") for uid, distinct in contents.items() if len(distinct) > 1]
     result.problems = _tally(skipped, len(seen))
-    listed = (it for shard in found.shards if isinstance(shard, ListedShard) for it in shard.known_problems())
+    listed = (item for shard in found.shards if isinstance(shard, ListedShard) for item in shard.known_problems())
     result.problems |= _tally(listed, result.items)
 
     readable = [(item, size) for item, size in seen if isinstance(item, Pair)]
@@ -66,8 +67,8 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     if pairs:
         result.caption_words = _spread(sorted(len(pair.caption.split()) for pair in pairs))
         result.caption_bytes = float(np.mean([len(pair.caption.encode()) for pair in pairs]))
-    if sizes := sorted((size for _, size in readable if size), key=lambda it: it[0] * it[1]):
-        result.image_pixels = _spread([_shape(it) for it in sizes])
+    if sizes := sorted((size for _, size in readable if size), key=prod):
+        result.image_pixels = _spread([_shape(size) for size in sizes])
     if isinstance(chosen[0], StoredShard):
         result.stored_bytes = chosen[0].arrays.size // ParquetTable(chosen[0].table).metadata.num_rows
     return result, pairs
@@ -75,7 +76,11 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
 
 def _sample(shard: Shard) -> Iterator[tuple[Pair | Skipped, tuple[int, int] | None]]:
     """Items, with the size of each image that decodes."""
-    items = _first_whole_samples(shard) if isinstance(shard, TarShard) and not _is_at_hand(shard) else shard.read()
+    items: Iterable[Pair | Skipped] = shard.read()
+    if isinstance(shard, TarShard) and not _is_at_hand(shard):
+        items = list(shard.peek())
+        if items and isinstance(items[-1], Skipped):  # the peek may have ended within a sample
+            items.pop()
     pixels = 0
     for item in islice(items, ITEMS_PER_SHARD):
         try:
@@ -83,13 +88,9 @@ def _sample(shard: Shard) -> Iterator[tuple[Pair | Skipped, tuple[int, int] | No
         except UnreadableImage as error:
             item, size = Skipped(getattr(item, "name", "") or item.uid, str(error)), None
         yield item, size
-        if (pixels := pixels + (size[0] * size[1] if size else 0)) > PIXELS_PER_SHARD:
+        pixels += prod(size) if size else 0
+        if pixels > PIXELS_PER_SHARD:
             return
-
-
-def _first_whole_samples(shard: TarShard) -> list[Pair | Skipped]:
-    items = list(shard.peek())
-    return items[:-1] if items and isinstance(items[-1], Skipped) else items  # the peek may have ended within a sample
 
 
 def _is_at_hand(shard: TarShard) -> bool:
@@ -98,16 +99,17 @@ def _is_at_hand(shard: TarShard) -> bool:
 
 def _count(shards: Sequence[Shard], chosen: Sequence[Shard], pairs: Sequence[Pair]) -> tuple[int, bool]:
     """The number of items, and whether it is an estimate. Only a walk through a tar file counts its samples."""
-    tars = [it for it in shards if isinstance(it, TarShard)]
-    size = sum(it.file.size for it in tars)
-    if not tars or (size < 2**28 and not any(it.file.is_remote for it in tars)):
+    tars = [shard for shard in shards if isinstance(shard, TarShard)]
+    size = sum(tar.file.size for tar in tars)
+    if not tars or (size < 2**28 and not any(tar.file.is_remote for tar in tars)):
         return sum(shard.count() for shard in shards), False
-    if walked := [it for it in chosen if isinstance(it, TarShard) and _is_at_hand(it)]:
-        return sum(it.count() for it in walked) * size // sum(it.file.size for it in walked), len(walked) < len(tars)
-    return round(size / (np.mean([len(it.image) for it in pairs] or [0]) + TAR_BYTES_PER_SAMPLE)), True
+    if walked := [shard for shard in chosen if isinstance(shard, TarShard) and _is_at_hand(shard)]:
+        count = sum(tar.count() for tar in walked) * size // sum(tar.file.size for tar in walked)
+        return count, len(walked) < len(tars)
+    return round(size / (np.mean([len(pair.image) for pair in pairs] or [0]) + TAR_BYTES_PER_SAMPLE)), True
 
 
-def _tally(skipped: Iterator[Skipped] | list[Skipped], of: int) -> dict[str, Problem]:
+def _tally(skipped: Iterable[Skipped], of: int) -> dict[str, Problem]:
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}
     for item in skipped:

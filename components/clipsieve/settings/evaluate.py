@@ -1,14 +1,11 @@
 """Settings of the evaluate stage."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
 from clipsieve.settings.section import Section
-
-if TYPE_CHECKING:
-    pass
 
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())]
 

@@ -49,6 +49,14 @@ class Source(Section):
         """Shards hold their source and are keys of caches, but a mapping of class names has no hash."""
         return hash(self.path)
 
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return tuple((self.split or "train").split("+"))
+
+    def asks_for(self, split: str | None) -> bool:
+        """What names no split is always read."""
+        return split is None or split in self.splits
+
     def with_splits(self, splits: tuple[str, ...]) -> "Source":
         return self.model_copy(update={"split": "+".join(splits)})
 

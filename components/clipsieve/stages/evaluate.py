@@ -1,26 +1,19 @@
 """evaluate: the base and the adapted model side by side, on every benchmark that the settings name."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from safetensors.torch import load_file
-
-from clipsieve.errors import UserError
-from clipsieve.evaluation.benchmark import Benchmark
-from clipsieve.evaluation.features import BenchmarkFeatures
-from clipsieve.evaluation.find import named_benchmarks
-from clipsieve.evaluation.predictions import Predictions, write_predictions
-from clipsieve.evaluation.printing import headline
-from clipsieve.evaluation.results import Results, summarize
-from clipsieve.methods.heads import Heads
+from clipsieve.evaluation.find import checked_benchmarks, named_benchmarks
 from clipsieve.models.locate import folder_identity
-from clipsieve.progress import log
+from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
+    from clipsieve.evaluation.features import BenchmarkFeatures
+    from clipsieve.evaluation.predictions import Predictions
+    from clipsieve.evaluation.results import Results
     from clipsieve.stages.job import Job
 
 
@@ -29,91 +22,61 @@ def is_on(job: "Job") -> bool:
 
 
 def check(job: "Job") -> None:
-    from clipsieve.evaluation.examples import stored_examples
-    from clipsieve.evaluation.find import survey
-
-    found, missing = survey(job.settings)
-    fetch = f"`clipsieve benchmarks fetch {' '.join(job.settings.evaluate.benchmarks)}`"
-    if not found:
-        raise UserError(f"none of evaluate.benchmarks is in the download folder; run {fetch}")
-    if missing:
-        log.warning("evaluate: %s will be left out; %s gets what is missing", ", ".join(missing), fetch)
-    for benchmark in found:
-        stored_examples(job.store, benchmark)
+    checked_benchmarks(job.settings, job.store)
 
 
 def key(job: "Job") -> object:
+    settings, digest = job.settings, job.store.digest
     if not is_on(job):
         return None
-    from clipsieve.evaluation.find import named_benchmarks
-
-    found = [(it.name, it.kind, it.identity(job.store.digest)) for it in named_benchmarks(job.settings)]
-    base = job.model_identity(job.settings.train.base_model(job.settings))
-    return sorted(found), sorted(job.settings.evaluate.benchmarks), base, job.settings.embed.precision
+    found = [(benchmark.name, benchmark.kind, benchmark.identity(digest)) for benchmark in named_benchmarks(settings)]
+    base = job.model_identity(settings.train.base_model(settings))
+    return sorted(found), sorted(settings.evaluate.benchmarks), base, settings.embed.precision == "fp32"
 
 
 def run_part(job: "Job", part: int, parts: int) -> None:
-    share = named_benchmarks(job.settings)[part::parts]
-    for _, features, heads in _models(job):
-        predict_all(job, share, features, heads)
+    _predictions(job, named_benchmarks(job.settings)[part::parts])
 
 
 def run(job: "Job", out: Path) -> Summary:
-    benchmarks, models = named_benchmarks(job.settings), {}
-    for model, features, heads in _models(job):
-        models[model] = predict_all(job, benchmarks, features, heads)
-        for predictions in models[model].values():
-            write_predictions(out / "predictions" / model, predictions)
-    results = summarize(benchmarks, models, job.settings.evaluate.benchmarks)
-    (out / "log").mkdir()
-    for folder in (out, out / "log"):
-        (folder / "metrics.json").write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
-    # The key follows the settings, and a training that is repeated can give other weights under the same ones.
-    measured = {"weights": folder_identity(job.artifact("train").path, job.store)} if "adapted" in models else {}
-    return _summary(results) | measured
+    from clipsieve.evaluation.results import write_evaluation
 
-
-def score_alone(job: "Job") -> Results:
-    """The results of `model.name` by itself, outside a run. A later run finds the features stored."""
     benchmarks = named_benchmarks(job.settings)
-    predictions = predict_all(job, benchmarks, BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()))
+    summary = write_evaluation(out, benchmarks, _predictions(job, benchmarks), job.settings.evaluate.benchmarks)
+    if "train" in job.needs("evaluate"):  # by this, the registry tells which version the scores are of
+        summary["weights"] = folder_identity(job.artifact("train").path, job.store)
+    return summary
+
+
+def score_alone(job: "Job") -> "Results":
+    """The results of `model.name` by itself, outside a run. A later run finds the features stored."""
+    from clipsieve.evaluation.features import BenchmarkFeatures
+    from clipsieve.evaluation.results import summarize
+
+    benchmarks = named_benchmarks(job.settings)
+    predictions = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()).predict_all(benchmarks)
     return summarize(benchmarks, {"base": predictions}, job.settings.evaluate.benchmarks)
 
 
-def predict_all(
-    job: "Job", benchmarks: Sequence[Benchmark], features: BenchmarkFeatures, heads: Heads | None = None
-) -> dict[str, Predictions]:
-    """Without `heads`, the model's own."""
-    found = {}
-    for it in benchmarks:
-        rows = features.predictions(it, heads)
-        found[it.name] = Predictions(it.name, it.identity(job.store.digest), it.kind, it.task, it.metric, rows)
-    return found
+def predict_all(job: "Job", benchmarks: Sequence[Benchmark], features: "BenchmarkFeatures") -> "dict[str, Predictions]":
+    return features.predict_all(benchmarks)
 
 
-def _models(job: "Job") -> Iterator[tuple[str, BenchmarkFeatures, Heads | None]]:
-    base = BenchmarkFeatures(
-        job.store, job.settings.embed, job.model_folder(job.settings.train.base_model(job.settings))
-    )
-    yield "base", base, None
+def _predictions(job: "Job", benchmarks: Sequence[Benchmark]) -> "dict[str, dict[str, Predictions]]":
+    """Those of the `base` model and, if the run trains one, of the `adapted` model."""
+    from clipsieve.evaluation.features import BenchmarkFeatures, read_heads
+
+    settings = job.settings
+    features = BenchmarkFeatures(job.store, settings.embed, job.model_folder(settings.train.base_model(settings)))
+    base = features.predict_all(benchmarks)
     if "train" not in job.needs("evaluate"):
-        return
-    trained = job.artifact("train")
-    if trained.summary["scope"] == "heads":
-        yield "adapted", base, Heads(**load_file(trained.path / "heads" / "heads.safetensors"))
+        return {"base": base}
+    trained, heads = job.artifact("train"), None
+    if trained.summary["scope"] == "heads":  # the base model's features serve, so no image is read
+        heads = read_heads(trained.path / "heads")
     else:
-        yield "adapted", BenchmarkFeatures(job.store, job.settings.embed, trained.path), None
-
-
-def _summary(results: Results) -> Summary:
-    def values(scores: Results) -> dict[str, float]:
-        return {model: scores[model]["value"] for model in ("base", "adapted", "gain") if model in scores}
-
-    summary: Summary = {name: values(mean) for name, mean in results["means"].items()}
-    # A mean over part of a suite must not end up on one chart with the suite's own.
-    summary |= {f"{name}_suite": values(it) for name, it in results["suites"].items() if it["complete"]}
-    summary["benchmarks"] = {name: values(it) for name, it in results["benchmarks"].items()}
-    return summary | {"headline": headline(results)}
+        features = BenchmarkFeatures(job.store, settings.embed, trained.path)
+    return {"base": base, "adapted": features.predict_all(benchmarks, heads)}
 
 
 DEFINITION = Definition(

@@ -1,20 +1,18 @@
-"""The user's own benchmarks, under `evaluate.path`. Imports no torch."""
+"""The user's own benchmarks, under `evaluate.path`."""
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError, suggestion
-from clipsieve.evaluation.benchmark import Benchmark, Contents, Kind
-from clipsieve.evaluation.layouts.discover import discover
 from clipsieve.io.files import absolute
-from clipsieve.readers.catalog import Entry, catalog
+from clipsieve.readers.benchmarks.benchmark import Benchmark
+from clipsieve.readers.benchmarks.discover import discover
+from clipsieve.readers.catalog import Entry, Kind, catalog
+from clipsieve.readers.formats.medmnist import published_name
 from clipsieve.readers.labels import CLASS_LIST, DEFAULT_TEMPLATE
-from clipsieve.readers.medmnist import published_name
+from clipsieve.readers.records import Dataset
 from clipsieve.readers.splits import split_named
-
-if TYPE_CHECKING:
-    from clipsieve.settings.evaluate import Evaluate
+from clipsieve.settings.evaluate import Evaluate
 
 USUAL_METRIC = {"classification": "acc1", "multilabel": "mean_auc", "retrieval": "mean_recall_at_1"}
 # Well-known general sets, beyond the names of the general suite.
@@ -24,14 +22,14 @@ ALSO_GENERAL = (
 )
 
 
-def own_benchmarks(settings: "Evaluate") -> list[Benchmark]:
+def own_benchmarks(settings: Evaluate) -> list[Benchmark]:
     if settings.path is None:
         return []
     path = Path(absolute(str(settings.path)))
     if not path.exists():
         raise UserError(f"evaluate.path {settings.path} does not exist; check the path")
-    benchmarks = [_open(place, read(), settings) for place, read in discover(path)]
-    names = [it.name for it in benchmarks]
+    benchmarks = [_as_benchmark(place, dataset, settings) for place, dataset in discover(path)]
+    names = [benchmark.name for benchmark in benchmarks]
     for key, listed in (("general", settings.general), ("domain", settings.domain)):
         if unknown := [name for name in listed if name not in names]:
             raise UserError(
@@ -40,26 +38,25 @@ def own_benchmarks(settings: "Evaluate") -> list[Benchmark]:
     return benchmarks
 
 
-def _open(place: Path, contents: Contents, settings: "Evaluate") -> Benchmark:
+def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate) -> Benchmark:
     name = place.name if place.is_dir() else place.parent.name if split_named(place.stem) else place.stem
     is_medmnist = place.suffix == ".npz"
     entry = _namesake(published_name(place.name) if is_medmnist else name)
     kind: Kind = "general" if _plain(name) in ALSO_GENERAL else entry.kind if entry else "domain"
     kind = "general" if name in settings.general else "domain" if name in settings.domain else kind
-    classes, templates = contents.classes, contents.templates
+    classes, templates = dataset.classes, dataset.templates
     if entry and is_medmnist:
         classes, templates = classes or entry.classes, templates or entry.templates
-    if contents.has_classes and not classes:
+    if dataset.has_classes and not classes:
         raise UserError(f"{place} has no class names; give it a folder of its own, with one a line in {CLASS_LIST}")
-    if contents.has_classes and not templates:
+    if dataset.has_classes and not templates:
         templates = [DEFAULT_TEMPLATE]
-    if contents.has_classes and len(classes) < 2:
+    if dataset.has_classes and len(classes) < 2:
         raise UserError(f"{place} has only the class {classes[0]!r}; a benchmark needs at least two")
-    as_datacomp_saves_it = (
-        entry and entry.folder == name and name.startswith("wds_") and contents.task == "classification"
-    )
-    metric = entry.metric if entry and as_datacomp_saves_it else USUAL_METRIC[contents.task]
-    return Benchmark(name, kind, metric, contents.task, contents.splits, classes, templates)
+    metric = USUAL_METRIC[dataset.task]
+    if entry and entry.folder == name and name.startswith("wds_") and dataset.task == "classification":
+        metric = entry.metric  # it is the published set, as DataComp saves it
+    return Benchmark(name, kind, metric, dataset.task, dataset.splits, classes, templates)
 
 
 def _namesake(name: str) -> Entry | None:

@@ -12,11 +12,7 @@ from clipsieve.io.files import File, absolute, find_file, is_url, list_files, su
 from clipsieve.io.images import may_be_image
 from clipsieve.io.urls import address_of
 
-Finder = Callable[[str], Member | None]
-
-
-class AmbiguousName(UserError):
-    """The message lacks its subject: the caller knows the row."""
+Finder = Callable[[str, str], Member | None]  # from a cell, and where that is, since no message may quote it
 
 
 def image_finder(table: File, cells: Sequence[str], images: str | None = None) -> Finder:
@@ -29,7 +25,7 @@ def image_finder(table: File, cells: Sequence[str], images: str | None = None) -
     if not is_url(folder):  # on a server, one listing is far cheaper than a request for each row
         for base in (folder,) if images else (folder, absolute(".")):
             find = _by_path(base)
-            if any(map(find, cells)):
+            if any(find(cell, "") for cell in cells):
                 return find
     return _by_name(folder)
 
@@ -39,7 +35,7 @@ def _by_path(base: str) -> Finder:
     def listing(folder: str) -> dict[str, File]:
         return {file.path: file for file in list_files(folder)}
 
-    def find(cell: str) -> Member | None:
+    def find(cell: str, where: str) -> Member | None:
         if not _may_be_path(cell):
             return None
         if cell.startswith("s3://"):
@@ -52,7 +48,7 @@ def _by_path(base: str) -> Finder:
 
 
 def _by_name(place: str) -> Finder:
-    members = [it for it in list_members(list_files(place)) if may_be_image(it.path)]
+    members = [member for member in list_members(list_files(place)) if may_be_image(member.path)]
 
     @cache
     def by_ending(depth: int, extension: bool) -> dict[str, list[Member]]:
@@ -64,9 +60,9 @@ def _by_name(place: str) -> Finder:
 
     @cache
     def by_path_from_place() -> dict[str, Member]:
-        return {"/".join(_parts(it.path.removeprefix(address_of(place)))): it for it in members}
+        return {"/".join(_parts(member.path.removeprefix(address_of(place)))): member for member in members}
 
-    def find(cell: str) -> Member | None:
+    def find(cell: str, where: str) -> Member | None:
         parts = _parts(cell)
         if not parts or not _may_be_path(cell):
             return None
@@ -78,8 +74,8 @@ def _by_name(place: str) -> Finder:
         matches = by_ending(len(parts), True).get(ending) or by_ending(len(parts), False).get(ending, [])
         if len(matches) > 1:
             first, second = (match.path.rpartition("/")[0] for match in matches[:2])
-            raise AmbiguousName(
-                f"fits an image in {first} and one in {second}; "
+            raise UserError(
+                f"{where} fits an image in {first} and one in {second}; "
                 "give fuller paths, or point the `images` setting at the right folder"
             )
         return matches[0] if matches else None
@@ -93,7 +89,7 @@ def is_link(cell: str) -> bool:
 
 
 def _may_be_path(cell: str) -> bool:
-    too_long = len(cell) > 4000 or any(len(it.encode(errors="replace")) > 255 for it in cell.split("/"))
+    too_long = len(cell) > 4000 or any(len(name.encode(errors="replace")) > 255 for name in cell.split("/"))
     return bool(cell) and not (is_link(cell) or too_long or re.search("[\0\ud800-\udfff]", cell))
 
 

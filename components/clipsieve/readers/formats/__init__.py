@@ -1,0 +1,44 @@
+"""The table of formats. A new format is a module here, whose reader gives records, and a line in `FORMATS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from clipsieve.readers.formats import (
+    chestxray14,
+    clip_benchmark,
+    folders,
+    medmnist,
+    micro_bench,
+    stored,
+    table,
+    webdataset,
+    zipped,
+)
+from clipsieve.readers.listing import Found, Listing
+from clipsieve.readers.records import Dataset
+
+
+@dataclass(frozen=True)
+class Format:
+    # Cuts the files of a pool or a target into shards. Gives None if they are not in this format.
+    shards: Callable[[Listing], Found | None] = lambda listing: None
+    # Opens a path as a labelled data set, with the `options` of its entry in a suite.
+    dataset: Callable[..., Dataset] | None = None
+    # Whether a path under `evaluate.path` is plainly one data set in this format.
+    is_dataset: Callable[[Path], bool] = lambda path: False
+
+
+# They are tried in this order. A suite names the `layout` of a published benchmark by its key.
+FORMATS = {
+    "stored": Format(stored.open_shards),
+    "webdataset": Format(webdataset.open_shards, clip_benchmark.open_dataset, clip_benchmark.is_dataset),
+    "table": Format(table.open_shards, table.open_dataset, table.is_dataset),
+    "medmnist": Format(medmnist.open_shards, medmnist.open_dataset, medmnist.is_dataset),
+    "folders": Format(folders.open_shards, folders.open_dataset),
+    "chestxray14": Format(dataset=chestxray14.open_dataset),
+    "micro_bench": Format(dataset=micro_bench.open_dataset),
+    "captioned_zip": Format(dataset=zipped.open_captioned),
+    "winogavil": Format(dataset=zipped.open_winogavil),
+    "lc25000": Format(dataset=zipped.open_lc25000),
+}

@@ -1,0 +1,171 @@
+"""Images in folders or archives: each with a caption file beside it, or in a folder for its class."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import compress
+from pathlib import Path
+
+from clipsieve.errors import UserError
+from clipsieve.io.archives import Member, list_members, loose
+from clipsieve.io.files import list_files, suffix_of
+from clipsieve.io.images import IMAGE_EXTENSIONS, may_be_image
+from clipsieve.io.tables import TABLES
+from clipsieve.readers.formats.downloads import failed_downloads
+from clipsieve.readers.formats.listed import ListedSplit, cut_into_shards
+from clipsieve.readers.formats.parts import splits_in_json, with_parts
+from clipsieve.readers.labels import CLASS_LIST, CLASS_MARK, with_class_list
+from clipsieve.readers.listing import Found, Listing
+from clipsieve.readers.records import Dataset, Record
+from clipsieve.readers.splits import report_left_out, split_filter, split_named, splits_of_files, spread
+from clipsieve.readers.wording import class_places, read_templates
+from clipsieve.settings.source import Source
+
+Members = dict[str, Member]  # by their paths from the top folder
+
+NOT_CAPTIONS = ("readme", "license", "licence", CLASS_LIST)
+RECORDS_SAMPLED = 64  # for a split in their JSON. Only if there is one is the JSON of all images read
+
+
+def captioned_records(members: Members, source: Source) -> list[Record]:
+    """Empty unless there are caption files."""
+    beside: dict[str, dict[str, Member]] = defaultdict(dict)
+    for name, member in members.items():
+        beside[_stem(name)][suffix_of(name)] = member
+    text_suffixes = (f".{source.caption_column.lower()}",) if source.caption_column else (".txt", ".caption")
+    records, paired = [], set()
+    for name in filter(may_be_image, members):
+        others = beside.get(_stem(name), {}) | beside.get(name, {})  # `a.txt` or `a.jpg.txt`
+        text = next(filter(None, map(others.get, text_suffixes)), None)
+        records.append(with_parts(Record(name), {"image": members[name], "caption": text, "json": others.get(".json")}))
+        paired.add(text)
+    if not any(len(record.parts) > 1 for record in records):
+        return []
+    for name, member in members.items():
+        is_caption = suffix_of(name) in text_suffixes and not name.rpartition("/")[2].lower().startswith(NOT_CAPTIONS)
+        if is_caption and member not in paired:
+            records.append(Record(name))
+    return [*records, *_failed_downloads(members, source)]
+
+
+def class_records(members: Members, level: int | None) -> Iterator[Record]:
+    """The folder at `level`, from 0, names each image's class. Without a level, the folder that the image is in."""
+    for name in filter(may_be_image, members):
+        folder = members[name].path.split("/")[-2] if level is None else "".join(_folders(name)[level : level + 1])
+        yield with_parts(Record(name, labels=[folder]), {"image": members[name]})
+
+
+def open_shards(listing: Listing) -> Found | None:
+    source, members = listing.source, _members_of_wanted_splits(listing)
+    if not members:
+        return None
+    if not source.templates and (records := captioned_records(members, source)):
+        if any(splits_in_json(spread(records, RECORDS_SAMPLED), source)):
+            present = splits_in_json(records, source)
+            splits = split_filter(source, listing.role, present)
+            records, source = list(compress(records, map(splits.keeps, present))), source.with_splits(splits.wanted)
+            report_left_out(splits.left_out, listing.role, source.path or "", "samples", kept=bool(records))
+        return Found("images with caption files", cut_into_shards(records, listing.root, source))
+    packed = [member for name, member in members.items() if member.inner and suffix_of(name) in TABLES]
+    listing.doubts += [f"{member.path} is a table within an archive; unpack it" for member in packed]
+    if listing.doubts and not (source.templates or source.class_level or source.class_names):
+        return None  # folder names would make captions, but the user more likely meant the table
+    images = list(filter(may_be_image, members))
+    source = with_class_list(source, members[images[0]].file)
+    level = source.class_level - 1 if source.class_level else _class_level(images, listing)
+    listing.note_unread([member.file for name, member in members.items() if "/" in name and not may_be_image(name)])
+    return Found("a folder for each class", cut_into_shards(class_records(members, level), listing.root, source))
+
+
+def open_dataset(folder: Path) -> Dataset:
+    """`CLASS/*.png`, or `test/CLASS/*.png` beside `train` and `val`."""
+    splits = {}
+    for split, root in _split_folders(folder).items():
+        members = {Path(file.path).relative_to(root).as_posix(): loose(file) for file in list_files(str(root))}
+        splits[split] = list(class_records(members, level=0))
+        for record in splits[split]:
+            record.split, record.origin = split, str(root / record.name)
+            if "/" not in record.name:
+                raise UserError(f"{record.origin} is in no class's folder; move it into one")
+            if record.problem:
+                raise UserError(f"{record.origin} cannot be read ({record.problem}); mend or remove it")
+    if not splits["test"]:
+        raise UserError(f"{folder} holds no test images; put them in test/CLASS/, with a folder for each class")
+    records = [record for listed in splits.values() for record in listed]
+    labels = {label: f"the folder {label}" for record in records for label in record.labels or ()}
+    classes, places = class_places(labels, folder)
+    for record in records:
+        record.labels = [str(places[label]) for label in record.labels or ()]
+    listed = {split: ListedSplit(records) for split, records in splits.items()}
+    return Dataset("classification", listed, classes, read_templates(folder))
+
+
+def _members_of_wanted_splits(listing: Listing) -> Members:
+    """Empty if there are no images. The loose files have been chosen by their splits already."""
+    files = [file for file in listing.files if file.suffix != ".tar" or not listing.source.image_column]
+    members = {member.path.removeprefix(f"{listing.root}/"): member for member in list_members(files)}
+    if not any(map(may_be_image, members)):
+        return {}
+    in_archives = [name for name, member in members.items() if member.inner]
+    is_asked_for = len(files) == 1 and not split_named(files[0].address.rpartition("/")[2])
+    paths = [members[name].inner if is_asked_for else name for name in in_archives]
+    splits = dict(zip(in_archives, splits_of_files(paths, listing.source), strict=True))
+    wanted = split_filter(listing.source, listing.role, splits.values())
+    members = {name: members[name] for name in sorted(members) if wanted.keeps(splits.get(name))}
+    report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=any(map(may_be_image, members)))
+    return members
+
+
+def _class_level(images: Iterable[str], listing: Listing) -> int | None:
+    """The one level of folders whose names differ and are not splits. None if all images are of one class."""
+    templates, role = listing.source.templates, listing.role
+    if templates and not any(CLASS_MARK in template for template in templates):
+        return None
+    children: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for path in set(map(_folders, images)):
+        for level, name in enumerate(path):
+            children[path[:level]].add(name)
+    forks = {
+        len(parent): names for parent, names in children.items() if len(names) > 1 and not all(map(split_named, names))
+    }
+    if len(forks) > 1:
+        levels = ", ".join(f"{level + 1} has {min(names)}" for level, names in sorted(forks.items()))
+        raise UserError(
+            f"{listing.root} has folders within folders (level {levels}); set {role}.class_level to that of the classes"
+        )
+    if not forks and not templates:
+        raise UserError(
+            f"the images in {listing.root} have no captions; add a .txt file for each or a metadata.csv, sort them "
+            f"into a folder for each class, or set {role}.templates"
+        )
+    return next(iter(forks), None)
+
+
+def _split_folders(folder: Path) -> dict[str, Path]:
+    found = [(split, path) for path in sorted(folder.iterdir()) if path.is_dir() and (split := split_named(path.name))]
+    roots = dict(found)
+    if "test" not in roots:
+        return {"test": folder}
+    for split, path in found:
+        if roots[split] != path:
+            raise UserError(f"{path.name} and {roots[split].name} in {folder} name the same split; join or rename them")
+    return roots
+
+
+def _failed_downloads(members: Members, source: Source) -> Iterator[Record]:
+    stems = defaultdict(list)
+    for name in members:
+        stems[name.rpartition("/")[0]].append(_stem(name))
+    for folder, names in stems.items():
+        if (table := members.get(f"{folder}.parquet")) and not table.inner:
+            yield from failed_downloads(table.file, names, source)
+
+
+def _stem(name: str) -> str:
+    suffix = suffix_of(name)
+    return name[: -len(suffix)] if suffix[1:].isalpha() or suffix[1:] in IMAGE_EXTENSIONS else name
+
+
+def _folders(path: str) -> tuple[str, ...]:
+    """An archive counts as a folder of its name."""
+    return tuple(re.sub(r"\.(zip|tar(\.\w+)?)$", "", name) for name in path.split("/")[:-1])

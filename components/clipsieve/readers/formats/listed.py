@@ -1,0 +1,128 @@
+"""Shards and splits that are a list of records, for tables and folders.
+
+A shard ends where the hash of a name says so, not after a fixed count. A new or removed record then changes its own
+shard alone, and all others keep their stored features.
+"""
+
+import hashlib
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+from clipsieve.io.archives import Member, members_identity, read_members, stream_members
+from clipsieve.io.files import Digest, File, local_copy
+from clipsieve.readers.formats.parts import inline_image, read_parts
+from clipsieve.readers.pairs import RecordShard, Shard, Skipped, skip
+from clipsieve.readers.records import Record, class_numbers
+from clipsieve.settings.source import Source
+from clipsieve.store.artifacts import key_of
+
+FEWEST_RECORDS, ONE_END_IN, MOST_RECORDS = 128, 512, 4096
+
+
+@dataclass(frozen=True)
+class ListedShard(RecordShard):
+    """A locator is a place in the list."""
+
+    name: str
+    source: Source
+    size: int
+    packed: bytes = field(repr=False)  # the records, in a small part of the memory that they would take
+
+    def identity(self, digest: Digest) -> str:
+        records = self._listed()
+        values = hashlib.sha256(ascii([_identifying_values(record) for record in records]).encode()).hexdigest()
+        files = members_identity([member for record in records for member in record.parts.values()], digest)
+        return f"{values} {files}{self.source.reading()}"
+
+    def count(self) -> int:
+        return self.size
+
+    def known_problems(self) -> list[Skipped]:
+        """The skips that are known without reading any file."""
+        return [skip(record.uid or record.name, record.problem) for record in self._listed() if record.problem]
+
+    def records(self) -> Iterator[Record]:
+        records = self._listed()
+        streams = {member.file for record in records for member in record.parts.values() if member.is_in_stream}
+        with ExitStack() as stack:
+            copies = {file: stack.enter_context(local_copy(file)) for file in streams}
+            for place, record in enumerate(records):
+                record.locator = str(place)
+                record.origin = record.parts["image"].name if "image" in record.parts else self.name
+                for kind, member in record.parts.items():
+                    if member.file in copies:
+                        record.parts[kind] = member._replace(file=copies[member.file])
+            yield from read_parts(records, self.source)
+
+    def images(self, locators: Sequence[str]) -> Iterator[bytes]:
+        records = self._listed()
+        wanted = [records[int(locator)] for locator in locators]
+        files = iter(read_members([record.parts["image"] for record in wanted if not record.base64]))
+        return (inline_image(record) if record.base64 else next(files) for record in wanted)
+
+    def _listed(self) -> list[Record]:
+        records = []
+        for *values, problem, base64, packed_parts in json.loads(zlib.decompress(self.packed)):
+            parts = {kind: Member(File(*file), *place) for kind, (file, *place) in packed_parts.items()}
+            record = Record(*values)
+            record.problem, record.base64, record.parts = problem, base64, parts
+            records.append(record)
+        return records
+
+
+def cut_into_shards(records: Iterable[Record], place: str, source: Source) -> list[Shard]:
+    shards: list[Shard] = []
+    values_of = attrgetter("name", "captions", "labels", "uid", "split", "group", "problem", "base64", "parts")
+
+    def close(run: list[Record]) -> None:
+        packed = zlib.compress(json.dumps(list(map(values_of, run))).encode(), 1)
+        shards.append(ListedShard(f"{place} (part {len(shards) + 1})", source, len(run), packed))
+        run.clear()
+
+    runs: dict[File | None, list[Record]] = defaultdict(list)
+    for record in records:
+        # A compressed tar can only be read from its start, so all its images make one shard.
+        image = record.parts.get("image")
+        stream = image.file if image and image.is_in_stream else None
+        run = runs[stream]
+        run.append(record)
+        if stream is None and len(run) >= FEWEST_RECORDS and (len(run) == MOST_RECORDS or _ends_shard(record)):
+            close(run)
+    for run in filter(None, runs.values()):
+        close(run)
+    return shards
+
+
+def _ends_shard(record: Record) -> bool:
+    mark = hashlib.sha256(ascii(record.name).encode()).digest()
+    return int.from_bytes(mark[:4]) % ONE_END_IN == 0
+
+
+def _identifying_values(record: Record) -> tuple:
+    """Stored features are found by these, so their order and spelling must stay as they are."""
+    kinds = ["record" if kind == "json" else kind for kind in record.parts]
+    caption = record.captions[0] if record.captions else ""
+    label = None if record.labels is None else "|".join(record.labels)
+    return record.name, kinds, record.uid, caption, label, record.base64, record.problem
+
+
+@dataclass(frozen=True)
+class ListedSplit:
+    """A locator is a place in the list."""
+
+    listed: Sequence[Record]
+
+    def identity(self, digest: Digest) -> str:
+        answers = [(class_numbers(record), record.captions) for record in self.listed]
+        return key_of(members_identity([record.parts["image"] for record in self.listed], digest), answers)
+
+    def records(self) -> Iterator[Record]:
+        return (replace(record, locator=str(place)) for place, record in enumerate(self.listed))
+
+    def images(self, locators: Sequence[str]) -> Iterator[bytes]:
+        return stream_members([self.listed[int(locator)].parts["image"] for locator in locators])

@@ -1,0 +1,99 @@
+"""Records whose parts are files of their own, loose or in an archive, as in shards and in folders.
+
+The kinds of part are `image`; `caption` and `label`, which are text; `json`, an object; and `npy`, a vector.
+"""
+
+import base64
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+from clipsieve.io.archives import Member, read_members
+from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES, TOO_LARGE
+from clipsieve.io.tables import as_text, as_texts
+from clipsieve.readers.fields import values_of
+from clipsieve.readers.labels import as_labels
+from clipsieve.readers.pairs import NOT_TEXT
+from clipsieve.readers.records import Record
+from clipsieve.readers.splits import split_in_cell
+from clipsieve.settings.source import Source
+
+# A batch is read at once, which lets requests to a server overlap.
+BATCH_RECORDS, BATCH_BYTES = 32, 2**26
+
+
+def with_parts(record: Record, parts: Mapping[str, Member | None]) -> Record:
+    """Parts past the size limit are dropped here, so that they are never read or hashed."""
+    for kind, member in parts.items():
+        if member and member.size > (MAX_IMAGE_BYTES if kind == "image" else MAX_RECORD_BYTES):
+            record.problem = TOO_LARGE
+        elif member:
+            record.parts[kind] = member
+    return record
+
+
+def read_parts(records: Sequence[Record], source: Source, *, with_images: bool = True) -> Iterator[Record]:
+    """Each record, filled in from its parts. They are copies, so that `records` never holds the images."""
+    for batch in _batches(records):
+        wanted = [[kind for kind in record.parts if with_images or kind != "image"] for record in batch]
+        members = [record.parts[kind] for record, kinds in zip(batch, wanted, strict=True) for kind in kinds]
+        contents = iter(read_members(members))
+        for record, kinds in zip(batch, wanted, strict=True):
+            yield _filled(record, {kind: next(contents) for kind in kinds}, source)
+
+
+def splits_in_json(records: Sequence[Record], source: Source) -> list[str | None]:
+    """The split that each one's JSON names, as img2dataset saves a table's `split` column."""
+    bare = [with_parts(Record(record.name), {"json": record.parts.get("json")}) for record in records]
+    return [record.split for record in read_parts(bare, source)]
+
+
+def inline_image(record: Record) -> bytes:
+    try:
+        return base64.b64decode(record.base64)
+    except ValueError:
+        return b""
+
+
+def _batches(records: Sequence[Record]) -> Iterator[list[Record]]:
+    batch: list[Record] = []
+    size = 0
+    for record in records:
+        batch.append(record)
+        size += sum(member.size for member in record.parts.values())
+        if len(batch) == BATCH_RECORDS or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _filled(listed: Record, contents: dict[str, bytes], source: Source) -> Record:
+    record = Record(**vars(listed))
+    record.image = contents.get("image") or inline_image(record)
+    try:
+        if "caption" in contents:
+            record.captions = [contents["caption"].decode(source.encoding)]
+        if "label" in contents:
+            record.labels = as_labels(contents["label"].decode(source.encoding).strip())
+    except UnicodeError:
+        record.problem = record.problem or NOT_TEXT
+    if contents.get("json"):
+        _add_json(record, contents["json"], source)
+    if "npy" in contents:
+        record.columns = {**record.columns, "npy": contents["npy"]}
+    return record
+
+
+def _add_json(record: Record, content: bytes, source: Source) -> None:
+    try:
+        columns = json.loads(content)
+    except (ValueError, RecursionError):
+        record.problem = "JSON record is damaged"
+        return
+    record.columns = columns if isinstance(columns, dict) else {}
+    uid, split, caption, label = values_of(("uid", "split", "caption", "label"), record.columns, source)
+    record.name = as_text(record.columns.get("original_id")) or record.name
+    record.uid, record.split = as_text(uid), split_in_cell(as_text(split))
+    record.captions = [*record.captions, *as_texts(caption)]
+    # Captioned pools have fields such as `category` too, so one counts as the class only if classes are expected.
+    if record.labels == [""] or (source.templates and record.labels is None):
+        record.labels = as_labels(label)

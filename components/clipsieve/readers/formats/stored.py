@@ -1,0 +1,100 @@
+"""Stored embeddings in DataComp's layout: `N.parquet` with uids and captions, beside `N.npz` with the vectors."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import compress
+
+import numpy as np
+
+from clipsieve.errors import UserError
+from clipsieve.io.arrays import array_shape, read_array
+from clipsieve.io.files import Digest, File
+from clipsieve.io.tables import ParquetTable, as_text
+from clipsieve.readers.fields import column_for
+from clipsieve.readers.listing import Found, Listing
+from clipsieve.readers.pairs import Pair, Skipped, content_uid
+from clipsieve.readers.splits import report_left_out, split_filter, splits_in
+from clipsieve.settings.source import Source
+
+
+@dataclass(frozen=True)
+class StoredShard:
+    table: File
+    arrays: File
+    size: int
+    caption: str
+    uid: str | None
+    source: Source
+    splits: tuple[str, ...] = ()  # the wanted ones, if the table has rows of others too
+    embedded = True
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    def identity(self, digest: Digest) -> str:
+        files = f"{self.table.identity(digest)} {self.arrays.identity(digest)}"
+        return f"{files} {self.source.embeddings}{self.source.reading()}{self.splits or ''}"
+
+    def count(self) -> int:
+        return self.size
+
+    def read(self) -> Iterator[Pair | Skipped]:
+        """One item for each row of `vectors`, in the same order. The pairs have no image."""
+        images = cache(lambda: read_array(self.arrays, f"{self.source.embeddings}_img"))
+        rows = enumerate(ParquetTable(self.table).rows([self.caption, self.uid or self.caption]))
+        for place, row in compress(rows, self._wanted()) if self.splits else rows:
+            caption, uid = as_text(row[self.caption]), as_text(row[self.uid]) if self.uid else ""
+            yield Pair(uid or content_uid(images()[place].tobytes(), caption), caption, b"", "", uid)
+
+    def vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        image, text = (read_array(self.arrays, f"{self.source.embeddings}_{side}") for side in ("img", "txt"))
+        wanted = self._wanted() if self.splits else slice(None)
+        return image[wanted], text[wanted]
+
+    def fetch(self, locators: Sequence[str]) -> list[bytes]:
+        raise UserError(f"{self.name} holds embeddings, not images; use a pool of images for this")
+
+    def _wanted(self) -> list[bool]:
+        return [split in (None, *self.splits) for split in splits_in(ParquetTable(self.table))]
+
+
+def open_shards(listing: Listing) -> Found | None:
+    source, role, tables = listing.source, listing.role, listing.with_suffix(".parquet")
+    if not source.embeddings:
+        return None
+    if not tables:
+        raise UserError(
+            f"{role}.path {source.path} has no .parquet files; point it at tables with .npz files "
+            f"beside them, or unset {role}.embeddings"
+        )
+    by_address, left_out, shards = {file.address: file for file in listing.files}, Counter[str](), []
+    for table in tables:
+        arrays = by_address.get(table.beside(".npz")) or table.neighbour(table.beside(".npz"))
+        shard = _open(table, arrays, source, role, left_out)
+        if shard.size or not shard.splits:
+            shards.append(shard)
+    report_left_out(left_out, role, source.path or "", "rows", kept=bool(shards))
+    return Found("stored embeddings", shards)
+
+
+def _open(file: File, arrays: File | None, source: Source, role: str, left_out: Counter[str]) -> StoredShard:
+    """Checks all that the headers can show."""
+    if arrays is None:
+        raise UserError(
+            f"{file.name} has no .npz file beside it; add {file.beside('.npz')}, or unset {role}.embeddings"
+        )
+    table = ParquetTable(file)
+    rows = table.metadata.num_rows
+    for name in (f"{source.embeddings}_img", f"{source.embeddings}_txt"):
+        if len(shape := array_shape(arrays, name)) != 2 or shape[0] != rows:
+            raise UserError(
+                f"{name} in {arrays.name} has the shape {shape}, but its table has {rows} rows; give one vector a row"
+            )
+    caption = str(column_for("caption", table, source, role, required=True))
+    splits = split_filter(source, role, splits_in(table), left_out)
+    size = rows - sum(not splits.keeps(split) for split in splits_in(table))
+    uid = column_for("uid", table, source, role)
+    return StoredShard(file, arrays, size, caption, uid, source, splits.wanted if size < rows else ())
