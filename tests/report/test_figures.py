@@ -12,7 +12,7 @@ from clipsieve.report.map import principal_plane
 @given(st.lists(st.floats(-1e9, 1e9, width=32, allow_subnormal=False), min_size=1, max_size=5))
 def test_an_axis_holds_its_values_and_a_few_labels(values):
     axis = Axis.around(np.array(values))
-    assert all(0 < it < 1 for it in axis.share(np.array(values)))
+    assert all(0 < share < 1 for share in axis.share(np.array(values)))
     assert 2 <= len(axis.round_values()) <= 6
 
 

@@ -35,7 +35,7 @@ class Page(HTMLParser):
         return [value for key, value in self.attributes if key == name]
 
     def pictures(self):
-        return [base64.b64decode(it.removeprefix("data:image/jpeg;base64,")) for it in self.values("src")]
+        return [base64.b64decode(url.removeprefix("data:image/jpeg;base64,")) for url in self.values("src")]
 
 
 def with_patient_name(image):
@@ -105,22 +105,22 @@ def test_results_are_those_of_the_evaluation(page):
 def test_the_page_loads_nothing_and_captions_stay_text(page):
     assert not {"script", "link", "iframe", "a"} & set(page.tags)
     assert not [name for name, _ in page.attributes if name.startswith("on") or name.endswith("href")]
-    assert all(it.startswith("data:image/jpeg;") for it in page.values("src"))
+    assert all(url.startswith("data:image/jpeg;") for url in page.values("src"))
     assert "url(" not in page.source
     assert MARKUP in page.text
-    assert any(it.endswith(MARKUP) for it in page.values("title"))
+    assert any(title.endswith(MARKUP) for title in page.values("title"))
 
 
 def test_pictures_carry_no_header_fields(page):
     assert len(page.pictures()) == page.result["report"].summary["pictures"] > 40
-    assert not any(b"PATIENT-NAME" in it for it in page.pictures())
+    assert not any(b"PATIENT-NAME" in picture for picture in page.pictures())
 
 
 def test_pictures_can_be_left_out_and_nothing_else_reruns(full_run, page):
     without = Page(full_run | {"report.pictures": False})
     assert "base64" not in without.source
     assert without.text == page.text
-    assert [stage for stage, it in without.result.items() if not it.cached] == ["report"]
+    assert [stage for stage, result in without.result.items() if not result.cached] == ["report"]
 
 
 def test_without_benchmarks_the_page_shows_the_training_alone(full_run):
@@ -149,7 +149,7 @@ def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(p
 
     pairs = read_pairs(page.result["synthesize"].path).to_pylist()
     articles = re.findall("<article>.*?</article>", page.source, re.DOTALL)
-    shown = [re.findall(r'<img [^>]*title="(\w+)"', it) for it in articles]
+    shown = [re.findall(r'<img [^>]*title="(\w+)"', article) for article in articles]
     assert sorted(shown) == sorted([pair["uid"], *pair["nearest_uids"]] for pair in pairs)
 
 
@@ -157,7 +157,7 @@ def test_the_limit_of_the_contact_sheet_never_hides_a_flagged_pair(full_run, pag
     from clipsieve.report import contact_sheet
 
     pairs = contact_sheet.read_pairs(page.result["synthesize"].path).to_pylist()
-    flagged = [it | {"synthetic": True, "missed": row == 2, "copy": row == 3} for row, it in enumerate(pairs)]
+    flagged = [pair | {"synthetic": True, "missed": row == 2, "copy": row == 3} for row, pair in enumerate(pairs)]
     monkeypatch.setattr(contact_sheet, "read_pairs", lambda *_: pa.Table.from_pylist(flagged))
     short = Page(full_run | {"report.prototypes": 2})
     assert "2 of 4" in short.text

@@ -157,3 +157,11 @@ def test_real_captions_that_are_hard_to_match_survive_noise(shared_data, stored_
     pool = {"pool.path": str(shared_data / "features" / "noisy_pool"), "pool.embeddings": "siglip", "target.path": None}
     mismatches = {noisy[uid] for uid, (reason, _) in dropped(stored_run | pool).items() if reason == "caption_mismatch"}
     assert len(mismatches & clean) < 50 and len(mismatches - clean) > 0.8 * len(set(noisy.values()) - clean)
+
+
+def test_the_exhaustive_search_gives_the_best_variants_of_the_best_images():
+    queries, images = scattered(2 * 5, 1).reshape(2, 5, -1), scattered(21 * 3, 2).reshape(21, 3, -1)
+    products = np.array([[(queries[:, query] @ image.T).max() for image in images] for query in range(5)])
+    best, rows = copies.most_similar(torch.from_numpy(queries), torch.from_numpy(images).split(2), 4)
+    assert (rows == np.argsort(-products)[:, :4]).all()
+    np.testing.assert_allclose(best, np.take_along_axis(products, rows, 1), atol=1e-6)

@@ -76,20 +76,20 @@ def test_stored_embeddings_need_no_model_target_or_selection(embeddings_run):
     results = clipsieve.run(embeddings_run("a", uids, image, text, 20), until="synthesize")
     assert list(results) == ["embed", "synthesize"]
     pairs, summary = read_pairs(results["synthesize"].path).to_pylist(), results["synthesize"].summary
-    assert len({it["uid"] for it in pairs}) == 20
+    assert len({pair["uid"] for pair in pairs}) == 20
     assert summary["left_out"]["low_cosine"] == 60
-    assert sum(it["member_count"] for it in pairs) + sum(summary["left_out"].values()) == 300
+    assert sum(pair["member_count"] for pair in pairs) + sum(summary["left_out"].values()) == 300
     lowest = {uids[row] for row in np.argsort((image * text).sum(1))[:60]}
     assert sum(len(lowest & set(pair["members"])) for pair in pairs) < 20  # each cluster loses its own lowest
-    for it in pairs:
-        assert it["uid"] in it["members"]
-        assert it["caption"] == f"caption {it['uid']}" and "image" not in it and not it["synthetic"]
-        distances = 1 - image @ image[uids.index(it["uid"])]
-        assert it["nearest_uids"] == [uids[row] for row in np.argsort(distances)[1:4]]
-        np.testing.assert_allclose(it["nearest_distances"], np.sort(distances)[1:4], atol=1e-5)
-        mean = image[[uids.index(uid) for uid in it["members"]]].mean(0)
-        expected = 1 - image[uids.index(it["uid"])] @ mean / np.linalg.norm(mean)
-        assert it["prototype_distance"] == pytest.approx(expected, abs=1e-5)
+    for pair in pairs:
+        assert pair["uid"] in pair["members"]
+        assert pair["caption"] == f"caption {pair['uid']}" and "image" not in pair and not pair["synthetic"]
+        distances = 1 - image @ image[uids.index(pair["uid"])]
+        assert pair["nearest_uids"] == [uids[row] for row in np.argsort(distances)[1:4]]
+        np.testing.assert_allclose(pair["nearest_distances"], np.sort(distances)[1:4], atol=1e-5)
+        mean = image[[uids.index(uid) for uid in pair["members"]]].mean(0)
+        expected = 1 - image[uids.index(pair["uid"])] @ mean / np.linalg.norm(mean)
+        assert pair["prototype_distance"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_order_and_sharding_of_the_pool_do_not_matter(embeddings_run):
@@ -103,13 +103,13 @@ def test_fewer_distinct_pairs_than_prototypes_is_refused(embeddings_run):
     settings = embeddings_run("a", uids, image[np.arange(60) % 6], text[np.arange(60) % 6], 7)
     with pytest.raises(UserError, match=r"synthesize\.pairs is 7, but the pool has no more than 6 distinct"):
         synthesize(settings)
-    assert len({uids.index(it["uid"]) % 6 for it in synthesize(settings | {"synthesize.pairs": 6})[1]}) == 6
+    assert len({uids.index(pair["uid"]) % 6 for pair in synthesize(settings | {"synthesize.pairs": 6})[1]}) == 6
 
 
 def test_the_subset_can_be_distilled(embeddings_run):
     settings = embeddings_run("a", *toy.clustered_embeddings(300, seed=1), 5)
     results = clipsieve.run(settings | {"synthesize.source": "subset", "select.method": "clip"}, until="synthesize")
-    members = {uid for it in read_pairs(results["synthesize"].path)["members"].to_pylist() for uid in it}
+    members = {uid for cell in read_pairs(results["synthesize"].path)["members"].to_pylist() for uid in cell}
     assert members <= set(read_subset(results["select"].path)["uid"].to_pylist())
 
 
@@ -118,8 +118,8 @@ def test_pairs_that_hygiene_dropped_are_behind_no_prototype(embeddings_run):
     text[:30] = -image[:30]
     settings = embeddings_run("a", uids, image, text, 5) | {"hygiene.captions": True, "synthesize.drop": 0}
     result, pairs = synthesize(settings)
-    assert sum(it["member_count"] for it in pairs) + sum(result.summary["left_out"].values()) <= 270
-    assert not set(uids[:30]) & {uid for it in pairs for uid in it["members"]}
+    assert sum(pair["member_count"] for pair in pairs) + sum(result.summary["left_out"].values()) <= 270
+    assert not set(uids[:30]) & {uid for pair in pairs for uid in pair["members"]}
 
 
 def test_nearest_pairs_are_a_pool_of_pictures_without_their_headers(nearest_run, tmp_path):
@@ -132,7 +132,7 @@ def test_nearest_pairs_are_a_pool_of_pictures_without_their_headers(nearest_run,
     pool = toy.write_shards(tmp_path / "named", [(uid, named(image), text) for uid, (image, text) in POOL.items()])
     result, pairs = synthesize(nearest_run | {"pool.path": pool})
     reopened = as_pool(result.path)
-    assert [it.uid for it in reopened] == [it["uid"] for it in pairs]
+    assert [pair.uid for pair in reopened] == [pair["uid"] for pair in pairs]
     for pair in reopened:
         assert pair.caption == POOL[pair.uid][1] and b"ID-0042" not in pair.image
         assert (pixels(pair.image) == pixels(POOL[pair.uid][0])).all()
@@ -142,12 +142,12 @@ def test_nearest_pairs_are_a_pool_of_pictures_without_their_headers(nearest_run,
 def test_generated_pairs_are_a_pool_marked_as_synthetic(unclip_run):
     result, pairs = synthesize(unclip_run)
     reopened = as_pool(result.path)
-    assert [(it.uid, it.caption) for it in reopened] == [(it["uid"], it["caption"]) for it in pairs]
-    assert len({it.uid for it in reopened} - set(POOL)) == 4
-    assert {pixels(it.image).shape for it in reopened} == {(32, 32, 3)}
-    for it in pairs:
-        assert it["synthetic"] and not it["copy"] and it["caption"] == POOL[it["caption_uid"]][1]
-        assert it["caption_uid"] in it["members"] and {*it["members"], *it["nearest_uids"]} <= set(POOL)
+    assert [(pair.uid, pair.caption) for pair in reopened] == [(pair["uid"], pair["caption"]) for pair in pairs]
+    assert len({pair.uid for pair in reopened} - set(POOL)) == 4
+    assert {pixels(pair.image).shape for pair in reopened} == {(32, 32, 3)}
+    for pair in pairs:
+        assert pair["synthetic"] and not pair["copy"] and pair["caption"] == POOL[pair["caption_uid"]][1]
+        assert pair["caption_uid"] in pair["members"] and {*pair["members"], *pair["nearest_uids"]} <= set(POOL)
 
 
 def test_parts_and_a_killed_run_give_the_images_of_one_run(unclip_run, decoded, tmp_path):
@@ -165,7 +165,7 @@ def test_parts_and_a_killed_run_give_the_images_of_one_run(unclip_run, decoded, 
         synthesize(settings)
     del decoded.tamper
     assert synthesize(settings)[1] == whole
-    assert [len(it) for it in decoded] == [1, 3]
+    assert [len(batch) for batch in decoded] == [1, 3]
 
 
 def test_a_copy_of_a_real_image_is_redrawn_and_never_written(unclip_run, decoded):
@@ -186,7 +186,7 @@ def test_a_copy_of_a_real_image_is_redrawn_and_never_written(unclip_run, decoded
     assert len({request.seed for batch in decoded for request in batch}) == 6
 
     result, pairs = synthesize(unclip_run | {"synthesize.copies": "keep"})
-    assert [it["copy"] for it in pairs] == [True, False, False, False]
+    assert [pair["copy"] for pair in pairs] == [True, False, False, False]
     assert pairs[0]["nearest_uids"][0] == uid and result.summary["copies"] == 1
 
 
@@ -199,7 +199,7 @@ def test_mirrored_and_cropped_copies_are_flagged(unclip_run, decoded):
 
     decoded.tamper = plant
     settings = {"synthesize.batch_size": 4, "synthesize.copies": "keep", "synthesize.copy_correlation": 0.95}
-    assert [it["copy_of"] for it in synthesize(unclip_run | settings)[1]] == [None, *uids, None]
+    assert [pair["copy_of"] for pair in synthesize(unclip_run | settings)[1]] == [None, *uids, None]
 
 
 def test_generated_pairs_can_be_trained_on_alone(unclip_run):
@@ -209,13 +209,13 @@ def test_generated_pairs_can_be_trained_on_alone(unclip_run):
 
 def test_an_image_far_from_its_prototype_is_flagged(unclip_run, decoded):
     settings = unclip_run | {"synthesize.batch_size": 4, "synthesize.copies": "keep"}
-    real = [it["uid"] for it in synthesize(settings | {"synthesize.decoder": "nearest"})[1]]
+    real = [pair["uid"] for pair in synthesize(settings | {"synthesize.decoder": "nearest"})[1]]
 
     def swap_the_last_two(pictures):
-        pictures[:] = [Image.open(io.BytesIO(POOL[real[it]][0])) for it in (0, 1, 3, 2)]
+        pictures[:] = [Image.open(io.BytesIO(POOL[real[number]][0])) for number in (0, 1, 3, 2)]
 
     decoded.tamper = swap_the_last_two
-    assert [it["missed"] for it in synthesize(settings)[1]] == [False, False, True, True]
+    assert [pair["missed"] for pair in synthesize(settings)[1]] == [False, False, True, True]
 
 
 def test_only_settings_that_matter_change_the_identity(unclip_run):

@@ -36,10 +36,10 @@ def retrieval_run(nearest_run, tmp_path):
 def test_each_method_is_trained_and_scored_for_each_seed(retrieval_run, tiny_backbone, command):
     options = "--backbone", tiny_backbone, "--pairs", "24", "--seeds", "2", "--steps", "30", "--json"
     results = json.loads(command("prototypes", *options, settings=retrieval_run).out)
-    assert [it["method"] for it in results] == ["random", "herding", "k-center", "nearest"]
-    for it in results:
-        assert (it["benchmark"], it["pairs"], len(it["recalls"])) == ("colours", 24, 6)
-        first, second = it["recalls"]["image_recall_at_1"]
+    assert [result["method"] for result in results] == ["random", "herding", "k-center", "nearest"]
+    for result in results:
+        assert (result["benchmark"], result["pairs"], len(result["recalls"])) == ("colours", 24, 6)
+        first, second = result["recalls"]["image_recall_at_1"]
         assert (first + second) / 2 >= 75  # chance is 25
 
 

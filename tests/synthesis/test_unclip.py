@@ -27,7 +27,7 @@ def decoder(tiny_unclip, tmp_path):
 
 
 def pixels(decoder, *requests):
-    return [np.asarray(it, int) for it in decoder.decode(requests)]
+    return [np.asarray(image, int) for image in decoder.decode(requests)]
 
 
 def test_the_image_depends_on_the_prototype_the_caption_and_the_seed(decoder):
@@ -41,9 +41,9 @@ def test_the_image_depends_on_the_prototype_the_caption_and_the_seed(decoder):
 
 def test_three_prototypes_give_three_images_in_order(decoder):
     together, alone = decoder(), decoder(batch_size=1)
-    requests = [together.request([it], "a patch", seed=0) for it in (RED, GREEN, BLUE)]
-    expected = [pixels(alone, it)[0] for it in requests]
-    gaps = np.array([[abs(image - it).mean() for it in expected] for image in pixels(together, *requests)])
+    requests = [together.request([picture], "a patch", seed=0) for picture in (RED, GREEN, BLUE)]
+    expected = [pixels(alone, request)[0] for request in requests]
+    gaps = np.array([[abs(image - other).mean() for other in expected] for image in pixels(together, *requests)])
     assert (gaps < 0.05).tolist() == np.eye(3, dtype=bool).tolist()
 
 
@@ -59,7 +59,7 @@ def test_vectors_of_another_encoder_are_refused_though_the_width_fits(decoder, t
 
 def test_the_vector_is_the_plain_mean_of_the_examples(decoder):
     unclip = decoder()
-    red, blue, both = (unclip.request(it, "", 0).vector for it in ([RED], [BLUE], [RED] * 30 + [BLUE] * 10))
+    red, blue, both = (unclip.request(pictures, "", 0).vector for pictures in ([RED], [BLUE], [RED] * 30 + [BLUE] * 10))
     torch.testing.assert_close(both, 0.75 * red + 0.25 * blue)
     assert red.norm() > 2
 

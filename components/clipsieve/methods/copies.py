@@ -103,7 +103,7 @@ def most_similar(queries_VQD: Tensor, blocks_NWD: Iterable[Tensor], count: int) 
     """
     best, rows, seen = torch.empty(0), torch.empty(0, dtype=torch.long), 0
     for block_NWD in blocks_NWD:
-        products_QN = torch.einsum("nwd,vqd->nwvq", block_NWD, queries_VQD).amax((1, 2)).T
+        products_QN = torch.einsum("vqd,nwd->vqnw", queries_VQD, block_NWD).amax(0).amax(2)
         values, places = products_QN.topk(min(count, len(block_NWD)))
         best, rows = torch.cat([best, values], 1), torch.cat([rows, seen + places], 1)
         seen += len(block_NWD)
