@@ -73,8 +73,7 @@ def test_lost_files_are_uploaded_again_or_the_version_is_refused(good_run, clien
 
 
 def test_a_cached_run_asks_a_server_for_the_sizes(tracked_run, monkeypatch):
-    for local in ("sqlite_file", "local_path"):  # so the database and its files are reached through MLflow's client
-        monkeypatch.setattr(f"clipsieve.registry.registration.{local}", lambda _: None)
+    monkeypatch.setattr("clipsieve.registry.version_files.local_path", lambda _: None)  # as if on another machine
     monkeypatch.setattr(FileInfo, "file_size", property(lambda file: file._bytes or None))  # as a server lists them
     clipsieve.run(tracked_run)
     assert clipsieve.run(tracked_run)["publish"].cached
@@ -116,8 +115,28 @@ def test_a_moved_workdir_goes_on_where_it_was(good_run, command, move):
 
     move("new 100% hé", "newer")
     shutil.rmtree("newer/artifacts")
-    assert command("promote", settings=moved | {"workdir": "newer"}).status == 0
+    assert command("promote", settings=moved | {"workdir": "newer", "tracking.experiment": "other"}).status == 0
     assert served_weights("newer", "champion") == weights
+
+
+def test_a_move_leaves_the_users_own_experiments_in_the_database_alone(stored_run, client, tmp_path):
+    (tmp_path / "work/mlflow").mkdir()
+    theirs = client.create_experiment("theirs", (tmp_path / "elsewhere/mlflow").as_uri())
+    run = client.create_run(theirs).info
+    clipsieve.run(stored_run | {"tracking.enabled": True}, until="embed")
+    assert client.get_run(run.run_id).info.artifact_uri == run.artifact_uri
+
+
+def test_an_evaluation_is_uploaded_again_only_if_it_is_of_the_versions_weights(good_run, client, command):
+    shutil.rmtree(clipsieve.run(good_run)["train"].path)
+    DAMAGES["zeroed predictions"]()
+    assert command("promote", "--check", settings=NO_LIMIT).status == 0
+
+    DAMAGES["zeroed predictions"]()
+    client.delete_model_version_tag("clipsieve", 1, "evaluation.content")  # as the first release registered it
+    assert "missing or damaged" in command("promote", "--check", settings=NO_LIMIT).err
+    clipsieve.run(good_run, until="train")
+    assert command("promote", "--check", settings=NO_LIMIT).status == 0
 
 
 def test_damaged_weights_are_not_published(good_run, client, monkeypatch):
@@ -137,5 +156,5 @@ def test_a_model_is_never_published_with_the_evaluation_of_other_weights(good_ru
     other = clipsieve.run(good_run | {"train.steps": 1}, until="train")["train"].path
     shutil.copytree(other, trained, dirs_exist_ok=True)  # as if the same training had ended otherwise on another GPU
     refused = command("stage", "publish", settings=good_run)
-    assert (refused.status, "evaluation is of other weights" in refused.err) == (2, True)
+    assert (refused.status, "evaluate has not finished" in refused.err) == (2, True)
     assert len(client.search_model_versions()) == 1

@@ -206,7 +206,7 @@ def test_a_champion_from_other_benchmarks_can_be_evaluated_afresh(tracked_run, c
     assert "--evaluate-champion" in command("promote", settings=new).out
     assert command("promote", "--evaluate-champion").status == 2
     decision = json.loads(command("promote", "--evaluate-champion", "--json", settings=new).out)
-    scores = [it["evaluate"].summary["domain"]["adapted"] for it in (clipsieve.run(tracked_run | new), better)]
+    scores = [run["evaluate"].summary["domain"]["adapted"] for run in (clipsieve.run(tracked_run | new), better)]
     assert (decision["champion"], decision["domain"]["change"]) == (2, pytest.approx(scores[1] - scores[0]))
 
 

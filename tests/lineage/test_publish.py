@@ -15,9 +15,9 @@ import clipsieve
 import toy
 from clipsieve.models.encoder import Encoder
 from clipsieve.registry.nested import Child, log_comparison
-from clipsieve.registry.runs import run_url, working_on
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
+from clipsieve.stages.tracking import run_of
 
 
 def candidate(client):
@@ -38,7 +38,7 @@ def test_a_run_registers_a_pyfunc_that_embeds_and_classifies(tracked_run, client
     assert {"code.version", "code.identity", "base_model.identity"} <= version.tags.keys()
     assert client.get_run(version.run_id).info.status == "FINISHED"
     assert len(client.get_metric_history(version.run_id, "train/loss")) > 1
-    stored = [it.name for it in Path("work/mlflow").rglob("*")]
+    stored = [file.name for file in Path("work/mlflow").rglob("*")]
     assert stored.count("open_clip_model.safetensors") == 1
     assert not [name for name in stored if name.endswith((".pkl", ".pt", ".bin"))]
 
@@ -55,7 +55,7 @@ def test_a_run_registers_a_pyfunc_that_embeds_and_classifies(tracked_run, client
     probabilities = (encoder.heads.log_scale.exp() * image @ text.T).softmax(1)
     for column, expected in {"image_embedding": image, "text_embedding": text, "probabilities": probabilities}.items():
         np.testing.assert_allclose(np.stack(answer[column]), expected, atol=1e-5)
-    assert answer["label"].tolist() == [classes[it] for it in probabilities.argmax(1)]
+    assert answer["label"].tolist() == [classes[best] for best in probabilities.argmax(1)]
     assert list(model.predict(table[["text"]])) == ["text_embedding"]
     with pytest.raises(MlflowException, match="bytes of image files"):
         model.predict(pd.DataFrame({"image": [b"not an image"]}))
@@ -87,30 +87,43 @@ def test_the_cache_hides_no_registry_that_lacks_the_version(tracked_run, client,
     assert candidate(mlflow.MlflowClient(other, other)).version == 1
 
 
-def test_a_cached_run_imports_neither_mlflow_nor_torch(tracked_run, versioned_run):
+def test_a_cached_run_imports_no_torch_and_mlflow_only_to_ask_about_the_alias(tracked_run, versioned_run):
     settings = versioned_run | tracked_run
     clipsieve.run(settings)
-    code = f"import clipsieve, sys; clipsieve.run({settings}); print({{'mlflow', 'torch'}} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    code = f"""
+import clipsieve, sys
+for until in ("train", "version", None):
+    clipsieve.run({settings}, until=until)
+    print([name for name in ("mlflow", "torch") if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["[]", "[]", "['mlflow']"]
+
+
+def test_settings_that_are_only_lineage_rerun_neither_version_nor_publish(tracked_run, versioned_run):
+    settings = versioned_run | tracked_run
+    clipsieve.run(settings)
+    for unused in ({"report.pictures": False}, {"sketch.ridge": 0.5}, {"tracking.share_examples": True}):
+        results = clipsieve.run(settings | unused)
+        assert (results["version"].cached, results["publish"].cached) == (True, True), unused
 
 
 @pytest.mark.parametrize(("fault", "status"), [(RuntimeError, "FAILED"), (KeyboardInterrupt, "KILLED")])
 def test_the_status_follows_the_worst_stage(tracked_run, client, fault, status):
     clipsieve.run(tracked_run, until="embed")
-    with pytest.raises(fault), working_on(Job(settings_from(tracked_run)), "train"):
+    with pytest.raises(fault), run_of(Job(settings_from(tracked_run))).working_on("train"):
         assert runs(client)[0].info.status == "RUNNING"
         raise fault
     clipsieve.run(tracked_run, until="select")
-    assert [it.info.status for it in runs(client)] == [status]
+    assert [run.info.status for run in runs(client)] == [status]
     clipsieve.run(tracked_run, until="train")
-    assert [it.info.status for it in runs(client)] == ["FINISHED"]
+    assert [run.info.status for run in runs(client)] == ["FINISHED"]
 
 
 def test_a_login_reaches_no_record(tracked_run, client):
     settings = tracked_run | {"tracking.ui_url": "http://me:hunter2@127.0.0.1:5000/"}
     clipsieve.run(settings)
     run = runs(client)[0].info
-    assert run_url(Job(settings_from(settings))) == f"http://127.0.0.1:5000/#/experiments/1/runs/{run.run_id}"
+    assert run_of(Job(settings_from(settings))).url() == f"http://127.0.0.1:5000/#/experiments/1/runs/{run.run_id}"
     assert not [file for file in Path("work").rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 
@@ -130,6 +143,6 @@ def test_a_dead_server_or_a_wrong_address_is_one_line(tracked_run, command, monk
 def test_a_comparison_is_nested_runs(tracked_run, client):
     children = [Child(name, {"method": name}, {"mean": {"recall@5": 1.5}}) for name in ("clip", "random")]
     parent = log_comparison(settings_from(tracked_run), "compare", children)
-    nested = [it.data for it in runs(client) if it.data.tags.get("mlflow.parentRunId") == parent]
-    assert sorted(it.params["method"] for it in nested) == ["clip", "random"]
-    assert all(it.metrics == {"mean/recall_at_5": 1.5} for it in nested)
+    nested = [run.data for run in runs(client) if run.data.tags.get("mlflow.parentRunId") == parent]
+    assert sorted(child.params["method"] for child in nested) == ["clip", "random"]
+    assert all(child.metrics == {"mean/recall_at_5": 1.5} for child in nested)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ import pytest
 import clipsieve
 import toy
 from clipsieve.features.subsets import datacomp_uids, read_subset
+from clipsieve.stages.job import DEFINITIONS
 
 PATIENT = "Zelinka"
 
@@ -75,8 +77,8 @@ def test_a_new_file_or_text_of_a_stage_stays_in_the_workdir(tracked_run, monkeyp
             (out / name).write_text(PATIENT)
         return summary | {"hardest": PATIENT, "headline": PATIENT}
 
-    monkeypatch.setattr(train, "run", talkative)
-    clipsieve.run(tracked_run)
+    monkeypatch.setitem(DEFINITIONS, "train", replace(train.DEFINITION, run=talkative))
+    assert clipsieve.run(tracked_run)["train"].summary["hardest"] == PATIENT
     assert leaks("work/mlflow", "work/mlflow.db") == []
 
 

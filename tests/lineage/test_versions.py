@@ -145,7 +145,7 @@ def test_concurrent_runs_damage_neither_dvc_nor_each_other(stored_run, repositor
     settings = stored_run | {"select.method": "random", "version.name": "toy", "version.repository": str(repository)}
     each = [settings | {"select.fraction": fraction} for fraction in (0.2, 0.4)]
     # Both wait at the last moment, so that they reach git and DVC together.
-    code = "import clipsieve, clipsieve.stages.version, dvc.repo; s = {}; clipsieve.run(s, until='select'); " + (
+    code = "import clipsieve, clipsieve.versioning.subset_contents, dvc.repo; s = {}; clipsieve.run(s, until='select'); " + (
         "print(flush=True); input(); print(clipsieve.run(s, until='version')['version'].summary['tag'])"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -180,7 +180,7 @@ def test_prototypes_are_versioned_but_real_images_are_not(versioned_run, command
     settings |= {"tracking.share_examples": True}
     prototypes = clipsieve.run(settings, until="synthesize")["synthesize"].path
     read = as_if_generated if synthetic else read_pairs
-    monkeypatch.setattr("clipsieve.stages.version.read_pairs", read)
+    monkeypatch.setattr("clipsieve.synthesis.output.read_pairs", read)
     version(settings)
     command("subset", "get", "colours", "-o", "got", settings=settings)
     assert read_pairs(Path("got/synthetic")).to_pylist() == read(prototypes).to_pylist()

@@ -60,3 +60,8 @@ def test_files_markers_and_their_folders_are_synced(tmp_path, monkeypatch):
     write_whole(receipt := tmp_path / "runs" / "receipt.json", "{}")
     written = (folder / "weights.bin", folder / MARKER, folder, folder.parent, receipt, receipt.parent)
     assert synced >= {path.stat().st_ino for path in written}
+
+
+def test_content_is_the_same_to_the_maker_and_to_a_later_process(tmp_path):
+    made = Store(tmp_path).make("select", "key", lambda out: {"by size": {2: 1, 10: 1}})  # JSON's keys sort as text
+    assert made == Store(tmp_path).find("select", "key")

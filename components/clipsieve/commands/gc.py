@@ -25,7 +25,7 @@ def main(arguments: argparse.Namespace) -> None:
     from clipsieve.store.gc import carry_out, plan_sweep
     from clipsieve.store.in_use import alone_in
 
-    if not all(it is None or it >= 0 for it in (arguments.keep_runs, arguments.keep_days)):
+    if not all(limit is None or limit >= 0 for limit in (arguments.keep_runs, arguments.keep_days)):
         raise UserError("--keep-runs and --keep-days count what stays; give 0 or more")
     store = Store(read_settings(arguments).workdir)
     if not (store.workdir / "locks").is_dir():
@@ -58,4 +58,4 @@ def _show(sweep: "Sweep") -> None:
 def _total(folders: "list[Folder]") -> str:
     from rich.filesize import decimal
 
-    return f"{decimal(sum(it.size for it in folders))} in {len(folders):,} folders"
+    return f"{decimal(sum(folder.size for folder in folders))} in {len(folders):,} folders"

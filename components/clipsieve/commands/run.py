@@ -1,6 +1,7 @@
 """Run the pipeline, reusing every stage that is already done."""
 
 import argparse
+import json
 import sys
 from contextlib import redirect_stdout
 
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.stages.closing import as_json, print_closing_table
+    from clipsieve.stages.closing import print_closing_table
     from clipsieve.stages.job import Job
     from clipsieve.stages.runner import run_pipeline
 
@@ -23,6 +24,6 @@ def main(arguments: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):  # libraries print, and standard output is for the result alone
         results = run_pipeline(job, arguments.until)
     if arguments.json:
-        print(as_json(results))
+        print(json.dumps({stage: result.for_json() for stage, result in results.items()}))
     else:
         print_closing_table(job, results)

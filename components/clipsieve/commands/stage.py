@@ -19,10 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.registry.runs import run_url
-    from clipsieve.stages.closing import as_json
     from clipsieve.stages.job import Job
     from clipsieve.stages.runner import check, run_part, run_stage
+    from clipsieve.stages.tracking import run_of
 
     job, stage, results = Job(read_settings(arguments)), arguments.stage, {}
     if arguments.part is not None and not 0 <= arguments.part < arguments.parts:
@@ -35,8 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
 
                 return follow(job)
             if arguments.part is None:
-                results = json.loads(as_json({stage: run_stage(job, stage)}))
-                results[stage]["mlflow_url"] = run_url(job)
+                results[stage] = run_stage(job, stage).for_json() | {"mlflow_url": run_of(job).url()}
             else:
                 run_part(job, stage, arguments.part, arguments.parts)
     print(json.dumps(results))

@@ -42,24 +42,33 @@ def main(arguments: argparse.Namespace) -> None:
     from clipsieve.versioning.dvc_project import open_project
 
     settings = read_settings(arguments)
-    arguments.action(arguments, settings, open_project(settings.version.repository, settings.version.remote))
+    arguments.action(arguments, settings, open_project(settings.version))
 
 
 def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
     """List the versions."""
+    from tabulate import tabulate
+
     from clipsieve.versioning.subset_versions import list_versions
 
     versions = list_versions(project.git, arguments.name)
     if arguments.json:
-        print(json.dumps([{"tag": it.tag, "commit": it.commit, "date": it.date} | it.record for it in versions]))
+        listed = [
+            {"tag": version.tag, "commit": version.commit, "date": version.date} | version.record
+            for version in versions
+        ]
+        print(json.dumps(listed))
     elif not versions:
         print("no versions yet; set version.name and run the pipeline, or `git fetch --tags`")
     else:
-        row = f"{{:<{max(len(it.tag) for it in versions)}}}  {{:<10}}  {{:>11}}  {{:<14}}  {{}}"
-        print(row.format("tag", "date", "pairs", "method", "pool"))
-        for it in versions:
-            method, pool = it.record["settings"]["select.method"], it.record["pool"]["identity"]
-            print(row.format(it.tag, it.date[:10], f"{it.record['pairs']:,}", method, pool))
+        columns = {
+            "tag": [version.tag for version in versions],
+            "date": [version.date[:10] for version in versions],
+            "pairs": [f"{version.record['pairs']:,}" for version in versions],
+            "method": [version.record["settings"]["select.method"] for version in versions],
+            "pool": [version.record["pool"]["identity"] for version in versions],
+        }
+        print(tabulate(columns, "keys", "plain", colalign=("left", "left", "right"), disable_numparse=True))
 
 
 def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
@@ -69,18 +78,19 @@ def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project
     from clipsieve.versioning.subset_files import compare
     from clipsieve.versioning.subset_versions import fetched
 
-    first, second = (_resolve(it, settings, project) for it in (arguments.first, arguments.second))
+    first, second = _resolve(arguments.first, settings, project), _resolve(arguments.second, settings, project)
     with fetched(project, first) as before, fetched(project, second) as after:
         changes = compare(before, after)
     uids = {name: changes.filter(pc.field("change") == name)["uid"] for name in CHANGES}
-    old, new = (_facts(it) for it in (first, second))
+    counts = {name: len(uids[name]) for name in CHANGES}
+    old, new = _facts(first), _facts(second)
     differing = {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
-    named = {name: uids[name].to_pylist() for name in CHANGES[1:]} if arguments.uids else {}
+    named = {name: uids[name].to_pylist() for name in CHANGES if name != "kept"} if arguments.uids else {}
     if arguments.json:
-        result = {"first": first.tag, "second": second.tag, "differences": differing}
-        print(json.dumps(result | {name: len(it) for name, it in uids.items()} | ({"uids": named} if named else {})))
+        result = {"first": first.tag, "second": second.tag, "differences": differing} | counts
+        print(json.dumps(result | ({"uids": named} if named else {})))
         return
-    print(f"{first.tag} -> {second.tag}:", ", ".join(f"{len(it):,} {name}" for name, it in uids.items() if len(it)))
+    print(f"{first.tag} -> {second.tag}:", ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
     for key, values in differing.items():
         print(f"{key}:", " -> ".join(map(json.dumps, values)))
     for name, changed in named.items():
@@ -110,7 +120,7 @@ def _export(arguments: argparse.Namespace, settings: "Settings", project: "Proje
     if arguments.pairs_per_shard < 1:
         raise UserError(f"--pairs-per-shard is {arguments.pairs_per_shard}; it should be at least 1")
     version = _resolve(arguments.version, settings, project)
-    recorded = {key: it for key, it in version.record["settings"].items() if key.startswith("pool.")}
+    recorded = {key: value for key, value in version.record["settings"].items() if key.startswith("pool.")}
     if settings.pool.path is None:
         settings = settings.model_copy(update={"pool": settings_from(recorded).pool})
     if settings.pool.embeddings:
@@ -134,8 +144,7 @@ def _resolve(reference: str, settings: "Settings", project: "Project") -> "Subse
     if not (model := re.fullmatch(r"models:/([^/@]+)[/@](.+)", reference)):
         return find_version(project.git, reference)
 
-    from clipsieve.registry.registration import SUBSET_TAG
-    from clipsieve.registry.versions import open_registry
+    from clipsieve.registry.versions import SUBSET_TAG, open_registry
 
     with open_registry(settings, create=False) as registry:
         tags = replace(registry, name=model[1]).resolve(model[2]).tags

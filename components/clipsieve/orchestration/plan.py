@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from clipsieve.progress import log
-from clipsieve.registry.runs import mlflow_run_id, run_url
 from clipsieve.stages.graph import STAGES
 from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.stages.runner import check, run_stage
+from clipsieve.stages.tracking import run_of
 from clipsieve.store.artifacts import key_of, write_whole
 
 State = Literal["off", "cached", "due"]
@@ -32,9 +32,10 @@ def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
             count = min(most_parts, DEFINITIONS[stage].pieces(job)) if state == "due" else 0
             parts[stage] = count if count > 1 else 0
         log.info("%s: %s", stage, f"{state}, in {parts[stage]} parts" if parts.get(stage) else state)
+    run = run_of(job)
     if job.settings.tracking.enabled:
-        mlflow_run_id(job)
-    return Plan(params=str(_freeze_settings(job)), mlflow_url=run_url(job), states=states, parts=parts)
+        run.mlflow_id()  # starts it, so that there is a page to link to
+    return Plan(params=str(_freeze_settings(job)), mlflow_url=run.url(), states=states, parts=parts)
 
 
 def _state(job: Job, stage: str) -> State:

@@ -22,12 +22,13 @@ from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.orchestration.deployment import ENVIRONMENT_VARIABLE, Deployment
 from clipsieve.orchestration.pipelines import PIPELINES
 from clipsieve.progress import log
-from clipsieve.registry.runs import default_database, sqlite_file, tracking_uri
+from clipsieve.registry.connection import experiment_id, has_server, mlflow_client, sqlite_file, tracking_uri
 from clipsieve.settings import Settings
 from clipsieve.store.artifacts import write_whole
 
 HOST, USER = "127.0.0.1", "admin"
 SECONDS_TO_START, SECONDS_TO_STOP = 600, 30
+LOCK_FILE = "up.lock"  # it stays, and marks the folder as ours
 DAG_FILE = "from clipsieve.orchestration.airflow.dags import build_dags\n\ncurate, adapt, promote = build_dags()\n"
 
 
@@ -96,13 +97,27 @@ def require_free_ports(ports: Mapping[str, int]) -> None:
             raise UserError(f"port {port} cannot be used ({os.strerror(error.errno or 0)}); change {option}") from None
 
 
+def airflow_home(workdir: Path) -> Path:
+    """A folder that we made. The workdir can be any folder, and we would migrate and overwrite an Airflow in it."""
+    homes = workdir / "airflow", workdir / "clipsieve-airflow"
+    for home in homes:
+        if (home / LOCK_FILE).is_file():
+            return home
+    users_own = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser().resolve()  # even if not made yet
+    for home in homes:
+        if not os.path.lexists(home) and home != users_own:
+            home.mkdir(mode=0o700, parents=True)
+            (home / LOCK_FILE).touch()
+            return home
+    raise UserError(f"{homes[0]} and {homes[1]} are not clipsieve's; use another workdir")
+
+
 def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_port: int) -> None:
-    home = default_database(settings).with_name("airflow")
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home = airflow_home(settings.workdir.expanduser().resolve())
     processes = Processes(home)
     signal.signal(signal.SIGHUP, signal.default_int_handler)  # a closed terminal must not leave the servers behind
     try:
-        with FileLock(home / "up.lock", timeout=0):
+        with FileLock(home / LOCK_FILE, timeout=0):
             try:
                 _serve(processes, settings, deployment, airflow_port, mlflow_port)
             except KeyboardInterrupt:
@@ -119,7 +134,7 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
     home, airflow_url, mlflow_url = processes.logs, f"http://{HOST}:{port}", tracking_uri(settings)
     log.info("starting Airflow and MLflow; their logs are in %s", home)
     fixed: dict[str, object] = {"workdir": str(home.parent)}
-    if own_mlflow := not mlflow_url.startswith(("http", "databricks")):
+    if own_mlflow := not has_server(settings):
         _start_mlflow(processes, settings, mlflow_port)
         mlflow_url = fixed["tracking.ui_url"] = f"http://{HOST}:{mlflow_port}"
     write_whole(home / "deployment.yaml", deployment.fixing(fixed).model_dump_json(exclude_unset=True))
@@ -150,8 +165,6 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
 
 def _start_mlflow(processes: Processes, settings: Settings, port: int) -> None:
     """It shows the database that tasks and `clipsieve run` write to directly, so they all share their runs."""
-    from clipsieve.registry.mlflow_log import experiment_id, mlflow_client
-
     with mlflow_client(settings) as client:
         experiment_id(client, settings)
     uri = f"sqlite:///{file.resolve()}" if (file := sqlite_file(settings)) else tracking_uri(settings)

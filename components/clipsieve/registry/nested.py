@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from clipsieve.registry.connection import mlflow_client
+from clipsieve.registry.runs import log_values, start_run
 from clipsieve.settings import Settings
+from clipsieve.settings.public import numbers_in
 
 
 @dataclass(frozen=True)
@@ -18,16 +21,14 @@ def log_comparison(settings: Settings, name: str, children: Sequence[Child], fil
     """Returns the parent run's id, or None with tracking off. `files` go to the parent."""
     if not settings.tracking.enabled:
         return None
-    from clipsieve.registry import mlflow_log
-
-    with mlflow_log.mlflow_client(settings) as client:
-        parent = mlflow_log.start_run(client, settings, name)
+    with mlflow_client(settings) as client:
+        parent = start_run(client, settings, name)
         status = "FAILED"
         try:
             for child in children:
                 run = client.create_run(parent.experiment_id, None, {"mlflow.parentRunId": parent.run_id}, child.name)
-                mlflow_log.log_params(client, run.info.run_id, child.params)
-                mlflow_log.log_numbers(client, run.info.run_id, child.metrics)
+                metrics = [(metric, value, 0) for metric, value in numbers_in(child.metrics)]
+                log_values(client, run.info.run_id, params=child.params, metrics=metrics)
                 client.set_terminated(run.info.run_id)
             for file in files:
                 client.log_artifact(parent.run_id, str(file))

@@ -1,7 +1,7 @@
 """Moves the alias `champion` forward through the gate, and back again. Needs nothing but the registry."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,19 +11,20 @@ from mlflow.entities.model_registry import ModelVersion
 
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.progress import log
+from clipsieve.registry.connection import page_url
 from clipsieve.registry.gate import Change, Changes, Verdict, figures, judge
-from clipsieve.registry.mending import intact_predictions, intact_weights
-from clipsieve.registry.registration import BASE_TAG, CANDIDATE, CHAMPION, EVALUATION_TAG, IDENTITY_TAG
-from clipsieve.registry.runs import page_url
-from clipsieve.registry.versions import Registry, open_registry
+from clipsieve.registry.version_files import EVALUATION_TAG, IDENTITY_TAG
+from clipsieve.registry.versions import BASE_TAG, CANDIDATE, CHAMPION, Registry, open_registry
 from clipsieve.settings import Settings
-from clipsieve.stages.job import Job
+from clipsieve.settings.promote import Promote
 
 DECISION_TAG, SUMMARY_TAG = "promotion.decision", "promotion.summary"
 REPLACED_TAG = "promotion.replaced"  # on a champion: the one before it, or "base"
 RETIRED_TAG = "promotion.retired"  # on a former champion: when it lost the alias
 ROLLED_BACK_TAG = "promotion.rolled_back_to"
 LOST = "missing or damaged in the registry, and the workdir has no copy"
+
+Evaluator = Callable[[Path, Path], None]  # given an open_clip folder, it writes its predictions into the other one
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,12 @@ class Decision:
 
 
 def promote(
-    settings: Settings, reference: str = CANDIDATE, *, check_only: bool = False, evaluate_champion: bool = False
+    settings: Settings, reference: str = CANDIDATE, *, check_only: bool = False, evaluate: Evaluator | None = None
 ) -> Decision:
-    """Judge a version against the champion, or against its base model if there is none, and crown it if it passes."""
+    """Judge a version against the champion, or against its base model if there is none, and crown it if it passes.
+
+    With `evaluate`, the champion's predictions are made afresh.
+    """
     with _exclusively(settings) as (registry, scratch):
         challenger, champion = registry.resolve(reference), registry.holder(CHAMPION)
         version, against = int(challenger.version), _number(champion)
@@ -56,11 +60,10 @@ def promote(
         if version == against and not fault:
             verdict, summary = Verdict([]), f"{registry.name} version {version} is the champion already"
         else:
-            verdict = (
-                Verdict([fault])
-                if fault
-                else _judge(settings, registry, challenger, champion, evaluate_champion, scratch)
-            )
+            if fault:
+                verdict = Verdict([fault])
+            else:
+                verdict = _judge(registry, challenger, champion, settings.promote, evaluate, scratch)
             if ROLLED_BACK_TAG in challenger.tags and not reference.isdecimal():  # or a schedule would undo a rollback
                 verdict.reasons.append(f"it was rolled back; to promote it again, name it with --version {version}")
             decision = "refused" if verdict.reasons else "passed" if check_only else "promoted"
@@ -112,26 +115,36 @@ def _fault(registry: Registry, version: ModelVersion, scratch: Path) -> str | No
     """Why the version cannot serve. One that clipsieve did not register has nothing to be checked against."""
     if registry.run_is_deleted(version):
         return f"the run that holds version {version.version} was deleted; restore it in MLflow, or repeat it"
-    if IDENTITY_TAG in version.tags and intact_weights(registry, version, scratch) is None:
+    if IDENTITY_TAG in version.tags and not registry.files(version).intact_weights(int(version.version), scratch):
         return f"the files of version {version.version} are {LOST}; repeat its run"
     return None
 
 
 def _judge(
-    settings: Settings,
     registry: Registry,
     challenger: ModelVersion,
     champion: ModelVersion | None,
-    afresh: bool,
+    rule: Promote,
+    evaluate: Evaluator | None,
     scratch: Path,
 ) -> Verdict:
-    if (own := intact_predictions(registry, challenger, scratch)) is None:
+    def predictions_of(version: ModelVersion) -> Path | None:
+        return registry.files(version).intact_predictions(int(version.version), scratch)
+
+    if (own := predictions_of(challenger)) is None:
         return Verdict([f"{_no_predictions(challenger)}; repeat its run with benchmarks set"])
     if champion is None:
-        return judge(own / "base", own / "adapted", settings.promote)
-    if afresh:
-        incumbent = _evaluate(settings, registry, champion, scratch)
-    elif stored := intact_predictions(registry, champion, scratch):
+        return judge(own / "base", own / "adapted", rule)
+    if evaluate:
+        if IDENTITY_TAG not in champion.tags:
+            raise UserError(
+                f"version {champion.version} of {registry.name} is not clipsieve's; use another publish.name"
+            )
+        if (weights := registry.files(champion).intact_weights(int(champion.version), scratch)) is None:
+            raise UserError(f"the champion's files are {LOST}; repeat its run, or remove its alias in MLflow")
+        incumbent = scratch / "predictions"
+        evaluate(weights, incumbent)
+    elif stored := predictions_of(champion):
         incumbent = stored / "adapted"
     else:
         return Verdict([f"the champion cannot be compared, as {_no_predictions(champion)}; add --evaluate-champion"])
@@ -139,10 +152,10 @@ def _judge(
     # A model that was trained on from a champion has that for its base, so the bases of its forerunners count too.
     bases, seen = {"the base model": own / "base"}, {challenger.tags.get(BASE_TAG)}
     for earlier in _succession(registry, champion):
-        if earlier.tags.get(BASE_TAG) not in seen and (stored := intact_predictions(registry, earlier, scratch)):
+        if earlier.tags.get(BASE_TAG) not in seen and (stored := predictions_of(earlier)):
             seen.add(earlier.tags.get(BASE_TAG))
             bases[f"the base model of version {earlier.version}"] = stored / "base"
-    return judge(incumbent, own / "adapted", settings.promote, bases)
+    return judge(incumbent, own / "adapted", rule, bases)
 
 
 def _no_predictions(version: ModelVersion) -> str:
@@ -162,34 +175,13 @@ def _succession(registry: Registry, champion: ModelVersion) -> list[ModelVersion
     return list(line.values())
 
 
-def _evaluate(settings: Settings, registry: Registry, version: ModelVersion, scratch: Path) -> Path:
-    """The predictions of a registered model on the benchmarks that the settings name."""
-    from clipsieve.evaluation.features import BenchmarkFeatures
-    from clipsieve.evaluation.find import named_benchmarks
-    from clipsieve.evaluation.predictions import write_predictions
-    from clipsieve.stages.evaluate import check, predict_all
-
-    if not (job := Job(settings)).is_on("evaluate"):
-        raise UserError("--evaluate-champion needs benchmarks; give the evaluate settings of the candidate's run")
-    check(job)
-    if IDENTITY_TAG not in version.tags:
-        raise UserError(f"version {version.version} of {registry.name} is not clipsieve's; use another publish.name")
-    if (weights := intact_weights(registry, version, scratch)) is None:
-        raise UserError(f"the champion's files are {LOST}; repeat its run, or remove its alias in MLflow")
-    for predictions in predict_all(
-        job, named_benchmarks(settings), BenchmarkFeatures(job.store, job.settings.embed, weights)
-    ).values():
-        write_predictions(scratch / "predictions", predictions)
-    return scratch / "predictions"
-
-
 def _crown(registry: Registry, version: ModelVersion, champion: ModelVersion | None) -> None:
     # MLflow cannot move an alias conditionally, and the lock holds back only those who share the workdir.
     if _number(registry.holder(CHAMPION)) != _number(champion):
         raise ServiceError(f"someone else changed the champion of {registry.name} meanwhile")
     if champion:
         registry.tag(champion, {RETIRED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
-    registry.point(CHAMPION, version)
+    registry.client.set_registered_model_alias(registry.name, CHAMPION, version.version)
 
 
 def _number(version: ModelVersion | None) -> int | None:

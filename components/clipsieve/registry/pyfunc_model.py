@@ -36,7 +36,7 @@ class Clip(PythonModel):
             raise _bad_input("give the column image (a file's bytes), text, or both, with a value in every row")
         if classes and "image" not in given:
             raise _bad_input("classes are for classifying images; give the column image too")
-        if classes and not (templates and all("{c}" in it for it in templates)):
+        if classes and not (templates and all("{c}" in template for template in templates)):
             raise _bad_input("each of the templates needs {c} where the class name goes")
 
         result = pd.DataFrame(index=model_input.index)
@@ -72,7 +72,8 @@ class Clip(PythonModel):
 
 
 def _embed(encode: Callable[[Sequence], np.ndarray], items: Sequence) -> np.ndarray:
-    return np.array([row for at in range(0, len(items), BATCH_SIZE) for row in encode(items[at : at + BATCH_SIZE])])
+    batches = (items[start : start + BATCH_SIZE] for start in range(0, len(items), BATCH_SIZE))
+    return np.array([row for batch in batches for row in encode(batch)])
 
 
 def _bad_input(message: str) -> MlflowException:

@@ -1,178 +1,174 @@
-"""Which MLflow run a job belongs to, which of its stages that run holds, and how it stands.
+"""MLflow runs: their settings, each stage's results, and their status. A stage that is recorded imports no MLflow."""
 
-The same settings on the same inputs are one run, so every pod finds it alone. Receipts in the workdir spare a fully
-cached run from importing MLflow, and let a rerun record what an outage made it miss.
-"""
-
-import json
-import os
-from collections.abc import Iterator
+import csv
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
 
-from pydantic import TypeAdapter
-
-from clipsieve.errors import ServiceError, UserError, redact
-from clipsieve.registry.local_database import follow_move
+from clipsieve.errors import ServiceError, redact
+from clipsieve.registry.connection import NOT_FOUND, TICKET_TAG, experiment_id, mlflow_client, page_url, sqlite_file
+from clipsieve.registry.sharing import RUN_TEXTS, run_files
 from clipsieve.settings import Settings
-from clipsieve.store.artifacts import Artifact, key_of, write_whole
+from clipsieve.settings.public import numbers_in, public_settings, redacted
+from clipsieve.store.artifacts import Artifact, Store
+from clipsieve.store.receipts import Receipt, open_receipt
 
 if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
-
-RECEIPT_FORMAT = 1
-WORST_STATUS_FIRST = ("FAILED", "KILLED", "RUNNING")
+    from mlflow import MlflowClient
+    from mlflow.entities import RunInfo
 
 
-@dataclass
-class Receipt:
-    format: int = RECEIPT_FORMAT
-    stages: dict[str, str] = field(default_factory=dict)  # the key of each finished stage
-    recorded: dict[str, str] = field(default_factory=dict)  # those of them that the MLflow run holds; see `_record_of`
-    unfinished: dict[str, str] = field(default_factory=dict)  # the status of each stage that was begun
-    ticket: str = ""  # finds the run while its id is not noted
-    mlflow_run: str | None = None
-    mlflow_experiment: str | None = None
+@dataclass(frozen=True)
+class TrackedRun:
+    """A run of the pipeline. What happens is noted in its receipt, and the MLflow run is then brought up to that."""
 
-    @property
-    def status(self) -> str:
-        """Stages run side by side, and one that ends well must not hide one that did not."""
-        return next((it for it in WORST_STATUS_FIRST if it in self.unfinished.values()), "FINISHED")
+    settings: Settings
+    store: Store
+    key: str
 
-    def save(self, path: Path) -> None:
-        write_whole(path, json.dumps(asdict(self), indent=1))
+    def mlflow_id(self) -> str:
+        """Starts the MLflow run if there is none."""
+        with self._receipt() as receipt:
+            return self._send(receipt)
 
+    def url(self) -> str | None:
+        """The page of the MLflow run, if that has begun."""
+        with self._receipt() as receipt:
+            page = f"experiments/{receipt.mlflow_experiment}/runs/{receipt.mlflow_run}"
+            return page_url(self.settings, page) if self.settings.tracking.enabled and receipt.mlflow_run else None
 
-_RECEIPTS = TypeAdapter(Receipt)
+    @contextmanager
+    def working_on(self, stage: str) -> Iterator[None]:
+        """The run is RUNNING from here until `record`, or FAILED or KILLED if the block does not end well."""
 
+        def set_status(status: str) -> None:
+            if self.settings.tracking.enabled:
+                with self._receipt() as receipt:
+                    receipt.unfinished[stage] = status
+                    self._send(receipt)
 
-def tracking_uri(settings: Settings) -> str:
-    file = str(default_database(settings)).replace("%", "%25").replace("?", "%3F")
-    return settings.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{file}"
-
-
-def tracking_identity(settings: Settings) -> str:
-    """Which MLflow this is. The workdir's own stays the same one wherever the workdir is moved."""
-    return "workdir" if _is_in_workdir(settings) else redact(tracking_uri(settings))
-
-
-def follow_workdir(settings: Settings) -> None:
-    if _is_in_workdir(settings):
-        follow_move(default_database(settings))
-
-
-def default_database(settings: Settings) -> Path:
-    return settings.workdir.expanduser().resolve() / "mlflow.db"
-
-
-def sqlite_file(settings: Settings) -> Path | None:
-    uri = tracking_uri(settings)
-    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if uri.startswith("sqlite:///") else None
-
-
-def page_url(settings: Settings, page: str) -> str | None:
-    """A page of MLflow's UI, if there is a server."""
-    server = settings.tracking.ui_url or tracking_uri(settings)
-    return f"{redact(server).rstrip('/')}/#/{page}" if server.startswith("http") else None
-
-
-def run_url(job: "Job") -> str | None:
-    """The page of the job's MLflow run, if that has begun."""
-    with _receipt(job) as receipt:
-        page = f"experiments/{receipt.mlflow_experiment}/runs/{receipt.mlflow_run}"
-        return page_url(job.settings, page) if job.settings.tracking.enabled and receipt.mlflow_run else None
-
-
-def mlflow_run_id(job: "Job") -> str:
-    """The job's MLflow run, which is started if there is none."""
-    with _receipt(job) as receipt:
-        return _update_run(job, receipt)
-
-
-@contextmanager
-def working_on(job: "Job", stage: str) -> Iterator[None]:
-    """The run is RUNNING from here until `record_stage`, or FAILED or KILLED if the block does not end well."""
-    _set_status(job, stage, "RUNNING")
-    try:
-        yield
-    except BaseException as error:
-        with suppress(ServiceError):  # the stage's own fault is the one to report
-            _set_status(job, stage, "FAILED" if isinstance(error, Exception) else "KILLED")
-        raise
-
-
-def record_stage(job: "Job", artifact: Artifact) -> None:
-    with _receipt(job) as receipt:
-        receipt.stages[artifact.kind] = artifact.key
-        if receipt.unfinished.pop(artifact.kind, None):
-            receipt.recorded.pop(artifact.kind, None)
-        if job.settings.tracking.enabled and receipt.recorded.get(artifact.kind) != _record_of(job, artifact.key):
-            _update_run(job, receipt)
-
-
-def _is_in_workdir(settings: Settings) -> bool:
-    database = sqlite_file(settings)
-    return database is not None and database.resolve() == default_database(settings).resolve()
-
-
-def _record_of(job: "Job", key: str) -> str:
-    """A change of `tracking.share_examples` has each stage recorded again, which replaces the report."""
-    return f"{key} with examples" if job.settings.tracking.share_examples else key
-
-
-def _set_status(job: "Job", stage: str, status: str) -> None:
-    if job.settings.tracking.enabled:
-        with _receipt(job) as receipt:
-            receipt.unfinished[stage] = status
-            _update_run(job, receipt)
-
-
-def _update_run(job: "Job", receipt: Receipt) -> str:
-    """Bring the MLflow run up to the receipt. A run that someone deleted is replaced."""
-    from clipsieve.registry import mlflow_log
-
-    with_examples = job.settings.tracking.share_examples
-    with mlflow_log.mlflow_client(job.settings) as client:
-        if receipt.mlflow_run is None or mlflow_log.lifecycle_stage(client, receipt.mlflow_run) != "active":
-            name = f"{job.settings.select.method} {job.settings.select.share * 100:g}%"
-            run = mlflow_log.start_run(client, job.settings, name, receipt.ticket)
-            receipt.mlflow_run, receipt.mlflow_experiment, receipt.recorded = run.run_id, run.experiment_id, {}
-        for stage, key in receipt.stages.items():
-            if receipt.recorded.get(stage) != _record_of(job, key) and (artifact := job.store.find(stage, key)):
-                mlflow_log.log_stage(client, receipt.mlflow_run, artifact, with_examples=with_examples)
-                receipt.recorded[stage] = _record_of(job, key)
-        mlflow_log.set_status(client, receipt.mlflow_run, receipt.status)
-    return receipt.mlflow_run
-
-
-@contextmanager
-def _receipt(job: "Job") -> Iterator[Receipt]:
-    """The job's receipt, locked. It is saved even if the block fails, so what reached MLflow is not sent twice."""
-    settings = job.settings
-    inputs = job.key("embed"), job.own_key("evaluate")
-    key = key_of(settings.fingerprint(), inputs, tracking_identity(settings), settings.tracking.experiment)
-    path = job.store.workdir / "runs" / f"{key}.json"
-    with job.store.lock("run", key):
-        receipt = _read_receipt(path) or Receipt(ticket=key_of(key, job.store.workdir))
-        if settings.tracking.enabled:
-            follow_workdir(settings)
-        if (database := sqlite_file(settings)) and not database.exists():
-            receipt.mlflow_run, receipt.recorded = None, {}
+        set_status("RUNNING")
         try:
+            yield
+        except BaseException as error:
+            with suppress(ServiceError):  # the stage's own fault is the one to report
+                set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+
+    def record(self, artifact: Artifact) -> None:
+        """Note a finished stage."""
+        stage = artifact.kind
+        with self._receipt() as receipt:
+            receipt.stages[stage] = artifact.key
+            if receipt.unfinished.pop(stage, None):
+                receipt.recorded.pop(stage, None)
+            if self.settings.tracking.enabled and stage in self._unrecorded(receipt):
+                self._send(receipt)
+
+    @contextmanager
+    def _receipt(self) -> Iterator[Receipt]:
+        with open_receipt(self.store, self.key) as receipt:
+            if (database := sqlite_file(self.settings)) and not database.exists():
+                receipt.mlflow_run, receipt.recorded = None, {}
             yield receipt
-        finally:
-            receipt.save(path)
+
+    def _unrecorded(self, receipt: Receipt) -> dict[str, str]:
+        """The stages that MLflow lacks, each with the note to make once it has them.
+
+        A change of `tracking.share_examples` has each stage recorded again, which replaces the report.
+        """
+        suffix = " with examples" if self.settings.tracking.share_examples else ""
+        notes = {stage: key + suffix for stage, key in receipt.stages.items()}
+        return {stage: note for stage, note in notes.items() if receipt.recorded.get(stage) != note}
+
+    def _send(self, receipt: Receipt) -> str:
+        """Bring the MLflow run up to the receipt, and return its id. A run that someone deleted is replaced."""
+        settings = self.settings
+        with mlflow_client(settings) as client:
+            run = find_run(client, receipt.mlflow_run)
+            if run is None or run.lifecycle_stage != "active":
+                name = f"{settings.select.method} {settings.select.share * 100:g}%"
+                run = start_run(client, settings, name, receipt.ticket)
+                receipt.mlflow_run, receipt.mlflow_experiment, receipt.recorded = run.run_id, run.experiment_id, {}
+            for stage, note in self._unrecorded(receipt).items():
+                if artifact := self.store.find(stage, receipt.stages[stage]):
+                    _log_stage(client, run, artifact, with_examples=settings.tracking.share_examples)
+                    receipt.recorded[stage] = note
+            if receipt.status == "RUNNING":
+                client.update_run(run.run_id, receipt.status)
+            else:
+                client.set_terminated(run.run_id, receipt.status)
+        return str(run.run_id)
 
 
-def _read_receipt(path: Path) -> Receipt | None:
-    """None if it is missing or damaged. The stages are then recorded again, in the run that has the same ticket."""
+def find_run(client: "MlflowClient", run_id: str | None) -> "RunInfo | None":
+    """One that is marked as deleted is still found, until `mlflow gc` removes it."""
+    from mlflow import MlflowException
+
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] > RECEIPT_FORMAT:
-            raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
-        return _RECEIPTS.validate_python(stored)
-    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        return client.get_run(run_id).info if run_id else None
+    except MlflowException as error:
+        if error.error_code != NOT_FOUND:
+            raise
         return None
+
+
+def start_run(client: "MlflowClient", settings: Settings, name: str, ticket: str | None = None) -> "RunInfo":
+    """A run with this `ticket` is taken up if there is one: its id was never noted, or the note is lost."""
+    experiment = experiment_id(client, settings)
+    begun = client.search_runs([experiment], f"tags.`{TICKET_TAG}` = '{ticket}'") if ticket else []
+    run = (
+        begun[0] if begun else client.create_run(experiment, tags={TICKET_TAG: ticket} if ticket else {}, run_name=name)
+    )
+    missing = {key: value for key, value in public_settings(settings).items() if key not in run.data.params}
+    log_values(client, run.info.run_id, params=missing)
+    return run.info
+
+
+def log_values(
+    client: "MlflowClient",
+    run_id: str,
+    *,
+    params: Mapping[str, object] | None = None,
+    metrics: Iterable[tuple[str, float, int]] = (),
+    tags: Mapping[str, str] | None = None,
+) -> None:
+    """Each of the `metrics` is a name, a value and a step. No login in a URL gets through."""
+    from mlflow.entities import Metric, Param, RunTag
+
+    def allowed(name: str) -> str:
+        return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
+
+    now = int(time.time() * 1000)
+    client.log_batch(
+        run_id,
+        metrics=[Metric(allowed(name), float(value), now, step) for name, value, step in metrics],
+        params=[Param(key, str(redacted(value))) for key, value in (params or {}).items()],
+        tags=[RunTag(key, redact(text)) for key, text in (tags or {}).items()],
+    )
+
+
+def _log_stage(client: "MlflowClient", run: "RunInfo", artifact: Artifact, *, with_examples: bool) -> None:
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    stage, summary = artifact.kind, artifact.summary
+    metrics = [(name, value, 0) for name, value in numbers_in({stage: summary})]
+    if (curves := artifact.path / "log" / "curves.csv").is_file():
+        for row in csv.DictReader(curves.read_text(encoding="utf-8").splitlines()):
+            step = int(row.pop("step"))
+            metrics += [(f"{stage}/{name}", float(value), step) for name, value in row.items() if value]
+    texts = {"identity": artifact.key, "path": str(artifact.path)}
+    texts |= {name: summary[name] for name in RUN_TEXTS.get(stage, ()) if summary.get(name)}
+    log_values(client, run.run_id, metrics=metrics, tags={f"{stage}.{name}": text for name, text in texts.items()})
+
+    if files := run_files(artifact, with_examples=with_examples):
+        with tempfile.TemporaryDirectory() as folder:
+            for file in files:
+                shutil.copy(file, folder)
+            # By address: the client remembers where a run's files were, and a workdir can move.
+            get_artifact_repository(run.artifact_uri, client.tracking_uri).log_artifacts(folder, stage)

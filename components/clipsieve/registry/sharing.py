@@ -3,10 +3,8 @@
 Numbers and settings go. Pictures, captions and the names of single files go only with `tracking.share_examples`.
 """
 
+import shutil
 from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from clipsieve.models.locate import WEIGHTS_FILE, support_files
 from clipsieve.store.artifacts import Artifact
@@ -35,10 +33,6 @@ def run_files(artifact: Artifact, *, with_examples: bool) -> list[Path]:
     return [artifact.path / name for name in names if (artifact.path / name).is_file()]
 
 
-def run_texts(artifact: Artifact) -> dict[str, str]:
-    return {name: text for name in RUN_TEXTS.get(artifact.kind, ()) if (text := artifact.summary.get(name))}
-
-
 def model_files(trained: Path) -> dict[str, Path]:
     """The open_clip folder, its card and its heads, by their names in the folder."""
     files = [trained / WEIGHTS_FILE, trained / "README.md", trained / "heads" / "heads.safetensors"]
@@ -47,12 +41,12 @@ def model_files(trained: Path) -> dict[str, Path]:
 
 def copy_evaluation(evaluation: Path, out: Path) -> None:
     """The scores, and the predictions without the images' names. Two models' rows are paired by their order."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     for file in evaluation.glob("predictions/*/*.parquet"):
         rows, copy = pq.read_table(file), out / file.relative_to(evaluation)
+        cell_types = {column.name: getattr(column.type, "value_type", column.type) for column in rows.schema}
         copy.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(rows.select([column.name for column in rows.schema if _holds_numbers(column.type)]), copy)
-    (out / "metrics.json").write_bytes((evaluation / "metrics.json").read_bytes())
-
-
-def _holds_numbers(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_primitive(getattr(kind, "value_type", kind)))
+        pq.write_table(rows.select([name for name, kind in cell_types.items() if pa.types.is_primitive(kind)]), copy)
+    shutil.copyfile(evaluation / "metrics.json", out / "metrics.json")

@@ -1,21 +1,45 @@
-"""The versions of one registered model in MLflow."""
+"""The versions of one registered model: finding them, and registering what a run has trained."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict
 
-from mlflow import MlflowClient
+from mlflow import MlflowClient, MlflowException
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from clipsieve.errors import UserError
-from clipsieve.registry.mlflow_log import NOT_FOUND, lifecycle_stage, mlflow_client
-from clipsieve.registry.registration import FORMAT_TAG, IDENTITY_TAG, TAGS_FORMAT, files_uri, model_place
-from clipsieve.registry.runs import sqlite_file
-from clipsieve.registry.version_files import VersionFiles
+from clipsieve.registry.connection import NOT_FOUND, mlflow_client, sqlite_file
+from clipsieve.registry.runs import find_run
+from clipsieve.registry.version_files import (
+    EVALUATION_CONTENT_TAG,
+    EVALUATION_TAG,
+    IDENTITY_TAG,
+    MEMBERS_TAG,
+    Manifest,
+    VersionFiles,
+    model_identity,
+    model_place,
+)
 from clipsieve.settings import Settings
-from clipsieve.store.artifacts import Store
+from clipsieve.store.artifacts import Artifact, Store
+
+CANDIDATE, CHAMPION = "candidate", "champion"
+TAGS_FORMAT = 1
+FORMAT_TAG = "clipsieve.format"
+BASE_TAG = "base_model.identity"
+SUBSET_TAG = "subset.version"
+
+
+class Registration(TypedDict):
+    format: int
+    name: str
+    version: int
+    tags: dict[str, str]
+    manifests: dict[str, Manifest]  # by the place of their files
 
 
 @dataclass(frozen=True)
@@ -51,37 +75,67 @@ class Registry:
             raise UserError(f"version {version.version} of {self.name} was registered by a newer clipsieve; upgrade")
         return version
 
-    def find(self, identity: str) -> ModelVersion | None:
-        found = self.client.search_model_versions(f"name = '{self.name}' AND tags.`{IDENTITY_TAG}` = '{identity}'")
-        return min(found, key=lambda it: int(it.version), default=None)
+    def register(
+        self, inputs: Mapping[str, Artifact], run_id: str, origin: dict[str, str], scratch: Path
+    ) -> Registration:
+        """Make a trained model the candidate. The same weights from the same subset are one version.
 
-    def source_in(self, run_id: str, tags: Mapping[str, str]) -> str:
-        """Where this run would keep the model of a version with these tags."""
-        return f"{self.client.get_run(run_id).info.artifact_uri}/{model_place(tags)}"
+        `inputs` has the output of train and, where the model has them, of select, evaluate and version.
+        The tags in `origin` go only on a version that is new.
+        """
+        trained, tags = inputs["train"].path, _input_tags(inputs)
+        evaluation = inputs["evaluate"].path if "evaluate" in inputs else None
+        tags[IDENTITY_TAG] = identity = model_identity(trained, tags, self.store)
+        with self.store.lock("model", self.name), tempfile.TemporaryDirectory(dir=scratch) as downloads:
+            same = self.client.search_model_versions(f"name = '{self.name}' AND tags.`{IDENTITY_TAG}` = '{identity}'")
+            version = min(same, key=lambda version: int(version.version), default=None)
+            if version and self.run_is_deleted(version):
+                self.client.restore_run(str(version.run_id))
+            new_source = f"{self.client.get_run(run_id).info.artifact_uri}/{model_place(tags)}"
+            source = str(version.source) if version else new_source
+            manifests = self._files_at(source, tags).upload(trained, evaluation, Path(downloads))
 
-    def files(self, source: str, tags: Mapping[str, str]) -> VersionFiles:
-        repository = get_artifact_repository(files_uri(source, tags), self.client.tracking_uri)
-        return VersionFiles(repository, tags, self.store)
+            # Only now, so that no version or tag names files that are not all there.
+            if version is None:
+                try:
+                    self.client.create_registered_model(self.name)
+                except MlflowException as error:
+                    if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                        raise
+                first_tags = {FORMAT_TAG: str(TAGS_FORMAT)} | origin | tags
+                version = self.client.create_model_version(self.name, source, run_id, first_tags)
+            self.tag(version, tags)
+            self.client.set_registered_model_alias(self.name, CANDIDATE, version.version)
+        number, tags = int(version.version), version.tags | tags
+        return Registration(format=TAGS_FORMAT, name=self.name, version=number, tags=tags, manifests=manifests)
 
-    def add(self, run_id: str, source: str, tags: Mapping[str, str]) -> ModelVersion:
-        try:
-            self.client.create_registered_model(self.name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        return self.client.create_model_version(self.name, source, run_id, dict(tags))
+    def is_candidate(self, registration: Registration, inputs: Mapping[str, Artifact]) -> bool:
+        """Whether all is still as `register` left it: the alias, the tags and the files."""
+        version = self.holder(CANDIDATE)
+        if version is None or int(version.version) != registration["version"] or self.run_is_deleted(version):
+            return False
+        tags = _input_tags(inputs) | {IDENTITY_TAG: registration["tags"][IDENTITY_TAG]}
+        if not tags.items() <= version.tags.items():
+            return False
+        files = self.files(version)
+        return all(files.has(place, manifest) for place, manifest in registration["manifests"].items())
 
     def run_is_deleted(self, version: ModelVersion) -> bool:
         """Whether its run is marked as deleted, so that the next `mlflow gc` takes the version's files."""
-        return bool(version.run_id) and lifecycle_stage(self.client, str(version.run_id)) == "deleted"
+        run = find_run(self.client, version.run_id)
+        return run is not None and run.lifecycle_stage == "deleted"
 
     def tag(self, version: ModelVersion, tags: Mapping[str, str]) -> None:
         for key, value in tags.items():
             if version.tags.get(key) != value:
                 self.client.set_model_version_tag(self.name, version.version, key, value)
 
-    def point(self, alias: str, version: ModelVersion) -> None:
-        self.client.set_registered_model_alias(self.name, alias, version.version)
+    def files(self, version: ModelVersion) -> VersionFiles:
+        return self._files_at(str(version.source), version.tags)
+
+    def _files_at(self, source: str, tags: Mapping[str, str]) -> VersionFiles:
+        run_folder = source.removesuffix(f"/{model_place(tags)}")
+        return VersionFiles(get_artifact_repository(run_folder, self.client.tracking_uri), tags, self.store)
 
 
 @contextmanager
@@ -90,3 +144,15 @@ def open_registry(settings: Settings, *, create: bool = True) -> Iterator[Regist
         raise UserError(f"there is no registry at {database}; check workdir and tracking.uri")
     with mlflow_client(settings) as client:
         yield Registry(client, settings.publish.name, Store(settings.workdir))
+
+
+def _input_tags(inputs: Mapping[str, Artifact]) -> dict[str, str]:
+    tags = {}
+    if select := inputs.get("select"):
+        tags[MEMBERS_TAG] = select.summary["subset"]
+    if evaluation := inputs.get("evaluate"):
+        tags |= {EVALUATION_TAG: evaluation.key, EVALUATION_CONTENT_TAG: evaluation.content}
+    if subset := inputs.get("version"):
+        tags[SUBSET_TAG] = subset.summary["tag"]
+        tags |= {f"subset.{name}": subset.summary[name] for name in ("content", "commit", "repository")}
+    return tags

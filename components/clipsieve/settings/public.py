@@ -15,9 +15,9 @@ def public_settings(settings: Settings) -> dict[str, Any]:
 
 def redacted(value: object) -> object:
     if isinstance(value, dict):
-        return {key: redacted(it) for key, it in value.items()}
+        return {key: redacted(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [redacted(it) for it in value]
+        return [redacted(item) for item in value]
     return redact(value) if isinstance(value, str) else value
 
 

@@ -1,14 +1,10 @@
 """Settings of the publish stage."""
 
 import re
-from typing import TYPE_CHECKING
 
 from pydantic import field_validator
 
 from clipsieve.settings.section import Section
-
-if TYPE_CHECKING:
-    pass
 
 
 class Publish(Section):

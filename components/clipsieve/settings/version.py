@@ -2,14 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import field_validator
 
 from clipsieve.settings.section import Section
-
-if TYPE_CHECKING:
-    pass
 
 
 class Version(Section):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from clipsieve.errors import UserError
 from clipsieve.progress import log
-from clipsieve.registry.runs import record_stage, working_on
 from clipsieve.stages.job import DEFINITIONS, Job
+from clipsieve.stages.tracking import run_of
 from clipsieve.store.artifacts import Summary
 from clipsieve.store.in_use import in_use
 
@@ -21,6 +21,9 @@ class StageResult:
     cached: bool
     seconds: float
     summary: Summary
+
+    def for_json(self) -> dict[str, object]:
+        return {"path": str(self.path), "cached": self.cached, "seconds": self.seconds}
 
 
 def run_pipeline(job: Job, until: str | None = None) -> dict[str, StageResult]:
@@ -58,7 +61,7 @@ def run_stage(job: Job, stage: str) -> StageResult:
         artifact = job.store.make(stage, job.key(stage), write, partial(DEFINITIONS[stage].still_holds, job))
         job.finished[stage], seconds = artifact, time.monotonic() - started
         log.info("%s: %s", stage, "cached" if cached else f"done in {seconds:.1f} s")
-        record_stage(job, artifact)
+        run_of(job).record(artifact)
     return StageResult(artifact.path, cached, seconds, artifact.summary)
 
 
@@ -76,6 +79,6 @@ def _working_on(job: Job, stage: str) -> Iterator[None]:
 
     announce_device(stage)
     for need in job.reads(stage):
-        job.artifact(need)
-    with fast_arithmetic(), working_on(job, stage):
+        job.artifact(need)  # raises if it has not finished
+    with fast_arithmetic(), run_of(job).working_on(stage):
         yield

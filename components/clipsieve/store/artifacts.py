@@ -57,6 +57,19 @@ def write_whole(path: Path, text: str) -> None:
     _sync(path.parent)
 
 
+def read_record(file: Path, newest_format: int) -> dict[str, Any]:
+    """A JSON object of ours, with its `format`. Empty if the file is missing, damaged or someone else's."""
+    try:
+        record = json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
+        return {}
+    if record["format"] > newest_format:
+        raise UserError(f"{file} was written by a newer clipsieve; upgrade to use it")
+    return record
+
+
 class Store:
     def __init__(self, workdir: Path) -> None:
         self.workdir = workdir.expanduser().resolve()
@@ -75,18 +88,13 @@ class Store:
     def find(self, kind: str, key: str) -> Artifact | None:
         """The artifact, if it and all its parts are there and whole."""
         path = self.path(kind, key)
+        marker = read_record(path / MARKER, MARKER_FORMAT)
         try:
-            marker = json.loads((path / MARKER).read_bytes())
-            if marker["format"] > MARKER_FORMAT:
-                raise UserError(f"{path} was written by a newer clipsieve; upgrade, or use another workdir")
-            whole = all(self._is_unchanged(path, name, marker) for name in marker["files"])
-        except (FileNotFoundError, ValueError):
+            whole = marker and all(self._is_unchanged(path, name, marker) for name in marker["files"])
+        except FileNotFoundError:
             return None
-        parts = tuple((kind, key) for kind, key in marker["parts"])
-        if whole and all(self.find(*part) for part in parts):
-            return Artifact(
-                kind, key, path, marker["summary"], parts, key_of(marker.get("sha256", key), marker["summary"])
-            )
+        if whole and all(self.find(*part) for part in marker["parts"]):
+            return _artifact(kind, key, path, marker)
         return None
 
     def _is_unchanged(self, folder: Path, name: str, marker: dict[str, Any]) -> bool:
@@ -134,19 +142,21 @@ class Store:
             ) from None
         finally:
             parts = tuple(sorted(self._being_made.pop()))
-        content = _seal(draft, parts, summary)
+        _seal(draft, parts, summary)
         shutil.rmtree(path, ignore_errors=True)  # a damaged copy
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.rename(path)
         _sync(path.parent)
         shutil.rmtree(draft.parent)
-        return Artifact(kind, key, path, summary, parts, content)
+        # From the marker, so that its content is the same to this process as to one that finds it later.
+        return _artifact(kind, key, path, read_record(path / MARKER, MARKER_FORMAT))
 
     def digest(self, *files: Path) -> str:
         """SHA-256 of a file, or of several files' digests. They are read again only when a size or a time changes."""
         stats = [file.stat() for file in files]
         states = [
-            (file.absolute(), it.st_size, it.st_mtime_ns, it.st_ctime_ns) for file, it in zip(files, stats, strict=True)
+            (file.absolute(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            for file, stat in zip(files, stats, strict=True)
         ]
         memo = self.workdir / "digests" / key_of(states)
         if memo.is_file() and len(remembered := memo.read_text()) == 64:
@@ -160,6 +170,12 @@ class Store:
         return digest
 
 
+def _artifact(kind: str, key: str, path: Path, marker: dict[str, Any]) -> Artifact:
+    parts = tuple((part_kind, part_key) for part_kind, part_key in marker["parts"])
+    content = key_of(marker.get("sha256", key), marker["summary"])  # older markers have no checksums
+    return Artifact(kind, key, path, marker["summary"], parts, content)
+
+
 def _is_out_of_space(error: BaseException | None) -> bool:
     """safetensors and torch report it in exceptions of their own."""
     causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
@@ -171,7 +187,7 @@ def _sha256(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _seal(draft: Path, parts: tuple[tuple[str, str], ...], summary: Summary) -> str:
+def _seal(draft: Path, parts: tuple[tuple[str, str], ...], summary: Summary) -> None:
     """Write the marker, after all that it lists is on disk: a power cut must not leave it on empty files."""
     files, usual_mode = {}, draft.stat().st_mode & 0o666
     for path in sorted(draft.rglob("*")):
@@ -189,7 +205,6 @@ def _seal(draft: Path, parts: tuple[tuple[str, str], ...], summary: Summary) -> 
         "summary": summary,
     }
     write_whole(draft / MARKER, json.dumps(marker, indent=1))
-    return key_of(marker["sha256"], summary)
 
 
 def _sync(file_or_folder: Path) -> None:

@@ -3,7 +3,6 @@
 A workdir can be any folder, with other people's `artifacts/` or `runs/` in it. So only what provably is ours counts.
 """
 
-import json
 import os
 import shutil
 import time
@@ -12,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from clipsieve.errors import UserError
-from clipsieve.registry.runs import RECEIPT_FORMAT
-from clipsieve.store.artifacts import MARKER, MARKER_FORMAT, SCRATCH_MARKER, Store, write_whole
+from clipsieve.store.artifacts import MARKER, MARKER_FORMAT, SCRATCH_MARKER, Store, read_record
+from clipsieve.store.receipts import RECEIPTS_FOLDER, Receipt, read_receipt
 
 Name = tuple[str, str]  # an artifact's kind and key
 
@@ -39,7 +38,7 @@ class Sweep:
     recent: list[Folder] = field(default_factory=list)  # unreferenced, but within the days of grace
     used: list[Folder] = field(default_factory=list)
     kept_runs: int = 0
-    forgotten: dict[Path, dict[str, str]] = field(default_factory=dict)  # receipts, and the stages left in each
+    forgotten: dict[Path, Receipt] = field(default_factory=dict)  # what is left of each receipt
 
 
 def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | None = None) -> Sweep:
@@ -47,13 +46,13 @@ def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | No
     sweep, now = Sweep(), time.time()
     kept: set[Name] = set()
     let_go: set[Name] = set()
-    receipts = sorted((store.workdir / "runs").glob(f"{KEY}.json"), key=lambda it: it.stat().st_mtime, reverse=True)
-    for place, receipt in enumerate(receipts):
-        stages = _read(receipt, RECEIPT_FORMAT).get("stages")
-        if stages is None:
-            raise UserError(f"{receipt} is damaged, so what its run uses is unknown; remove it to let that go")
+    files = (store.workdir / RECEIPTS_FOLDER).glob(f"{KEY}.json")
+    for place, file in enumerate(sorted(files, key=lambda file: file.stat().st_mtime, reverse=True)):
+        if (receipt := read_receipt(file)) is None:
+            raise UserError(f"{file} is damaged, so what its run uses is unknown; remove it to let that go")
+        stages = receipt.stages
         is_latest = keep_runs is not None and place < keep_runs
-        is_recent = keep_days is not None and now - receipt.stat().st_mtime < keep_days * DAY
+        is_recent = keep_days is not None and now - file.stat().st_mtime < keep_days * DAY
         if is_latest or is_recent or (keep_runs is None and keep_days is None):
             sweep.kept_runs += 1
             kept.update(stages.items())
@@ -62,7 +61,7 @@ def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | No
         kept.update(left.items())
         let_go.update(stages.items())
         if left != stages or not left:
-            sweep.forgotten[receipt] = left
+            sweep.forgotten[file] = receipt.model_copy(update={"stages": left})
     kept, let_go = _with_parts(store, kept), _with_parts(store, let_go)
 
     grace = (DAYS_OF_GRACE if keep_days is None else keep_days) * DAY
@@ -84,13 +83,13 @@ def carry_out(sweep: Sweep) -> None:
         for entry in sorted(folder.path.iterdir(), key=lambda entry: entry.name in (MARKER, SCRATCH_MARKER)):
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
         folder.path.rmdir()
-    for receipt, stages in sweep.forgotten.items():  # last, since on a full disk only now is there room to write
-        if stages:
-            used = receipt.stat().st_mtime
-            write_whole(receipt, json.dumps(_read(receipt, RECEIPT_FORMAT) | {"stages": stages}, indent=1))
-            os.utime(receipt, (used, used))
+    for file, receipt in sweep.forgotten.items():  # last, since on a full disk only now is there room to write
+        if receipt.stages:
+            used = file.stat().st_mtime
+            receipt.save(file)
+            os.utime(file, (used, used))
         else:
-            receipt.unlink()
+            file.unlink()
 
 
 def _is_ours(folder: Path) -> bool:
@@ -99,7 +98,7 @@ def _is_ours(folder: Path) -> bool:
         return False
     if folder.parents[1].name == "partial":
         return (folder / SCRATCH_MARKER).is_file()
-    marker = _read(folder / MARKER, MARKER_FORMAT)
+    marker = read_record(folder / MARKER, MARKER_FORMAT)
     files = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or path.is_file()}
     return marker.keys() >= {"format", "files", "parts", "summary"} and files <= {MARKER, *marker["files"]}
 
@@ -111,20 +110,8 @@ def _with_parts(store: Store, names: Iterable[Name]) -> set[Name]:
     while waiting:
         if (name := waiting.pop()) not in found:
             found.add(name)
-            waiting += map(tuple, _read(store.path(*name) / MARKER, MARKER_FORMAT).get("parts", []))
+            waiting += map(tuple, read_record(store.path(*name) / MARKER, MARKER_FORMAT).get("parts", []))
     return found
-
-
-def _read(file: Path, newest_format: int) -> dict:
-    try:
-        content = json.loads(file.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-    if not (isinstance(content, dict) and isinstance(content.get("format"), int)):
-        return {}
-    if content["format"] > newest_format:
-        raise UserError(f"{file} was written by a newer clipsieve; upgrade before cleaning this workdir")
-    return content
 
 
 def _measure(folder: Path) -> Folder:

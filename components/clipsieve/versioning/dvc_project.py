@@ -12,18 +12,25 @@ from pathlib import Path
 from typing import Any
 
 from clipsieve.errors import ServiceError, UserError, redact, suggestion
+from clipsieve.settings.version import Version
 from clipsieve.versioning.git import Git, GitError
 
 
 @dataclass(frozen=True)
 class Project:
     root: Path
-    remote: str | None  # its name
+    remote: str | None  # the name of the DVC remote that gets the data
+    git_remote: str | None  # gets the tags
     config: dict[str, Any]
 
     @property
     def git(self) -> Git:
         return Git(self.root)
+
+    @property
+    def git_address(self) -> str:
+        """Where the tags can be had, without any login."""
+        return redact(self.git("ls-remote", "--get-url", "--", self.git_remote)) if self.git_remote else str(self.root)
 
     @property
     def remote_address(self) -> str | None:
@@ -81,11 +88,11 @@ class Project:
                 yield repository
 
 
-def open_project(folder: Path, remote: str | None = None) -> Project:
-    """The DVC repository that `folder` lies in."""
+def open_project(settings: Version) -> Project:
+    """The DVC repository that `version.repository` lies in."""
     require_dvc()
-    folder = folder.expanduser().resolve()
-    root = next((it for it in (folder, *folder.parents) if (it / ".dvc").is_dir()), None)
+    folder = settings.repository.expanduser().resolve()
+    root = next((above for above in (folder, *folder.parents) if (above / ".dvc").is_dir()), None)
     if root is None or not folder.is_dir():
         raise UserError(f"{folder} is not in a DVC repository; run `clipsieve init` there, or set version.repository")
     try:
@@ -99,11 +106,11 @@ def open_project(folder: Path, remote: str | None = None) -> Project:
         config = Config(os.fspath(root / ".dvc"))
     except ConfigError as error:
         raise UserError(f"DVC's {error}; mend {root / '.dvc' / 'config'}") from None
-    name = (remote or config["core"].get("remote") or "").lower() or None
+    name = (settings.remote or config["core"].get("remote") or "").lower() or None
     if name and name not in config["remote"]:
         advice = suggestion(name, config["remote"]) if config["remote"] else "add it with `dvc remote add`"
         raise UserError(f"{root} has no DVC remote {name}; {advice}")
-    return Project(root, name, config)
+    return Project(root, name, settings.git_remote, config)
 
 
 def require_dvc() -> None:
@@ -126,5 +133,5 @@ def dvc_errors(doing: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # each storage library under DVC has its own
-        causes = [str(it.exc_info[1]) if it.exc_info else it.getMessage() for it in caught.buffer[:1]]
+        causes = [str(first.exc_info[1]) if first.exc_info else first.getMessage() for first in caught.buffer[:1]]
         raise ServiceError(redact(f"DVC failed {doing}: {'; '.join([*causes, str(error)])}")) from None

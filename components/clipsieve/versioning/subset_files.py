@@ -13,11 +13,8 @@ from clipsieve.errors import UserError
 from clipsieve.features.subsets import read_subset
 from clipsieve.progress import progress
 from clipsieve.readers.pairs import Pair, Shard
-from clipsieve.versioning.public_uids import public_uid, with_public_uids
+from clipsieve.versioning.subset_contents import CONTENT_FILE, public_uid, with_public_uids
 from clipsieve.versioning.tar_writer import write_shards
-
-CONTENT_FILE = "content.parquet"  # `uid` and `content`, a hash of the image and the caption, in the subset's order
-SYNTHETIC_FOLDER = "synthetic"
 
 
 def compare(first: Path, second: Path) -> pa.Table:
@@ -68,7 +65,7 @@ def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_
     with tempfile.TemporaryDirectory(prefix=".clipsieve-", dir=out.parent) as folder:
         written = write_shards(draft := Path(folder, "shards"), checked(), fields, per_shard)
         shards = sorted(draft.glob("*.tar"))
-        sizes = {it.name: min(per_shard, written - number * per_shard) for number, it in enumerate(shards)}
+        sizes = {shard.name: min(per_shard, written - number * per_shard) for number, shard in enumerate(shards)}
         (draft / "sizes.json").write_text(json.dumps(sizes))  # open_clip's trainer reads the length from it
         draft.replace(out)
 

@@ -68,7 +68,7 @@ def find_version(git: Git, reference: str) -> SubsetVersion:
     for version in reversed(list_versions(git, reference.partition("@")[0])):
         if reference in (version.tag, version.name):
             return version
-    known = [it.tag for it in list_versions(git)]
+    known = [version.tag for version in list_versions(git)]
     advice = suggestion(reference, known) if known else "it has none"
     raise UserError(f"{git.folder} has no subset {reference} (`git fetch --tags` brings those of others); {advice}")
 
@@ -82,9 +82,9 @@ def fetched(project: Project, version: SubsetVersion, near: Path | None = None) 
         yield project.fetch(Path(side).resolve(), path, pointer)
 
 
-def tag_version(project: Project, name: str, pointer: str, record: Record, git_remote: str | None) -> SubsetVersion:
+def tag_version(project: Project, name: str, pointer: str, record: Record) -> SubsetVersion:
     """The version with this record's identity, which is made if there is none. The data must be stored already."""
-    git = project.git
+    git, git_remote = project.git, project.git_remote
     with git.lock():
         for _ in range(PUSH_ATTEMPTS):
             if git_remote:

@@ -1,0 +1,98 @@
+"""What a subset version holds. It leaves the workdir, so it has no real image, and no uid that is a file's name."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from clipsieve.features.subsets import read_subset
+from clipsieve.store.artifacts import Store, key_of
+from clipsieve.versioning.subset_versions import Record
+
+if TYPE_CHECKING:
+    from clipsieve.features.stored import Features
+
+CONTENT_FILE = "content.parquet"  # `uid` and `content`, a hash of the image and the caption, in the subset's order
+SYNTHETIC_FOLDER = "synthetic"
+# The prototypes' columns that a version holds. Their captions are the pool's, and `caption_uid` leads to them.
+PROTOTYPE_UIDS = ("uid", "caption_uid", "members", "nearest_uids", "copy_of")
+PROTOTYPE_FACTS = ("image", "synthetic", "member_count", "nearest_distances", "prototype_distance", "copy", "missed")
+FILE_NAME = r"(?i)\.(avif|bmp|dcm|dicom|gif|ima|j2k|jp2|jpe?g|png|p[bgp]m|tiff?|webp)\b"
+
+
+def write_contents(data: Path, selected: Path, pool: "Features", prototypes: str | None) -> Record:
+    """Write the subset's files into `data`, and describe them. `prototypes` is what `write_prototypes` returned."""
+    subset = read_subset(selected)
+    public = with_public_uids(subset)
+    shutil.copyfile(selected / "subset.npy", data / "subset.npy")
+    if public.equals(subset):
+        shutil.copyfile(selected / "subset.parquet", data / "subset.parquet")
+    else:
+        pq.write_table(public, data / "subset.parquet")
+
+    contents = np.empty(len(pool), np.uint64)  # in uid order, so the pool's identity survives resharding
+    for shard_rows in np.split(pool.as_stored(), np.cumsum(np.bincount(pool.shards))[:-1]):
+        contents[shard_rows] = pool.column("content", shard_rows)
+    rows = pool.rows_of(subset["uid"])
+    pq.write_table(pa.table({"uid": public["uid"], "content": contents[rows]}), data / CONTENT_FILE)
+
+    # Scores are left out: they differ in their last digits between machines, and training never reads them.
+    members = _digest(pool.hashes[rows], contents[rows], subset["weight"].to_numpy().astype("f4"))
+    return {
+        "identity": key_of(members, prototypes),
+        "pairs": len(subset),
+        "pool": {"identity": _digest(pool.hashes, contents), "pairs": len(pool)},
+    }
+
+
+def write_prototypes(data: Path, synthesized: Path, store: Store, with_captions: bool) -> str:
+    """Copy the table and the generated images, and return their identity. Copies of real images stay behind."""
+    from clipsieve.synthesis.output import read_pairs
+
+    folder, table = data / SYNTHETIC_FOLDER, read_pairs(synthesized)
+    shared = {*PROTOTYPE_UIDS, *PROTOTYPE_FACTS} | ({"caption"} if with_captions else set())
+    public = with_public_uids(table.select([name for name in table.column_names if name in shared]), PROTOTYPE_UIDS)
+    folder.mkdir()
+    pq.write_table(public, folder / "pairs.parquet")
+
+    pairs = table.drop_columns("members").to_pylist()
+    images = [pair["image"] for pair in pairs if pair["synthetic"] and not pair["copy"]]
+    for name in images:
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(synthesized / name, folder / name)
+    digests = [store.digest(synthesized / name) for name in images]
+    identity = key_of([(pair["uid"], pair["caption"]) for pair in pairs], digests)
+    return key_of(identity, "with captions") if with_captions else identity
+
+
+def public_uid(uid: str) -> str:
+    """A file's name may name a patient, so it is replaced by the hash that stands for it in `subset.npy`."""
+    return hashlib.sha256(uid.encode()).hexdigest()[:32] if re.search(FILE_NAME, uid, re.ASCII) else uid
+
+
+def with_public_uids(table: pa.Table, columns: Collection[str] = ("uid",)) -> pa.Table:
+    """Each of the columns holds uids, or lists of them."""
+
+    def public(uids: pa.Array) -> pa.Array:
+        if pa.types.is_nested(uids.type):
+            return type(uids).from_arrays(uids.offsets, public(uids.values), uids.type)
+        is_name = pc.match_substring_regex(uids, FILE_NAME).fill_null(False)
+        hashes = pa.array(map(public_uid, uids.filter(is_name).to_pylist()), uids.type)
+        return pc.replace_with_mask(uids, is_name, hashes)
+
+    for place, column in enumerate(table.schema):
+        if column.name in columns:
+            chunks = [public(chunk) for chunk in table[place].chunks]
+            table = table.set_column(place, column, pa.chunked_array(chunks, column.type))
+    return table
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    return key_of([hashlib.sha256(np.ascontiguousarray(array).data).hexdigest() for array in arrays])
