@@ -69,7 +69,7 @@ def run_side_by_side(project: Path) -> tuple[Path, int]:
         stages = json.loads(run("clipsieve", "run", "--json", f"-sselect.fraction={FRACTIONS[1]}", cwd=project))
     assert repro.returncode == 0
     listed = json.loads(run("clipsieve", "subset", "list", "--json", cwd=project))
-    assert sorted(it["settings"]["select.fraction"] for it in listed) == list(FRACTIONS[:2])
+    assert sorted(version["settings"]["select.fraction"] for version in listed) == list(FRACTIONS[:2])
     print(run("clipsieve", "subset", "diff", "check@v1", "check@v2", cwd=project))
     registration = json.loads(Path(stages["publish"]["path"], "registration.json").read_bytes())
     return Path(stages["select"]["path"]), registration["version"]
@@ -133,7 +133,7 @@ def toy_settings(folder: Path) -> list[str]:
 
 def isolate(folder: Path) -> None:
     """No login, profile or setting of this machine is used."""
-    for name in [it for it in os.environ if it.startswith(("AWS_", "MLFLOW_TRACKING_"))]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING_"))]:
         del os.environ[name]
     (empty := folder / "empty").touch()
     (gitconfig := folder / "gitconfig").write_text("[user]\nname = clipsieve\nemail = clipsieve@localhost\n")

@@ -13,7 +13,7 @@ from clipsieve.store.artifacts import Store, key_of
 
 
 def everything(workdir):
-    return {it for it in Path(workdir).rglob("*") if it.is_file() and "locks" not in it.parts}
+    return {path for path in Path(workdir).rglob("*") if path.is_file() and "locks" not in path.parts}
 
 
 def age(paths, days):
@@ -57,9 +57,9 @@ def test_an_old_run_is_shown_first_and_then_freed(two_runs, command, choice):
     shown = command("gc", *choice, settings=older).out
     assert everything(older["workdir"]) == before
     command("gc", *choice, "--delete", settings=older)
-    gone = {it.parent for it in before - everything(older["workdir"]) if it.name == "artifact.json"}
+    gone = {file.parent for file in before - everything(older["workdir"]) if file.name == "artifact.json"}
     assert gone == {Path(line.split()[-1]) for line in shown.splitlines() if "/artifacts/" in line}
-    assert [it.parent.name for it in gone].count("features") == 1
+    assert [folder.parent.name for folder in gone].count("features") == 1
     assert is_cached(newer)
     assert not is_cached(older)
 
@@ -86,7 +86,7 @@ def test_nothing_is_deleted_beside_a_running_job(two_runs, command, monkeypatch)
 
     monkeypatch.setattr(embed, "build_index", clean_up_meanwhile)
     clipsieve.run(older | {"model.logit_scale": 30}, until="embed")
-    assert [(it.status, "a job is running" in it.err) for it in attempts] == [(2, True)] * 2
+    assert [(attempt.status, "a job is running" in attempt.err) for attempt in attempts] == [(2, True)] * 2
     assert is_cached(older)
 
 
@@ -97,7 +97,7 @@ def test_a_registered_model_and_its_subset_outlive_their_run(settings, database,
     results = clipsieve.run(settings | {"tracking.enabled": True})
     for _ in range(2):
         command("gc", "--keep-days", 0, "--delete", settings=settings)
-    assert {stage for stage, it in results.items() if it.path.exists()} == {"select", "synthesize", "publish"}
+    assert {stage for stage, result in results.items() if result.path.exists()} == {"select", "synthesize", "publish"}
     client = mlflow.MlflowClient(f"sqlite:///{database}", registry_uri=f"sqlite:///{database}")
     model = mlflow.pyfunc.load_model(client.get_model_version_by_alias("clipsieve", "candidate").source)
     assert len(model.predict(pd.DataFrame({"text": ["a red patch"]}))) == 1

@@ -63,7 +63,7 @@ def test_every_stage_killed_as_it_writes_ends_as_a_clean_run(clean, settings, co
         status, _ = in_child(["stage", stage], settings, signal_at_write(number, kill))
         assert status == (-kill if kill == signal.SIGKILL else 128 + kill), stage
         assert job.store.find(stage, job.key(stage)) is None
-        if later := next((it for it in plan if stage in job.needs(it)), None):
+        if later := next((other for other in plan if stage in job.needs(other)), None):
             refusal = command("stage", later, settings=settings)
             assert (refusal.status, "has not finished" in refusal.err) == (2, True)
         kept = whole_run.finished(settings["workdir"])
@@ -78,7 +78,9 @@ def test_a_full_disk_in_every_stage_gives_one_line_and_spoils_nothing(clean, set
     """A limit on file size makes every library's real write fail part of the way, as a full disk does."""
     job = Job(load_settings(None, settings))
     for stage in job.plan():
-        largest = max(it.stat().st_size for it in (clean.workdir / "artifacts" / stage).rglob("*") if it.is_file())
+        largest = max(
+            file.stat().st_size for file in (clean.workdir / "artifacts" / stage).rglob("*") if file.is_file()
+        )
         for room in (10, largest // 2):
             limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
             status, messages = in_child(["stage", stage], settings, limit)
@@ -94,13 +96,17 @@ def test_damaged_artifacts_of_every_kind_are_made_again(clean, settings, result_
     for kind in (workdir / "artifacts").iterdir():
         folder = min(kind.iterdir())
         files = [
-            it for it in folder.rglob("*") if it.is_file() and (it.name == "artifact.json") == (damage == "cut marker")
+            file
+            for file in folder.rglob("*")
+            if file.is_file() and (file.name == "artifact.json") == (damage == "cut marker")
         ]
         for file in sorted(files)[-1:]:
             file.unlink() if damage == "delete" else os.truncate(file, file.stat().st_size // 2)
     untouched = whole_run.finished(workdir)
     assert result_of(settings) == clean.outcome
-    features = [it for it in untouched.items() & whole_run.finished(workdir).items() if "features" in it[0].parts]
+    features = [
+        marker for marker in untouched.items() & whole_run.finished(workdir).items() if "features" in marker[0].parts
+    ]
     assert len(features) == 3  # of four
 
 

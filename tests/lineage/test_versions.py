@@ -145,11 +145,12 @@ def test_concurrent_runs_damage_neither_dvc_nor_each_other(stored_run, repositor
     settings = stored_run | {"select.method": "random", "version.name": "toy", "version.repository": str(repository)}
     each = [settings | {"select.fraction": fraction} for fraction in (0.2, 0.4)]
     # Both wait at the last moment, so that they reach git and DVC together.
-    code = "import clipsieve, clipsieve.versioning.subset_contents, dvc.repo; s = {}; clipsieve.run(s, until='select'); " + (
-        "print(flush=True); input(); print(clipsieve.run(s, until='version')['version'].summary['tag'])"
+    code = (
+        "import clipsieve, clipsieve.versioning.subset_contents, dvc.repo; s = {}; clipsieve.run(s, until='select'); "
+        + ("print(flush=True); input(); print(clipsieve.run(s, until='version')['version'].summary['tag'])")
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    runs = [subprocess.Popen([sys.executable, "-c", code.format(it)], **pipes) for it in each]
+    runs = [subprocess.Popen([sys.executable, "-c", code.format(run_settings)], **pipes) for run_settings in each]
     for run in runs:
         run.stdout.readline()
     for run in runs:
@@ -161,9 +162,9 @@ def test_concurrent_runs_damage_neither_dvc_nor_each_other(stored_run, repositor
     with Repo(str(repository)) as dvc:
         assert dvc.status([str(repository / "subsets/toy/data.dvc")]) == {}
     shutil.rmtree(repository / ".dvc/cache")
-    for tag, it in zip(tags, each, strict=True):
-        assert command("subset", "get", tag, settings=it).status == 0
-        assert read_subset(Path(tag)) == selected(it)
+    for tag, run_settings in zip(tags, each, strict=True):
+        assert command("subset", "get", tag, settings=run_settings).status == 0
+        assert read_subset(Path(tag)) == selected(run_settings)
 
 
 @pytest.mark.parametrize("synthetic", [False, True])
@@ -184,17 +185,17 @@ def test_prototypes_are_versioned_but_real_images_are_not(versioned_run, command
     version(settings)
     command("subset", "get", "colours", "-o", "got", settings=settings)
     assert read_pairs(Path("got/synthetic")).to_pylist() == read(prototypes).to_pylist()
-    assert [it.name for it in Path("got").rglob("*.png")] == ["00000.png"] * synthetic
+    assert [file.name for file in Path("got").rglob("*.png")] == ["00000.png"] * synthetic
     assert version(versioned_run).summary["tag"] == "colours@v2"
 
 
 def test_list_and_diff(versioned_run, command, git):
     git("tag", "other-tool@v1")
     each = [versioned_run, versioned_run | {"seed": 1, "select.fraction": 0.5}]
-    first, second = ({*selected(it)["uid"].to_pylist()} for it in each if version(it))
+    first, second = ({*selected(settings)["uid"].to_pylist()} for settings in each if version(settings))
 
     listed = json.loads(command("subset", "list", "--json", settings=versioned_run).out)
-    assert [(it["tag"], it["pairs"]) for it in listed] == [("colours@v1", 18), ("colours@v2", 30)]
+    assert [(entry["tag"], entry["pairs"]) for entry in listed] == [("colours@v1", 18), ("colours@v2", 30)]
     assert "colours@v2" in command("subset", "list", "colours", settings=versioned_run).out
     diff = json.loads(command("subset", "diff", "colours@v1", "colours", "--json", "--uids", settings=each[0]).out)
     assert (set(diff["uids"]["added"]), set(diff["uids"]["removed"])) == (second - first, first - second)
@@ -213,7 +214,8 @@ def test_export_writes_exactly_the_subset_or_nothing(versioned_run, command, tmp
     here = {"version.repository": "repository"}
 
     assert command("subset", "export", "colours", "-o", "shards", "--pairs-per-shard", 7, settings=here).status == 0
-    read = [(it.uid, it.image, it.caption) for shard in open_pool(Source(path="shards"), "pool") for it in shard.read()]
+    shards = open_pool(Source(path="shards"), "pool")
+    read = [(pair.uid, pair.image, pair.caption) for shard in shards for pair in shard.read()]
     assert sorted(read) == sorted(pair for pair in pairs if pair[0] in uids)
     assert json.loads(Path("shards/sizes.json").read_text()) == {"00000.tar": 7, "00001.tar": 7, "00002.tar": 4}
     assert len(list(webdataset.WebDataset("shards/{00000..00002}.tar", shardshuffle=False).decode("pil"))) == 18
