@@ -37,7 +37,8 @@ def with_retries(path: str, action: Callable[..., Result], *arguments: object) -
         return seconds
 
     def wait(attempt: RetryCallState) -> float:
-        return pause(attempt.outcome and attempt.outcome.exception(), wait_exponential(FIRST_WAIT_SECONDS)(attempt))
+        error = attempt.outcome.exception() if attempt.outcome else None
+        return pause(error, wait_exponential(FIRST_WAIT_SECONDS)(attempt))
 
     try:
         try:
