@@ -9,8 +9,8 @@ import clipsieve
 import toy
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.training.setup import set_up
-from clipsieve.training.team import Team
+from clipsieve.stages.train import phase_of
+from clipsieve.training.process_group import ProcessGroup
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +54,7 @@ def setup(settings, tmp_path):
     def make(changes=None):
         values = settings | (changes or {})
         clipsieve.run(values, until="select")
-        return set_up(Job(settings_from(values)), Team(), tmp_path)
+        return phase_of(Job(settings_from(values)), ProcessGroup(), tmp_path)
 
     return make
 

@@ -15,9 +15,10 @@ from clipsieve.models import inputs
 from clipsieve.readers.table_pool import ParquetShard
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
+from clipsieve.stages.train import sources_of
 from clipsieve.training.interpolation import choose_mix, retrieval_points
-from clipsieve.training.recipe import Recipe
-from clipsieve.training.sources import Part, choose_sources, loss_weights
+from clipsieve.training.recipe import Recipe, RecipeRule
+from clipsieve.training.sources import Part, loss_weights
 
 MIXING = {"train.mix": None, "train.validation": 0.5}
 
@@ -44,6 +45,7 @@ def test_what_is_trained_on(setup, changes, sizes):
         ({"train.data": "target", "target.path": None}, "set target.path"),
         ({"train.data": "synthetic"}, "set synthesize.pairs"),
         ({"train.epochs": 2}, "both set"),
+        ({"train.scope": "head"}, "train.scope is 'head'; did you mean heads"),
         ({"train.model.name": "local-dir:nowhere"}, "check train.model.name"),
         ({"train.target": False, "select.fraction": 0.01}, "raise select.fraction"),
     ],
@@ -80,7 +82,9 @@ def test_synthetic_pairs_are_trained_on_alone_or_beside_real_ones(settings, trai
     assert train(prototypes | {"train.data": "real"}).summary["sources"] == {"subset": 22}
     mixed = clipsieve.run(settings | prototypes, until="train")
     files = mixed["select"].path / "subset.parquet", mixed["synthesize"].path / "pairs.parquet"
-    assert mixed["train"].summary["pairs"] == len({uid for it in files for uid in pq.read_table(it)["uid"].to_pylist()})
+    assert mixed["train"].summary["pairs"] == len(
+        {uid for file in files for uid in pq.read_table(file)["uid"].to_pylist()}
+    )
 
 
 @pytest.mark.parametrize("scope", ["full", "heads"])
@@ -90,12 +94,12 @@ def test_generated_images_train_like_real_ones(setup, monkeypatch, scope):
     real = setup(changes).learner
 
     def with_generated(job):
-        chosen = choose_sources(job)
+        chosen = sources_of(job)
         return replace(chosen, training=chosen.training | {"target": Part(None, job.shards("target"))})
 
-    monkeypatch.setattr("clipsieve.training.setup.choose_sources", with_generated)
+    monkeypatch.setattr("clipsieve.stages.train.sources_of", with_generated)
     generated = setup(changes).learner
-    losses = [it.loss(it.load(np.arange(54)), Recipe()) for it in (real, generated)]
+    losses = [learner.loss(learner.load(np.arange(54)), Recipe()) for learner in (real, generated)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-5)
 
 
@@ -107,7 +111,7 @@ def test_a_subsets_weights_shift_emphasis_within_it_alone():
 def test_validation_pairs_are_never_trained_on_and_general_ones_are_far_from_the_target(stored_run):
     values = stored_run | MIXING | {"select.method": "random", "hygiene": {"duplicates": False, "captions": False}}
     clipsieve.run(values, until="select")
-    sources = choose_sources(Job(settings_from(values | {"train.scope": "heads"})))
+    sources = sources_of(Job(settings_from(values | {"train.scope": "heads"})))
     uids = [uid for part in (sources.training | sources.validation).values() for uid in part.features.uids.to_pylist()]
     assert len(set(uids)) == len(uids) == 30 + 40 + 54
 
@@ -143,7 +147,7 @@ def test_the_exported_weights_lie_at_the_chosen_mix(train, setup, tiny_clip):
 def test_choice_of_the_mix(domain, general, mix):
     scores = {name: values for name, values in (("domain", domain), ("general", general)) if values}
     curve = [{"mix": place} | {name: values[place] for name, values in scores.items()} for place in range(4)]
-    assert choose_mix([it | {"general_error": 0} for it in curve], 1.0) == mix
+    assert choose_mix([row | {"general_error": 0} for row in curve], 1.0) == mix
 
 
 @pytest.mark.parametrize(("error", "mix"), [(0.1, 0.2), (1.0, 0.6), (2.0, 1.0)])
@@ -161,9 +165,10 @@ def test_a_collapsed_model_gets_no_credit_for_ties():
 
 
 def test_the_preset_is_the_papers_recipe_and_settings_override_it():
-    recipe = settings_from({"train.preset": "chips"}).train.recipe(32768 * 10, seed=0)
+    recipe = RecipeRule.for_settings(settings_from({"train.preset": "chips"}).train, seed=0).recipe(32768 * 10)
     assert (recipe.batch_size, recipe.learning_rate, recipe.steps, recipe.loss) == (32768, 1e-6, 50, "infonce")
-    assert settings_from({"train.preset": "chips", "train.steps": 7}).train.recipe(10**6, seed=0).steps == 7
+    overridden = settings_from({"train.preset": "chips", "train.steps": 7}).train
+    assert RecipeRule.for_settings(overridden, seed=0).recipe(10**6).steps == 7
 
 
 def test_where_and_how_fast_it_runs_is_no_part_of_a_models_identity(train):

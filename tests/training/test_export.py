@@ -13,7 +13,8 @@ import toy
 from clipsieve import UserError
 from clipsieve.methods.heads import Heads
 from clipsieve.models.split import load_split
-from clipsieve.stages import train as stage
+from clipsieve.training import adapt
+from clipsieve.training.loop import fit
 
 
 @pytest.mark.parametrize("scope", ["full", "last_blocks", "heads"])
@@ -24,13 +25,13 @@ def test_stock_open_clip_gives_the_embeddings_that_training_ended_with(
     """tiny_clip has QuickGELU and tiny_siglip its own preprocessing: both must travel with the weights."""
     base, ended_with = request.getfixturevalue(model), []
 
-    def note_then_export(job, setup, out, export=stage._export):
+    def note_then_export(setup, out, export=adapt._export):
         batch = setup.learner.load(torch.arange(22, 54).numpy())
         image, captions = setup.learner.embed(batch)
         ended_with.append(torch.stack([image, captions[batch.caption_of_pair]]))
-        export(job, setup, out)
+        export(setup, out)
 
-    monkeypatch.setattr(stage, "_export", note_then_export)
+    monkeypatch.setattr(adapt, "_export", note_then_export)
     result = train({"model.name": base, "train.scope": scope, "train.blocks": 1, "train.mix": 0.5})
 
     target = sorted(toy.colour_pairs(32, first=1000))
@@ -79,7 +80,7 @@ def test_half_precision_weights_are_trained_and_saved_in_fp32(train, tiny_clip, 
     save_file({name: value.half() for name, value in load_file(file).items()}, file)
     result = train({"model.name": f"local-dir:{folder}", "train.precision": "bf16"})
     weights = load_file(result.path / file.name).values()
-    assert all(it.dtype == torch.float32 and it.isfinite().all() for it in weights)
+    assert all(tensor.dtype == torch.float32 and tensor.isfinite().all() for tensor in weights)
     assert result.summary["loss"]["after"] < result.summary["loss"]["before"]
 
 
@@ -104,7 +105,7 @@ def stored(tmp_path, stock_embeddings, tiny_siglip):
 def test_heads_trained_on_stored_embeddings_are_folded_into_the_model(train, setup, stored, stock_embeddings):
     changes = stored | {"train.scope": "heads"}
     made = setup(changes)
-    stage.fit(made.learner, made.recipe)
+    fit(made.learner, made.recipe)
     batch = made.learner.load(torch.arange(22, 54).numpy())
     exported = stock_embeddings(f"local-dir:{train(changes).path}", sorted(toy.colour_pairs(32, first=1000)))
     torch.testing.assert_close(exported[0], made.learner.embed(batch)[0], atol=1e-5, rtol=0)
@@ -124,7 +125,7 @@ def test_stored_embeddings_cannot_train_a_backbone(train, stored, tmp_path):
 
 def test_images_named_beside_stored_embeddings_train_as_an_image_pool_does(train, stored, pools, stock_embeddings):
     images = {"train.pool_images": pools["pool.path"], "train.target_images": pools["target.path"]}
-    direct, by_uid = (stock_embeddings(f"local-dir:{train(it).path}") for it in ({}, stored | images))
+    direct, by_uid = (stock_embeddings(f"local-dir:{train(changes).path}") for changes in ({}, stored | images))
     torch.testing.assert_close(direct, by_uid)
     with pytest.raises(UserError, match=r"train\.pool_images has no readable image for 22"):
         train(stored | images | {"train.pool_images": pools["target.path"]})
@@ -134,4 +135,4 @@ def test_images_named_beside_stored_embeddings_train_as_an_image_pool_does(train
 def test_one_model_chooses_the_subset_and_another_is_trained(train, tiny_clip, stock_embeddings, scope):
     other = train({"train.scope": scope, "train.model.name": tiny_clip})
     same = train({"train.scope": scope, "model.name": tiny_clip})  # a random subset does not depend on the model
-    torch.testing.assert_close(*(stock_embeddings(f"local-dir:{it.path}") for it in (other, same)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(*(stock_embeddings(f"local-dir:{run.path}") for run in (other, same)), atol=1e-4, rtol=0)

@@ -50,7 +50,9 @@ def test_micro_batches_give_the_gradients_of_one_large_batch_in_stock_open_clip(
         assert_same(made.learner.heads.text.grad[-1], stock.text.text_projection.bias.grad)
     else:
         assert_same(made.learner.heads.image.grad, stock.visual.proj.grad)
-    learning = {name: it.grad for name, it in made.model.backbone.named_parameters() if it.requires_grad}
+    learning = {
+        name: parameter.grad for name, parameter in made.model.backbone.named_parameters() if parameter.requires_grad
+    }
     assert len(learning) > 50
     assert_same(learning, {name: stock.get_parameter(name).grad for name in learning})
 
@@ -76,7 +78,9 @@ def test_remembered_frozen_blocks_give_the_gradients_of_the_whole_model(request,
     )
     gradients(last, np.arange(10, 40))  # some rows are remembered by now, and some are not
     assert_same(gradients(last)[:4], gradients(full)[:4])
-    learning = {name: it.grad for name, it in last.model.backbone.named_parameters() if it.requires_grad}
+    learning = {
+        name: parameter.grad for name, parameter in last.model.backbone.named_parameters() if parameter.requires_grad
+    }
     assert_same(learning, {name: full.model.backbone.get_parameter(name).grad for name in learning})
     assert any("blocks.1." in name for name in learning)
     assert any("ln_final" in name for name in learning)
@@ -106,7 +110,9 @@ def test_dropout_and_batch_statistics_do_not_disturb_gradient_caching(setup, tmp
         setup(common | {"train.scope": "last_blocks", "train.blocks": 1, "train.micro_batch_size": 5}),
     )
     assert_same(gradients(last)[:4], gradients(full)[:4])
-    learning = {name: it.grad for name, it in last.model.backbone.named_parameters() if it.requires_grad}
+    learning = {
+        name: parameter.grad for name, parameter in last.model.backbone.named_parameters() if parameter.requires_grad
+    }
     assert_same(learning, {name: full.model.backbone.get_parameter(name).grad for name in learning})
     assert 0 < len(learning) < len(full.learner.parameters) - 4
 
@@ -123,7 +129,9 @@ def slow_loss(image, text, captions, weights, scale, bias, loss):
         if loss == "sigmoid":
             total += weights[i] * -(F.logsigmoid(true + bias) + F.logsigmoid(-by_image - bias).sum())
         else:
-            total += weights[i] * -sum(torch.cat([true[None], it]).log_softmax(0)[0] for it in (by_image, by_text)) / 2
+            total += (
+                weights[i] * -sum(torch.cat([true[None], side]).log_softmax(0)[0] for side in (by_image, by_text)) / 2
+            )
     return total / len(image)
 
 
@@ -142,7 +150,10 @@ def test_weights_and_shared_captions_match_a_pair_by_pair_loss(captions, loss, s
     expected = slow_loss(*slow.embed(image, text), captions, weights, slow.log_scale.exp(), bias, loss)
     (expected + 0 * bias).backward()
     assert_same(ours, expected.detach())
-    assert_same(torch.cat([it.grad.flatten() for it in learner.parameters]), torch.cat([flat.grad, bias.grad[None]]))
+    assert_same(
+        torch.cat([parameter.grad.flatten() for parameter in learner.parameters]),
+        torch.cat([flat.grad, bias.grad[None]]),
+    )
 
 
 @pytest.mark.parametrize("loss", ["infonce", "sigmoid"])

@@ -14,8 +14,8 @@ import toy
 from clipsieve.features.subsets import read_subset
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
+from clipsieve.stages.train import sources_of
 from clipsieve.synthesis.output import write_images, write_pairs
-from clipsieve.training.sources import choose_sources
 
 POOL, TARGET = toy.colour_pairs(120), toy.colour_pairs(40, first=1000)
 
@@ -61,7 +61,7 @@ NAMESAKES = [(uid, toy.colour_image("red", seed), "another") for seed, (uid, *_)
     ],
 )
 def test_target_pairs_in_the_pool_are_not_both_trained_and_validated_on(job, repeats, changes):
-    sources = choose_sources(job(POOL + repeats, TARGET, changes))
+    sources = sources_of(job(POOL + repeats, TARGET, changes))
     domain = origins(sources.validation["domain"])
     assert len(domain) == 20
     assert not set(domain) & set(origins(*sources.training.values()))
@@ -71,7 +71,7 @@ def test_target_pairs_in_the_pool_are_not_both_trained_and_validated_on(job, rep
 
 def test_repeats_inside_the_target_are_held_out_together(job):
     target = [(f"{uid}-{copy}", image, f"{text} {copy}") for uid, image, text in TARGET for copy in range(3)]
-    sources = choose_sources(job(POOL, target, {"train.data": "target"}))
+    sources = sources_of(job(POOL, target, {"train.data": "target"}))
     domain, trained = origins(sources.validation["domain"]), origins(sources.training["target"])
     assert not set(domain) & set(trained)
     assert (len(domain), len(trained)) == (60, 60)
@@ -79,7 +79,7 @@ def test_repeats_inside_the_target_are_held_out_together(job):
 
 def test_general_pairs_have_no_repeat_in_training(job):
     pool = POOL + disguised(POOL) + disguised(POOL, "more")
-    sources = choose_sources(job(pool, TARGET, {"select.fraction": 0.2}))
+    sources = sources_of(job(pool, TARGET, {"select.fraction": 0.2}))
     assert len(sources.training["subset"].features) == 72
     assert not set(origins(sources.validation["general"])) & set(origins(*sources.training.values()))
 
@@ -96,7 +96,7 @@ def test_members_of_generated_prototypes_are_not_validated_on(job, tmp_path, mon
     monkeypatch.setattr(drawn, "needs", lambda stage: ["synthesize"] if stage == "train" else needs(stage))
     monkeypatch.setattr(drawn, "artifact", lambda stage: SimpleNamespace(path=out))
     monkeypatch.setattr(drawn, "is_on", lambda stage: stage != "hygiene")
-    validation = choose_sources(drawn).validation
+    validation = sources_of(drawn).validation
     assert len(validation["domain"].features) == 20
     assert not set(origins(*validation.values())) & {uid.partition("-")[0] for uid in members}
 
@@ -105,14 +105,14 @@ def test_weights_stay_with_their_pairs_and_no_32_bit_strings_are_sorted(job, mon
     made, sort_indices = job(POOL + TARGET, TARGET), pc.sort_indices
     subset = read_subset(made.artifact("select").path).drop_columns("weight")
     subset = subset.append_column("weight", pa.array(np.arange(1.0, 1 + len(subset))))
-    monkeypatch.setattr("clipsieve.training.sources.read_subset", lambda folder: subset)
+    monkeypatch.setattr("clipsieve.features.subsets.read_subset", lambda folder: subset)
 
     def refusing(table, *arguments, **options):
         assert pa.string() not in table.schema.types, "this overflows at 2 GB of uids"
         return sort_indices(table, *arguments, **options)
 
     monkeypatch.setattr(pc, "sort_indices", refusing)
-    part = choose_sources(made).training["subset"]
+    part = sources_of(made).training["subset"]
     weights = dict(zip(subset["uid"].to_pylist(), subset["weight"].to_pylist(), strict=True))
     assert len(part.features) < len(subset)
     assert part.weights.tolist() == [weights[uid] for uid in origins(part)]

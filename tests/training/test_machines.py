@@ -10,7 +10,7 @@ import torch
 import toy
 from clipsieve import UserError
 from clipsieve.models.convolutions import unstride_pointwise_convolutions
-from clipsieve.training.setup import compiles
+from clipsieve.training.towers import compiles
 
 GPU = torch.device("cuda")
 
@@ -33,7 +33,7 @@ def test_compiling_on_request_names_the_missing_compiler(setup, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(UserError, match=r"train\.compile is true, but torch\.compile needs no-such-compiler"):
-        setup({"train.compile": True})
+        _ = setup({"train.compile": True}).learner
 
 
 def test_skipping_pixels_equals_a_stride():

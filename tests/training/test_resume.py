@@ -60,7 +60,7 @@ def test_a_run_stopped_in_its_second_epoch_resumes_to_the_same_weights(train, wa
     assert resumed.summary["resumed_at"] == 6
     assert rows[10:] == rows[:10]
     torch.testing.assert_close(weights(resumed), weights(straight), atol=0, rtol=0)
-    assert len({(it.path / "log" / "curves.csv").read_text() for it in (straight, resumed)}) == 1
+    assert len({(run.path / "log" / "curves.csv").read_text() for run in (straight, resumed)}) == 1
 
 
 @pytest.mark.parametrize("step", [3, 6])
@@ -72,7 +72,7 @@ def test_a_non_finite_step_stops_the_run_and_is_never_saved(train, watch, tmp_pa
     assert not (tmp_path / "work" / "artifacts" / "train").exists()
     saved = torch.load(next((tmp_path / "work" / "partial").rglob("checkpoint*")))
     assert len(saved["curve"]) == step - 1
-    assert all(it.isfinite().all() for it in saved["weights"])
+    assert all(tensor.isfinite().all() for tensor in saved["weights"])
 
 
 def test_weights_ruined_by_the_last_step_are_not_exported(train):
@@ -88,4 +88,4 @@ def test_each_epoch_holds_each_pair_once_and_any_step_can_be_the_first(pairs, ba
     assert all(2 <= len(batch) <= max(batch_size, 3) for batch in batches)
     assert (np.sort(np.concatenate(batches).reshape(2, pairs)) == np.arange(pairs)).all()
     first = min(first, recipe.steps)
-    assert [it.tolist() for it in recipe.batches(pairs, first)] == [it.tolist() for it in batches[first:]]
+    assert [rows.tolist() for rows in recipe.batches(pairs, first)] == [rows.tolist() for rows in batches[first:]]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tabulate import tabulate
+
 from clipsieve.store.artifacts import Summary
 
 CARD = """\
@@ -26,15 +28,7 @@ model, preprocess = open_clip.create_model_from_pretrained("local-dir:THIS_FOLDE
 tokenizer = open_clip.get_tokenizer("local-dir:THIS_FOLDER")
 ```
 
-| Training | |
-|---|---|
-| Pairs | {origins} |
-| Scope | `{scope}` |
-| Objective | `{objective}` |
-| Steps | {steps:,}, of up to {batch_size:,} pairs |
-| Peak learning rate | {learning_rate:g} |
-| Loss on the first batch | {loss[before]:.3f} before, {loss[after]:.3f} after |
-| Share of the adapted weights, beside the base's | {mix:g} |
+{table}
 """
 
 TRADE_OFF = """
@@ -42,16 +36,24 @@ The share was chosen on these validation scores: the mean reciprocal rank of eac
 is a held-out part of the target; `general` is unused pool pairs far from it.
 `general_error` is the standard error of its change.
 
+{table}
 """
 
 
 def write_card(out: Path, base: str, summary: Summary, trade_off: Sequence[dict[str, float]]) -> None:
     """`base` is a model's name. A folder's parents are left out, since a card is made to be shared."""
-    origins = ", ".join(f"{name}: {count:,}" for name, count in summary["sources"].items())
     name = Path(base.removeprefix("local-dir:")).name if base.startswith("local-dir:") else base.removeprefix("hf-hub:")
-    text = CARD.format(base=name, origins=origins, **summary)
+    facts = {
+        "Pairs": ", ".join(f"{origin}: {count:,}" for origin, count in summary["sources"].items()),
+        "Scope": f"`{summary['scope']}`",
+        "Objective": f"`{summary['objective']}`",
+        "Steps": f"{summary['steps']:,}, of up to {summary['batch_size']:,} pairs",
+        "Peak learning rate": f"{summary['learning_rate']:g}",
+        "Loss on the first batch": "{before:.3f} before, {after:.3f} after".format(**summary["loss"]),
+        "Share of the adapted weights, beside the base's": f"{summary['mix']:g}",
+    }
+    table = tabulate(facts.items(), ["Training", ""], "pipe", disable_numparse=True)
+    text = CARD.format(base=name, pairs=summary["pairs"], table=table)
     if trade_off:
-        rows = [list(trade_off[0]), ["--:"] * len(trade_off[0])]
-        rows += [[f"{value:.1f}" for value in scores.values()] for scores in trade_off]
-        text += TRADE_OFF + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        text += TRADE_OFF.format(table=tabulate(trade_off, "keys", "pipe", floatfmt=".1f"))
     (out / "README.md").write_text(text, encoding="utf-8")

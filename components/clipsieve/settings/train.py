@@ -1,20 +1,16 @@
 """Settings of the train stage."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from clipsieve.settings.embed import Model, Precision
 from clipsieve.settings.section import NOT_IDENTITY, Section
-from clipsieve.training.recipe import Loss, Recipe, Scope
 
 if TYPE_CHECKING:
     from clipsieve.settings import Settings
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "chips": {"batch_size": 32768, "learning_rate": 1e-6, "epochs": 5, "warmup": 0.0, "mask_same_caption": False}
-}
-RECIPE_SETTINGS = {"steps", "epochs", "batch_size", "learning_rate", "warmup", "weight_decay", "mask_same_caption"}
+Loss = Literal["infonce", "sigmoid"]
 
 
 class OtherModel(Section):
@@ -25,7 +21,7 @@ class OtherModel(Section):
 
 
 class Train(Section):
-    scope: Scope = "full"
+    scope: str = "full"
     """What learns: `full`, `last_blocks`, or `heads`, which needs only the stored features."""
     blocks: int = Field(2, ge=1)
     """For `last_blocks`: how many blocks of each tower learn, with all that comes after them."""
@@ -89,15 +85,6 @@ class Train(Section):
         """The model that training starts from."""
         return Model(name=self.model.name, pretrained=self.model.pretrained) if self.model.name else settings.model
 
-    def recipe(self, pairs: int, seed: int) -> Recipe:
-        chosen = PRESETS.get(self.preset or "", {}) | self.model_dump(include=RECIPE_SETTINGS, exclude_none=True)
-        return Recipe.for_pairs(pairs, self.scope, loss=self.loss, seed=seed, **chosen)
-
-    @property
-    def needs_images(self) -> bool:
-        """Whether the stored features cannot serve."""
-        return self.scope != "heads" or self.model.name is not None
-
-    @property
-    def trains_on_target(self) -> bool:
-        return self.target or self.data == "target"
+    def trains_on(self, role: str) -> bool:
+        """Whether pairs of the `pool`, or of the `target`, are trained on."""
+        return self.data != "target" if role == "pool" else self.data == "target" or self.target

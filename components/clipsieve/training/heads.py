@@ -1,17 +1,26 @@
-"""Training the heads alone, on features that are already computed."""
+"""Training the heads alone, on features that are computed at most once, and the scope `heads`."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.features.stored import hash64
+from clipsieve.features.stored import ROWS_PER_GATHER, Features, hash64
 from clipsieve.hardware import best_device
 from clipsieve.methods.heads import Heads
+from clipsieve.progress import progress
 from clipsieve.training.learner import Learner
 from clipsieve.training.loop import fit
 from clipsieve.training.recipe import LARGEST_BATCH, Recipe
+
+if TYPE_CHECKING:
+    from clipsieve.training.phase import Phase
+
+IMAGES_PER_FETCH = 256
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ def train_heads(
     recipe = recipe or Recipe.for_pairs(len(image), "heads")
     weights = torch.ones(len(image)) if weights is None else weights / weights.float().mean()
     learner = head_learner(heads, image.cpu().numpy(), text.cpu().numpy(), weights)
-    learner.give_bias(recipe)
+    learner.init_logit_bias(recipe)
     fit(learner, recipe)
     return learner.heads_now()
 
@@ -49,6 +58,33 @@ def head_learner(
     return Learner(heads.to(device), towers, caption_ids, weights, bias=bias)
 
 
-def followed_by(first: Heads, second: Heads) -> Heads:
-    """The heads that do what `second`, trained on the unit embeddings of `first`, does after them."""
-    return Heads(first.image @ second.image, first.text @ second.text, second.log_scale)
+def build_learner(phase: "Phase") -> Learner:
+    """Gathers all features in two mapped files: a batch is then one lookup, not one for each shard."""
+    total = sum(map(len, phase.pairs.values()))
+    files: list[np.ndarray] = []
+    with progress("gather features", total, "pairs") as advance:
+        for rows, features in _feature_chunks(phase):
+            files = files or [
+                np.memmap(phase.scratch / name, np.float32, "w+", shape=(total, values.shape[1]))
+                for name, values in zip(("image", "text"), features, strict=True)
+            ]
+            for file, values in zip(files, features, strict=True):
+                file[rows] = values.numpy()
+            advance(len(rows))
+    return head_learner(phase.heads, np.asarray(files[0]), np.asarray(files[1]), phase.weights, phase.logit_bias)
+
+
+def _feature_chunks(phase: "Phase") -> Iterator[tuple[np.ndarray, tuple[Tensor, Tensor]]]:
+    from clipsieve.models.encoder import Encoder  # open_clip takes seconds to import, and `train_heads` needs none
+
+    start, encoder = 0, None
+    for part in phase.pairs.values():
+        if isinstance(part, Features):
+            for rows in np.array_split(part.as_stored(), math.ceil(len(part) / ROWS_PER_GATHER)):
+                yield start + rows, part.take(rows)
+        else:
+            encoder = encoder or Encoder(phase.folder, phase.settings.precision)
+            for rows in np.array_split(np.arange(len(part)), math.ceil(len(part) / IMAGES_PER_FETCH)):
+                features = encoder.image_files(part.images(rows)), encoder.captions(part.captions(rows))
+                yield start + rows, encoder.heads.embed(*features) if phase.past_heads else features
+        start += len(part)

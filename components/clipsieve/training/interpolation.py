@@ -27,9 +27,11 @@ def trade_off(
     base_points: dict[str, Tensor] = {}
     for mix in MIXES:
         set_mix(learner, base, adapted, mix)
-        points = {name: retrieval_points(*learner.embed(it), it.caption_of_pair) for name, it in batches.items()}
+        points = {
+            name: retrieval_points(*learner.embed(batch), batch.caption_of_pair) for name, batch in batches.items()
+        }
         base_points = base_points or points
-        curve.append({"mix": mix} | {name: float(it.mean()) for name, it in points.items()})
+        curve.append({"mix": mix} | {name: float(values.mean()) for name, values in points.items()})
         if "general" in points:
             change = points["general"] - base_points["general"]
             curve[-1]["general_error"] = float(change.std()) / math.sqrt(len(change))
@@ -53,5 +55,7 @@ def choose_mix(curve: Sequence[Scores], max_forgetting: float) -> float:
     def forgetting(scores: Scores) -> float:
         return base["general"] - scores["general"] - 2 * scores["general_error"] if "general" in scores else 0
 
-    allowed = [it for it in candidates if forgetting(it) <= max_forgetting] or [min(candidates, key=forgetting)]
-    return max(allowed, key=lambda it: (it.get("domain", 0), it["mix"]))["mix"]
+    allowed = [scores for scores in candidates if forgetting(scores) <= max_forgetting]
+    if not allowed:
+        return min(candidates, key=forgetting)["mix"]
+    return max(allowed, key=lambda scores: (scores.get("domain", 0), scores["mix"]))["mix"]

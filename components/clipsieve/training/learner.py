@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from clipsieve.methods.heads import Heads
 from clipsieve.training.losses import Contrast
+from clipsieve.training.process_group import ProcessGroup
 from clipsieve.training.recipe import Recipe
-from clipsieve.training.team import Team
 
 LARGEST_SCALE = 100  # open_clip's limit; a model that starts above it is held at its own scale
 PAIRS_FOR_BIAS = 512
@@ -46,10 +46,6 @@ class Batch:
     images: list[Any]
     captions: list[Any]
 
-    @property
-    def counts(self) -> tuple[int, int]:
-        return len(self.rows), int(self.caption_of_pair.max()) + 1
-
 
 class Learner:
     """A model in training, with the pairs that it trains on. `caption_ids` and `weights` have one entry a row."""
@@ -57,16 +53,16 @@ class Learner:
     def __init__(
         self,
         heads: Heads,
-        towers: tuple[Tower, Tower],
+        towers: Sequence[Tower],  # for images and for captions
         caption_ids: np.ndarray,
         weights: Tensor,
         *,
         backbone: Sequence[nn.Parameter] = (),
         bias: float | None = None,
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
     ) -> None:
-        self.heads = Heads(*(nn.Parameter(it.detach().contiguous().clone()) for it in vars(heads).values()))
-        self.towers, self.caption_ids, self.team = towers, caption_ids, team or Team()
+        self.heads = Heads(*(nn.Parameter(tensor.detach().contiguous().clone()) for tensor in vars(heads).values()))
+        self.towers, self.caption_ids, self.group = towers, caption_ids, group or ProcessGroup()
         self.device = heads.image.device
         self.weights = weights.to(self.device, torch.float32)
         self.bias = nn.Parameter(torch.tensor(bias or 0.0, device=self.device))
@@ -77,30 +73,27 @@ class Learner:
     def load(self, rows: np.ndarray) -> Batch:
         _, first_pairs, caption_of_pair = np.unique(self.caption_ids[rows], return_index=True, return_inverse=True)
         images, captions = (
-            [tower.load(micro) for micro in _cut(items[self.team.share(len(items))], tower.micro_batch_size)]
+            [tower.load(micro) for micro in _micro_batches(items[self.group.share(len(items))], tower.micro_batch_size)]
             for tower, items in zip(self.towers, (rows, rows[first_pairs]), strict=True)
         )
         return Batch(rows, caption_of_pair, images, captions)
 
-    def first_batch(self, recipe: Recipe) -> Batch:
-        return self.load(next(recipe.batches(len(self.weights))))
-
     @torch.no_grad()
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Unit embeddings of the batch's images and of its distinct captions."""
-        return self.heads.embed(*self._joined(batch, self._first_pass(batch, keep_last_graph=False)))
+        return self.heads.embed(*self._gathered(batch, self._first_pass(batch, keep_last_graph=False)))
 
     @torch.no_grad()
     def loss(self, batch: Batch, recipe: Recipe) -> float:
         return float(self._loss(batch, self._contrast(batch, *self.embed(batch), recipe), recipe))
 
-    def give_bias(self, recipe: Recipe) -> None:
+    def init_logit_bias(self, recipe: Recipe) -> None:
         """For the sigmoid loss, a model with no logit bias starts from the one that fits it best."""
         if recipe.loss == "sigmoid" and not self._has_bias:
-            self.fit_bias(recipe)
+            self.fit_logit_bias(recipe)
 
     @torch.no_grad()
-    def fit_bias(self, recipe: Recipe) -> None:
+    def fit_logit_bias(self, recipe: Recipe) -> None:
         """Set the logit bias that minimises the sigmoid loss of the first batches, which calibrates its outputs."""
         from scipy.optimize import minimize_scalar
 
@@ -121,23 +114,20 @@ class Learner:
         for parameter in self.parameters:
             parameter.grad = None
         outputs = self._first_pass(batch, keep_last_graph=True)
-        features = [it.requires_grad_(self._towers_learn) for it in self._joined(batch, outputs)]
+        features = [side.requires_grad_(self._towers_learn) for side in self._gathered(batch, outputs)]
         contrast = self._contrast(batch, *self.heads.embed(*features), recipe)
 
         # Blocks of the loss go back only as far as these copies, so the heads are gone through once.
         inner = [contrast.image_ND, contrast.text_ND, contrast.scale]
-        image, text, scale = copies = [it.detach().requires_grad_() for it in inner]
+        image, text, scale = copies = [tensor.detach().requires_grad_() for tensor in inner]
         loss = self._loss(batch, replace(contrast, image_ND=image, text_ND=text, scale=scale), recipe)
-        torch.autograd.backward(inner, [_gradient(it) for it in copies])
+        torch.autograd.backward(inner, list(map(gradient_of, copies)))
 
         if self._towers_learn:
-            self.team.add_up(*(_gradient(it) for it in features))
-            self._second_pass(batch, outputs, [_gradient(it)[self.team.share(len(it))] for it in features])
-        self.team.add_up(*(_gradient(it) for it in self.parameters))
+            self.group.all_reduce(*map(gradient_of, features))
+            self._second_pass(batch, outputs, [gradient_of(side)[self.group.share(len(side))] for side in features])
+        self.group.all_reduce(*map(gradient_of, self.parameters))
         return loss
-
-    def gradient_norm(self) -> float:
-        return float(torch.nn.utils.get_total_norm([_gradient(it) for it in self.parameters]))
 
     @torch.no_grad()
     def limit_scale(self) -> None:
@@ -152,7 +142,7 @@ class Learner:
             parameter.copy_(value)
 
     def heads_now(self) -> Heads:
-        return Heads(*(it.detach().to("cpu", copy=True) for it in vars(self.heads).values()))
+        return Heads(*(tensor.detach().to("cpu", copy=True) for tensor in vars(self.heads).values()))
 
     def _first_pass(self, batch: Batch, keep_last_graph: bool) -> list[list[Tensor]]:
         outputs: list[list[Tensor]] = [[], []]
@@ -167,48 +157,50 @@ class Learner:
         for tower, inputs, features, gradient in zip(
             self.towers, (batch.images, batch.captions), outputs, gradients, strict=True
         ):
-            if features:
-                *earlier, last = gradient.split([len(it) for it in features])
+            if features and features[-1].requires_grad:  # this process has a share, and the tower learns
+                *earlier, last = gradient.split(list(map(len, features)))
                 features[-1].backward(last)  # first, to free its graph
                 again += [(tower, loaded, part) for loaded, part in zip(inputs[:-1], earlier, strict=True)]
         for tower, loaded, part in again:
             tower(loaded).backward(part)
 
-    def _joined(self, batch: Batch, outputs: list[list[Tensor]]) -> list[Tensor]:
-        mine = [torch.cat(features).detach() if features else None for features in outputs]
-        widths = torch.tensor([0 if it is None else it.shape[1] for it in mine], device=self.device)
-        if self.team.size > 1 and min(batch.counts) < self.team.size:
-            widths *= self.team.rank == self.team.size - 1  # only the last process is sure to have a share
-            self.team.add_up(widths)
-        return [
-            self.team.join_shares(torch.empty(0, int(width), device=self.device) if it is None else it, count)
-            for it, width, count in zip(mine, widths, batch.counts, strict=True)
-        ]
+    def _gathered(self, batch: Batch, outputs: list[list[Tensor]]) -> list[Tensor]:
+        """The features of all the batch's images and distinct captions, from every process."""
+        counts, world_size = (len(batch.rows), int(batch.caption_of_pair.max()) + 1), self.group.world_size
+        widths = torch.tensor([features[0].shape[1] if features else 0 for features in outputs], device=self.device)
+        if min(counts) < world_size:
+            widths *= self.group.rank == world_size - 1  # only the last process is sure to have a share
+            self.group.all_reduce(widths)
+        gathered = []
+        for features, width, count in zip(outputs, widths.tolist(), counts, strict=True):
+            share = torch.cat(features).detach() if features else torch.empty(0, width, device=self.device)
+            gathered.append(self.group.all_gather(share, count))
+        return gathered
 
     def _contrast(self, batch: Batch, image: Tensor, captions: Tensor, recipe: Recipe) -> Contrast:
         caption_of_pair = torch.from_numpy(batch.caption_of_pair).to(self.device)
-        group = caption_of_pair if recipe.mask_same_caption else torch.arange(len(image), device=self.device)
-        return Contrast(image, captions.index_select(0, caption_of_pair), self.heads.log_scale.exp(), self.bias, group)
+        kinds = caption_of_pair if recipe.mask_same_caption else torch.arange(len(image), device=self.device)
+        return Contrast(image, captions.index_select(0, caption_of_pair), self.heads.log_scale.exp(), self.bias, kinds)
 
     def _loss(self, batch: Batch, contrast: Contrast, recipe: Recipe) -> Tensor:
         """Also carries each block's gradient back, unless gradients are off."""
         weights = self.weights[batch.rows] / len(batch.rows)
         total = torch.zeros((), device=self.device)
-        for block in contrast.blocks(self.team.share(len(weights))):
+        for block in contrast.blocks(self.group.share(len(weights))):
             loss = contrast.pair_losses(recipe.loss, block) @ weights[block]
             if loss.requires_grad:
                 loss.backward()
             total += loss.detach()
-        self.team.add_up(total)
+        self.group.all_reduce(total)
         return total
 
 
-def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+def _micro_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     """The short micro-batch comes first, so that the one which is computed only once is a whole one."""
     return [rows[max(0, stop - size) : stop] for stop in reversed(range(len(rows), 0, -size))]
 
 
-def _gradient(tensor: Tensor) -> Tensor:
+def gradient_of(tensor: Tensor) -> Tensor:
     """Zero where this process had no share, or where the loss has no use for the tensor, as InfoNCE for the bias."""
     if tensor.grad is None:
         tensor.grad = torch.zeros_like(tensor)

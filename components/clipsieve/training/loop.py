@@ -5,12 +5,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
+from torch.nn.utils import get_total_norm
 
 from clipsieve.errors import UserError
 from clipsieve.io.prefetch import map_ahead
 from clipsieve.progress import log, progress
 from clipsieve.training.checkpoints import Checkpoints, State
-from clipsieve.training.learner import Learner
+from clipsieve.training.learner import Learner, gradient_of
 from clipsieve.training.recipe import Recipe
 
 BETAS, EPSILON = (0.9, 0.98), 1e-6
@@ -23,15 +24,13 @@ class History:
 
 
 def fit(
-    learner: Learner,
-    recipe: Recipe,
-    checkpoints: Checkpoints | None = None,
-    show_progress: bool = False,
+    learner: Learner, recipe: Recipe, checkpoints: Checkpoints | None = None, show_progress: bool = False
 ) -> History:
     """Train on the rows that have a weight, from the checkpoint if there is one. Stops on a non-finite value."""
     checkpoints = checkpoints or Checkpoints()
     pairs = len(learner.weights)
-    matrices, others = ([it for it in learner.parameters if (it.ndim > 1) == wanted] for wanted in (True, False))
+    matrices = [parameter for parameter in learner.parameters if parameter.ndim > 1]
+    others = [parameter for parameter in learner.parameters if parameter.ndim <= 1]
     groups = [{"params": matrices, "weight_decay": recipe.weight_decay}, {"params": others, "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, betas=BETAS, eps=EPSILON, fused=True)
     curve: list[dict[str, float]] = []
@@ -44,7 +43,7 @@ def fit(
         log.info("train: resumed after step %d of %d", resumed_at, recipe.steps)
 
     def state() -> State:
-        require_finite(float(torch.nn.utils.get_total_norm(learner.parameters, math.inf).detach()), len(curve))
+        require_finite(float(get_total_norm(learner.parameters, math.inf).detach()), len(curve))
         return {"weights": learner.weights_now(), "optimizer": optimizer.state_dict(), "curve": curve}
 
     batches = map_ahead(learner.load, recipe.batches(pairs, resumed_at), ahead=1)
@@ -55,7 +54,7 @@ def fit(
             with checkpoints.weights_unchanged():
                 batch = next(batches)
                 loss = float(learner.backward(batch, recipe))
-                gradient_norm = learner.gradient_norm()
+                gradient_norm = float(get_total_norm(map(gradient_of, learner.parameters)))
             require_finite(loss + gradient_norm, step + 1)
             rate, scale = recipe.learning_rate_at(step), float(learner.heads.log_scale.detach().exp())
             for group in optimizer.param_groups:

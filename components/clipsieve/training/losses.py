@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipsieve.training.recipe import Loss
+from clipsieve.settings.train import Loss
 
 LOGITS_PER_BLOCK = 2**26
 
@@ -22,24 +22,23 @@ class Contrast:
     text_ND: Tensor
     scale: Tensor
     bias: Tensor
-    group_N: Tensor  # pairs of one group are not each other's negatives
+    kind_N: Tensor  # pairs of one kind are not each other's negatives
 
     def pair_losses(self, loss: Loss, block: slice) -> Tensor:
         """The mean of these over the whole batch is open_clip's ClipLoss or SigLipLoss."""
-        own_B1 = torch.arange(block.start, block.stop, device=self.group_N.device)[:, None]
-        ignored_BN = (self.group_N[block, None] == self.group_N).scatter_(1, own_B1, False)
+        own_B1 = torch.arange(block.start, block.stop, device=self.kind_N.device)[:, None]
+        ignored_BN = (self.kind_N[block, None] == self.kind_N).scatter_(1, own_B1, False)
         by_image_BN = self.scale * self.image_ND[block] @ self.text_ND.T
         true_B = by_image_BN.gather(1, own_B1)[:, 0]
         if loss == "sigmoid":
             # Every cell is first taken as a negative; softplus(z) − z then turns the true pair's into softplus(−z).
             return F.softplus(by_image_BN + self.bias).masked_fill(ignored_BN, 0).sum(1) - (true_B + self.bias)
-        whole_batch = len(own_B1) == len(self.group_N)
+        whole_batch = len(own_B1) == len(self.kind_N)
         by_text_BN = by_image_BN.T if whole_batch else self.scale * self.text_ND[block] @ self.image_ND.T
-        by_image_B, by_text_B = (
-            it.masked_fill(ignored_BN, -torch.inf).logsumexp(1) for it in (by_image_BN, by_text_BN)
-        )
+        by_image_B = by_image_BN.masked_fill(ignored_BN, -torch.inf).logsumexp(1)
+        by_text_B = by_text_BN.masked_fill(ignored_BN, -torch.inf).logsumexp(1)
         return (by_image_B + by_text_B) / 2 - true_B
 
     def blocks(self, share: slice) -> list[slice]:
-        size = max(1, LOGITS_PER_BLOCK // len(self.group_N))
+        size = max(1, LOGITS_PER_BLOCK // len(self.kind_N))
         return [slice(start, min(start + size, share.stop)) for start in range(share.start, share.stop, size)]

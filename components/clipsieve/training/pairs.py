@@ -47,7 +47,8 @@ def embedded_images(features: Features, copy: Path) -> ImagePairs:
     rows = np.arange(len(features))
     captions, locators = (pa.array(features.column(name, rows), pa.large_string()) for name in ("caption", "locator"))
     in_place = ImagePairs(captions, lambda rows: features.images(rows, locators.take(rows).to_pylist()))
-    if all(_seeks_cheaply(shard) for shard in features.job.shards(features.role)):
+    shards = features.image_shards().values() if features.image_shards else ()
+    if all(isinstance(shard, TarShard) and not (shard.file.is_remote or shard.file.compression) for shard in shards):
         return in_place
 
     def as_stored() -> Iterator[tuple[str, str, bytes]]:
@@ -61,9 +62,18 @@ def embedded_images(features: Features, copy: Path) -> ImagePairs:
 def scanned_images(shards: Sequence[Shard], wanted: Features | None, copy: Path) -> ImagePairs:
     """Pairs whose images embed never saw: those with the uids of `wanted`, or all. Only these are decoded."""
     uids = None if wanted is None else set(wanted.uids.to_pylist())
-    pairs = (it for shard in shards for it in shard.read() if isinstance(it, Pair) and (uids is None or it.uid in uids))
-    readable = ((pair.uid, pair.caption, pair.image) for pair in pairs if _is_readable(pair.image))
-    index = _copied(readable, sum(shard.count() for shard in shards) if uids is None else len(uids), copy)
+
+    def readable() -> Iterator[tuple[str, str, bytes]]:
+        for shard in shards:
+            for pair in shard.read():
+                if isinstance(pair, Pair) and (uids is None or pair.uid in uids):
+                    try:
+                        decode_image(pair.image)
+                    except UnreadableImage:
+                        continue
+                    yield pair.uid, pair.caption, pair.image
+
+    index = _copied(readable(), sum(shard.count() for shard in shards) if uids is None else len(uids), copy)
     if wanted is not None:
         places = pc.index_in(wanted.uids, index["uid"].combine_chunks())
         if places.null_count:
@@ -116,15 +126,3 @@ def _read_copy(copy: Path, index: pa.Table) -> ImagePairs:
             return [os.pread(stream.fileno(), sizes[row], starts[row]) for row in rows]
 
     return ImagePairs(index["caption"].combine_chunks(), images)
-
-
-def _seeks_cheaply(shard: Shard) -> bool:
-    return isinstance(shard, TarShard) and not (shard.file.is_remote or shard.file.compression)
-
-
-def _is_readable(image: bytes) -> bool:
-    try:
-        decode_image(image)
-    except UnreadableImage:
-        return False
-    return True

@@ -1,29 +1,25 @@
 """The pairs of a training run: where they come from, and which are kept back for validation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.features.stored import ROWS_PER_GATHER, Features
-from clipsieve.features.subsets import read_subset
 from clipsieve.methods.copies import NO_MATCH
 from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
-from clipsieve.readers.pool import open_pool
-from clipsieve.settings.source import Source
-from clipsieve.synthesis.output import FILE, read_pairs
+from clipsieve.settings.source import Role
+from clipsieve.settings.train import Train
 from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images
-
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
+from clipsieve.training.scopes import needs_images
 
 FEWEST_HELD_OUT, MOST_HELD_OUT = 16, 512
 DISTANT_PAIRS, DISTANT_SHARE = 256, 0.2
@@ -63,22 +59,47 @@ class Sources:
     validation: dict[str, Part]  # `domain`, from the target, and `general`, from the pool; either may be missing
 
 
-def choose_sources(job: "Job") -> Sources:
-    from clipsieve.stages.train import image_shards
+def pool_parts(
+    pool: Features,
+    shards: list[Shard] | None,
+    subset: pa.Table | None,
+    prototypes: pa.Table | None,
+    generated: list[Shard] | None,
+) -> tuple[dict[str, Part], list[Features]]:
+    """The subset and the prototypes, and the real pairs that any `generated` images were drawn from.
 
-    train = job.settings.train
-    pool = job.clean_features("pool")
-    target = job.clean_features("target") if "target" in job.roles else None
-    shards = {role: image_shards(job, role) for role in job.roles}
+    Pairs are ordered and compared by row: the files' uids are 32-bit strings, which overflow at 67 million.
+    """
+    parts, members, chosen = {}, [], np.empty(0, int)
+    if subset is not None:
+        chosen = pool.rows_of(subset["uid"])
+        parts["subset"] = Part(pool.only(chosen), shards, subset["weight"].to_numpy()[np.argsort(chosen)])
+    if prototypes is not None and generated:
+        parts["synthetic"] = Part(None, generated)
+        members.append(pool.only(pool.rows_of(pc.list_flatten(prototypes["members"]))))
+    elif prototypes is not None:  # real pairs of the pool, which the subset may hold already
+        parts["synthetic"] = Part(pool.only(np.setdiff1d(pool.rows_of(prototypes["uid"]), chosen)), shards)
+    return parts, members
+
+
+def choose_sources(
+    train: Train,
+    clean: Mapping[Role, Features],
+    shards: Mapping[Role, list[Shard] | None],
+    from_pool: Mapping[str, Part],
+    members: list[Features],
+) -> Sources:
+    """Adds the target to `from_pool`, and holds out validation pairs. `shards` are the images of stored embeddings."""
+    pool, target = clean["pool"], clean.get("target")
 
     def can_validate(features: Features) -> bool:
-        return train.mix is None and bool(features.has_images or shards[features.role] or not train.needs_images)
+        return train.mix is None and bool(features.has_images or shards[features.role] or not needs_images(train))
 
-    training, members = _from_the_pool(job, pool, shards["pool"])
+    training = {"pool": Part(pool, shards["pool"])} if train.data == "pool" else dict(from_pool)
     validation = {}
     if target is not None:
-        held_out = _domain_rows(target, members) if can_validate(target) else np.empty(0, int)
-        if train.trains_on_target:
+        held_out = _domain_rows(target, train.validation, members) if can_validate(target) else np.empty(0, int)
+        if train.trains_on("target"):
             training["target"] = Part(target.only(np.delete(np.arange(len(target)), held_out)), shards["target"])
         if len(held_out):
             validation["domain"] = Part(domain := target.only(held_out), shards["target"])
@@ -93,33 +114,10 @@ def choose_sources(job: "Job") -> Sources:
     return Sources(training, validation)
 
 
-def _from_the_pool(job: "Job", clean: Features, shards: list[Shard] | None) -> tuple[dict[str, Part], list[Features]]:
-    """The parts that `train.data` names, and the real pairs that any generated ones were drawn from.
-
-    Pairs are ordered and compared by row: the files' uids are 32-bit strings, which overflow at 67 million.
-    """
-    whole, parts, chosen = job.features("pool"), {}, np.empty(0, int)
-    if job.settings.train.data == "pool":
-        parts["pool"] = Part(clean, shards)
-    if "select" in job.needs("train"):
-        subset = read_subset(job.artifact("select").path)
-        chosen = whole.rows_of(subset["uid"])
-        parts["subset"] = Part(whole.only(chosen), shards, subset["weight"].to_numpy()[np.argsort(chosen)])
-    if "synthesize" not in job.needs("train"):
-        return parts, []
-    folder = job.artifact("synthesize").path
-    if job.settings.synthesize.decoder == "nearest":  # real pairs of the pool, which the subset may hold already
-        nearest = np.setdiff1d(whole.rows_of(read_pairs(folder, ["uid"])["uid"]), chosen)
-        return parts | {"synthetic": Part(whole.only(nearest), shards)}, []
-    members = whole.only(whole.rows_of(pc.list_flatten(read_pairs(folder, ["members"])["members"])))
-    return parts | {"synthetic": Part(None, open_pool(Source(path=str(folder / FILE)), "synthetic"))}, [members]
-
-
-def _domain_rows(target: Features, members: Sequence[Features]) -> np.ndarray:
+def _domain_rows(target: Features, share: float, members: Sequence[Features]) -> np.ndarray:
     """The target's validation pairs, if there are enough. None is among `members`, which training cannot leave out."""
-    settings = target.job.settings
-    count = min(round(settings.train.validation * len(target)), MOST_HELD_OUT)
-    rows = unseen_rows(target, target.shuffled(settings.seed)[:ROWS_PER_GATHER], members)[:count]
+    count = min(round(share * len(target)), MOST_HELD_OUT)
+    rows = unseen_rows(target, target.shuffled(target.seed)[:ROWS_PER_GATHER], members)[:count]
     return with_their_repeats(target, rows) if len(rows) >= FEWEST_HELD_OUT else rows[:0]
 
 
@@ -141,7 +139,7 @@ def _distant_rows(pool: Features, used: Sequence[Features], domain: Features) ->
 
 def loss_weights(parts: Sequence[Part], sizes: Sequence[int]) -> Tensor:
     """Each part's weights have a mean of 1, so they shift emphasis within it and never between parts."""
-    weights = [np.ones(size) if it.weights is None else it.weights for it, size in zip(parts, sizes, strict=True)]
+    weights = [np.ones(size) if part.weights is None else part.weights for part, size in zip(parts, sizes, strict=True)]
     if sum(sizes) < 2:
         raise UserError(f"there is {sum(sizes)} pair to train on, and a contrast needs 2; raise select.fraction")
-    return torch.from_numpy(np.concatenate([it / it.mean() for it in weights])).float()
+    return torch.from_numpy(np.concatenate([values / values.mean() for values in weights])).float()

@@ -1,86 +1,80 @@
-"""The backbones in training: bf16 arithmetic on fp32 weights.
+"""The backbones in training, and the scope `full`: bf16 arithmetic on fp32 weights.
 
 They stay in evaluation mode. With no dropout and fixed batch statistics, a micro-batch gives the same features in both
 passes of gradient caching, whatever else is in it.
 """
 
-from collections.abc import Callable
+import os
+import shutil
+import sysconfig
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import open_clip
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from clipsieve.errors import UserError
+from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.io.prefetch import map_ahead
 from clipsieve.models.convolutions import unstride_pointwise_convolutions
 from clipsieve.models.inputs import ModelInputs
-from clipsieve.models.split import SplitModel
-from clipsieve.training.blocks import (
-    IMAGE_STACKS,
-    TEXT_STACKS,
-    Allowance,
-    Encode,
-    FrozenBlocks,
-    find_blocks,
-    freeze_before,
-)
+from clipsieve.progress import log
+from clipsieve.training.learner import Learner, Tower
+from clipsieve.training.phase import Phase
 
-# A CPU is a fifth faster on pieces whose temporaries stay in its cache.
-CPU_IMAGES, CPU_CAPTIONS = 8, 24
+MICRO_BATCH_SIZE, FULL_MICRO_BATCH_ON_CPU = 128, 32
+CPU_IMAGES, CPU_CAPTIONS = 8, 24  # a CPU is a fifth faster on pieces whose temporaries stay in its cache
+COMPILE_PAYS_FROM = 500_000  # pairs passed by one process
 
-Loaded = tuple[list[int], list[int], Tensor | None]  # the rows, those of them that were read, and their inputs
+# Where open_clip's towers keep their stack of blocks.
+IMAGE_STACKS = ("visual.transformer.resblocks", "visual.trunk.blocks", "visual.trunk.stages", "visual.layer4")
+TEXT_STACKS = ("transformer.resblocks", "text.transformer.resblocks", "text.transformer.encoder.layer")
+
+Encode = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class BackboneTower:
     read: Callable[[np.ndarray], Tensor]
     encode: Encode
-    blocks: list[torch.nn.Module]
+    blocks: list[nn.Module]
     blank: Tensor  # one input, on the device
     pools_by_input: bool  # a text tower looks at its tokens again after the blocks, so it always needs them
     dtype: torch.dtype
     micro_batch_size: int
     piece_size: int  # inputs in one call of the model
-    frozen: FrozenBlocks | None = None
 
-    def load(self, rows: np.ndarray) -> Loaded:
-        remembered = self.frozen if self.frozen and not self.pools_by_input else ()
-        wanted = [row for row in rows.tolist() if row not in remembered]
-        inputs = self.read(np.array(wanted)) if wanted else None
-        if inputs is not None and self.blank.is_cuda:
-            with torch.cuda.device(self.blank.device):  # a new thread starts on the first GPU
-                inputs = inputs.pin_memory()
-        return rows.tolist(), wanted, inputs
+    def load(self, rows: np.ndarray) -> Tensor:
+        if not self.blank.is_cuda:
+            return self.read(rows)
+        with torch.cuda.device(self.blank.device):  # a new thread starts on the first GPU
+            return self.read(rows).pin_memory()
 
-    def __call__(self, loaded: Loaded) -> Tensor:
-        rows, read_rows, on_host = loaded
-        inputs = self.blank[:0] if on_host is None else on_host.to(self.blank.device, non_blocking=True)
-        if self.frozen is None:
-            return torch.cat([self._encode(piece) for piece in inputs.split(self.piece_size)])
-        by_row, features = dict(zip(read_rows, inputs, strict=True)), []
-        for start in range(0, len(rows), self.piece_size):
-            piece = slice(start, start + self.piece_size)
-            stand_in = inputs[piece] if self.pools_by_input else self.blank
-            features.append(self.frozen.run(self._encode, rows[piece], by_row, stand_in))
-        return torch.cat(features)
+    def __call__(self, loaded: Tensor) -> Tensor:
+        inputs = loaded.to(self.blank.device, non_blocking=True)
+        return torch.cat([self.autocast_encode(piece) for piece in inputs.split(self.piece_size)])
 
-    def _encode(self, inputs: Tensor) -> Tensor:
+    def autocast_encode(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             return self.encode(inputs).float()
 
 
-def backbone_towers(
-    model: SplitModel,
-    images: Callable[[np.ndarray], list[bytes]],
-    captions: Callable[[np.ndarray], list[str]],
-    device: torch.device,
-    dtype: torch.dtype,
-    micro_batch_size: int,
-) -> tuple[BackboneTower, BackboneTower]:
-    """Moves the backbone to `device`. `images` and `captions` fetch by row."""
-    backbone, inputs = model.backbone.to(device, torch.float32), ModelInputs(model, dtype)
+def build_learner(phase: Phase) -> Learner:
+    towers = backbone_towers(phase, FULL_MICRO_BATCH_ON_CPU if best_device().type == "cpu" else MICRO_BATCH_SIZE)
+    return backbone_learner(phase, towers, [block for tower in towers for block in tower.blocks])
+
+
+def backbone_towers(phase: Phase, default_micro_batch: int = MICRO_BATCH_SIZE) -> tuple[BackboneTower, BackboneTower]:
+    """The image tower and the text tower. Moves the backbone to the device."""
+    pairs, device = phase.image_pairs, best_device()
+    dtype = compute_dtype(phase.settings.precision, device)
+    micro_batch_size = phase.settings.micro_batch_size or default_micro_batch
+    backbone, inputs = phase.model.backbone.to(device, torch.float32), ModelInputs(phase.model, dtype)
     if device.type == "cpu":
         unstride_pointwise_convolutions(backbone)
     for name in ("logit_scale", "logit_bias"):  # the learner has its own
@@ -88,14 +82,18 @@ def backbone_towers(
             getattr(backbone, name).requires_grad_(False)
 
     def read_images(rows: np.ndarray) -> Tensor:
-        pictures = map_ahead(lambda file: np.asarray(inputs.picture(file)), images(rows), ahead=len(rows))
+        pictures = map_ahead(lambda file: np.asarray(inputs.picture(file)), pairs.images(rows), ahead=len(rows))
         return torch.from_numpy(np.stack(list(pictures)))
+
+    def find_blocks(stacks: Sequence[str]) -> list[nn.Module]:
+        modules = dict(backbone.named_modules())
+        return next((list(modules[name].children()) for name in stacks if name in modules), [])
 
     size = open_clip.get_model_preprocess_cfg(backbone)["size"]
     image = BackboneTower(
         read=read_images,
         encode=lambda batch: backbone.encode_image(inputs.normalized(batch)),
-        blocks=find_blocks(backbone, IMAGE_STACKS),
+        blocks=find_blocks(IMAGE_STACKS),
         blank=torch.zeros(1, *np.broadcast_to(size, 2), 3, dtype=torch.uint8, device=device),
         pools_by_input=False,
         dtype=dtype,
@@ -104,9 +102,9 @@ def backbone_towers(
     )
     text = replace(
         image,
-        read=lambda rows: inputs.tokens(captions(rows)),
+        read=lambda rows: inputs.tokens(pairs.captions(rows)),
         encode=backbone.encode_text,
-        blocks=find_blocks(backbone, TEXT_STACKS),
+        blocks=find_blocks(TEXT_STACKS),
         blank=inputs.tokens(["a"]).to(device),
         pools_by_input=True,
         piece_size=CPU_CAPTIONS if device.type == "cpu" else micro_batch_size,
@@ -114,11 +112,37 @@ def backbone_towers(
     return image, text
 
 
-def last_blocks_only(tower: BackboneTower, model: SplitModel, count: int, allowance: Allowance) -> BackboneTower:
-    """Freeze all before the tower's last `count` blocks."""
-    if not tower.blocks:
-        raise UserError("train.scope=last_blocks does not know this architecture's blocks; use full or heads")
-    frozen, learning = tower.blocks[:-count], tower.blocks[-count:]
-    freeze_before(learning[0], model.backbone, tower.encode, tower.blank)
-    remembered = FrozenBlocks(frozen, learning[0], tower.dtype, allowance) if frozen else None
-    return replace(tower, blocks=learning, frozen=remembered)
+def backbone_learner(phase: Phase, towers: Sequence[Tower], learning_blocks: Sequence[nn.Module]) -> Learner:
+    """Trains the heads, and every parameter of the backbone that the scope has not frozen."""
+    recipe, device = phase.recipe, best_device()
+    pairs_to_pass = recipe.steps * min(recipe.batch_size, len(phase.weights)) // phase.group.world_size
+    compiled = compiles(phase.settings.compile, device, pairs_to_pass)
+    for block in learning_blocks:
+        if phase.settings.activation_checkpointing:
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        if compiled:  # blocks of one shape share their compiled code
+            block.forward = torch.compile(block.forward)
+    return Learner(
+        phase.heads.to(device),
+        towers,
+        phase.image_pairs.caption_ids(),
+        phase.weights,
+        backbone=[parameter for parameter in phase.model.backbone.parameters() if parameter.requires_grad],
+        bias=phase.logit_bias,
+        group=phase.group,
+    )
+
+
+def compiles(asked: bool | None, device: torch.device, pairs_to_pass: int) -> bool:
+    """Whether to use torch.compile, which builds Python extensions: in C for Triton on a GPU, in C++ on a CPU."""
+    if not (asked or (asked is None and device.type == "cuda" and pairs_to_pass >= COMPILE_PAYS_FROM)):
+        return False
+    variable, usual = ("CC", ["gcc", "clang"]) if device.type == "cuda" else ("CXX", ["g++", "clang++"])
+    compilers = [os.environ[variable]] if variable in os.environ else usual
+    if any(map(shutil.which, compilers)) and Path(sysconfig.get_path("include"), "Python.h").is_file():
+        return True
+    needs = f"torch.compile needs {' or '.join(compilers)}, and Python's headers"
+    if asked:
+        raise UserError(f"train.compile is true, but {needs}; install them, or unset it")
+    log.info("train: not compiled, since %s", needs)
+    return False

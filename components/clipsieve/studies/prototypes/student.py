@@ -96,11 +96,6 @@ class _LearningTower:
         return self.backbone.forward(loaded) - self.mean
 
 
-class _FrozenTower(StoredTower):
-    def __call__(self, loaded: Tensor) -> Tensor:
-        return super().__call__(loaded).requires_grad_()  # if one tower learns, a gradient is carried into both
-
-
 def train_student(
     backbone: Backbone, images: Sequence[bytes], text: Tensor, *, steps: int, seed: int, train_backbone: bool
 ) -> Student:
@@ -116,7 +111,7 @@ def train_student(
         image_tower = _LearningTower(student.backbone, images, student.image_mean.to(device), backbone.batch_size)
     learner = Learner(
         heads.to(device),
-        (image_tower, _FrozenTower((text - student.text_mean).numpy(), device)),
+        (image_tower, StoredTower((text - student.text_mean).numpy(), device)),
         np.unique(text.numpy(), axis=0, return_inverse=True)[1],
         torch.ones(len(text)),
         backbone=list(student.backbone.network.parameters()) if train_backbone else (),
