@@ -125,7 +125,7 @@ def test_s3_taken_away_in_mid_run(s3, clean, settings, command, monkeypatch):
 
 @contextmanager
 def failing_reads(monkeypatch, path, times):
-    real, left = files.File._read_local, [times]
+    real, left = files.File._read_exactly, [times]
 
     def read(file, start, size):
         if file.path.endswith(path) and left[0]:
@@ -134,7 +134,7 @@ def failing_reads(monkeypatch, path, times):
         return real(file, start, size)
 
     with monkeypatch.context() as patch:
-        patch.setattr(files.File, "_read_local", read)
+        patch.setattr(files.File, "_read_exactly", read)
         yield
     assert left[0] < times
 

@@ -80,7 +80,7 @@ class File(NamedTuple):
         if size <= 0:
             return b""
         try:
-            return with_retries(self.path, self._read_remote if self.is_remote else self._read_local, start, size)
+            return with_retries(self.path, self._read_exactly, start, size)
         except ABSENT:
             raise self._changed() from None
 
@@ -111,17 +111,20 @@ class File(NamedTuple):
         if find_file(self.path) != self:
             raise self._changed()
 
-    def _read_local(self, start: int, size: int) -> bytes:
-        with open(self.path, "rb") as stream:  # noqa: PTH123  (a Path costs more than a small read)
-            if _local(self.path, os.fstat(stream.fileno())) != self:
-                raise self._changed()
-            stream.seek(start)
-            return _complete(stream.read(size), size)
-
-    def _read_remote(self, start: int, size: int) -> bytes:
-        data = filesystem_of(self.path).cat_file(self.path, start=start, end=start + size)
-        ignores_ranges = len(data) == self.size
-        return _complete(data[start : start + size] if ignores_ranges else data, size)
+    def _read_exactly(self, start: int, size: int) -> bytes:
+        if self.is_remote:
+            data = filesystem_of(self.path).cat_file(self.path, start=start, end=start + size)
+            if len(data) == self.size:  # the server ignores ranges
+                data = data[start : start + size]
+        else:
+            with open(self.path, "rb") as stream:  # noqa: PTH123  (a Path costs more than a small read)
+                if _local(self.path, os.fstat(stream.fileno())) != self:
+                    raise self._changed()
+                stream.seek(start)
+                data = stream.read(size)
+        if len(data) != size:
+            raise OSError(f"{len(data):,} bytes came in place of {size:,}")
+        return data
 
     def _changed(self) -> ServiceError:
         return ServiceError(f"{self.name} was changed or removed while it was being read")
@@ -235,12 +238,6 @@ class _Stream(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-
-def _complete(data: bytes, size: int) -> bytes:
-    if len(data) != size:
-        raise OSError(f"{len(data):,} bytes came in place of {size:,}")
-    return data
 
 
 def _local(path: str, status: os.stat_result) -> File:
