@@ -127,6 +127,21 @@ def test_only_what_is_new_is_trained(compare, stored_run, trained_on):
     assert [it for it in second["results"] if it["method"] != "clip"] == first["results"]
 
 
+def test_a_setting_that_leaves_the_pairs_as_they_are_trains_nothing(compare, stored_run, trained_on):
+    first = compare(stored_run)
+    trained_on.clear()
+    assert compare(stored_run | {"hygiene.duplicates": False, "sketch.ridge": 1})["results"] == first["results"]
+    assert not trained_on
+
+
+def test_the_settings_of_every_selector_reach_the_comparison(compare, stored_run):
+    def path(change):
+        arguments = "--methods", "random", "negclip_normsim", "--fractions", 0.1, "--seeds", 1
+        return compare(stored_run | change, *arguments)["path"]
+
+    assert len({path({}), path({"select.gate_fraction": 0.2}), path({"score.normsim_order": 2})}) == 3
+
+
 def test_each_seed_draws_another_random_subset(compare, stored_run, trained_on):
     compare(stored_run, "--fractions", 0.1)
     assert torch.equal(trained_on[0], trained_on[1])
