@@ -8,7 +8,7 @@ import clipsieve
 import toy
 from clipsieve import UserError
 from clipsieve.features import subsets
-from clipsieve.selection import score_files
+from clipsieve.selection import choose
 
 
 def pairs(name, count, seed, domain=None):
@@ -73,8 +73,8 @@ def test_scores_are_read_when_their_uids_pass_two_gigabytes(monkeypatch):
         pa.StringArray.from_buffers(1, pa.py_buffer(np.int32([row, row + length])), shared) for row in range(rows)
     ]
     table = pa.table({"uid": pa.chunked_array(chunks), "clip_score": np.arange(rows, dtype="f4")})
-    monkeypatch.setattr(score_files.pq, "read_table", lambda *_, **__: table)
-    scores = score_files.read_scores([], "clip_score")
+    monkeypatch.setattr(choose.pq, "read_table", lambda *_, **__: table)
+    scores = choose.read_scores([], "clip_score")
     assert scores.tolist() == sorted(range(rows), key=lambda row: letters[row : row + 32])
 
 

@@ -36,18 +36,8 @@ def relevance(batch: ContrastiveBatch, image_mean: Tensor, text_mean: Tensor, be
     return torch.sigmoid((1 - beta) * image + beta * text)
 
 
-class OneHeadBatch(ContrastiveBatch):
-    """For the ablations: gradients in which the head `frozen`, "image" or "text", has no part."""
-
-    def __init__(self, image: Tensor, text: Tensor, heads: Heads, frozen: str) -> None:
-        super().__init__(image, text, heads)
-        self._frozen = frozen
-
-    def weighted_sum(self, weights: Tensor) -> Heads:
-        return without_head(super().weighted_sum(weights), self._frozen)
-
-
 def without_head(vector: Heads, frozen: str) -> Heads:
+    """For the ablations, in which the head `frozen`, "image" or "text", has no part."""
     return replace(vector, **{frozen: torch.zeros_like(getattr(vector, frozen))})
 
 

@@ -40,6 +40,7 @@ def solve_exact(
     ridge: float,
     max_steps: int,
     tolerance: float = 1e-5,
+    project: Callable[[Heads], Heads] = lambda vector: vector,  # onto the parameters that `u` is confined to
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Solution:
     pairs = sum(map(len, batches))
@@ -54,7 +55,7 @@ def solve_exact(
         for batch in batches:
             product += batch.weighted_sum(batch.dot(u.shaped(v)) * (own / pairs)).flat()
         advance(1)
-        return product
+        return project(u.shaped(product)).flat()
 
     v, residuals = _conjugate_gradients(times_M, u.flat(), max_steps, tolerance)
     return Solution(u.shaped(v), damping, residuals)

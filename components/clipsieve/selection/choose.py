@@ -5,6 +5,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import torch
 
 from clipsieve.errors import UserError
@@ -12,7 +14,6 @@ from clipsieve.features.batches import sample_embeddings
 from clipsieve.features.fates import Fate
 from clipsieve.features.stored import Features
 from clipsieve.selection.ranking import Candidates, Picks, best_first
-from clipsieve.selection.score_files import read_scores
 from clipsieve.selection.selectors import gate_of, selector_of
 from clipsieve.settings.select import Select
 
@@ -37,8 +38,10 @@ def choose(
     selector, gate, budget = selector_of(select), gate_of(select), select.budget(len(pool))
     if not budget:
         raise UserError(f"select.fraction {select.share} of {len(pool)} pairs is no pair at all; raise it")
-    if not selector.by_chance:
-        _require_variety(pool)
+    if not selector.by_chance:  # scores of identical pairs differ by rounding alone, which would pass for a ranking
+        pairs = torch.cat(sample_embeddings(pool, 2048), 1)
+        if (pairs - pairs[0]).abs().max() < 1e-5:
+            raise UserError("the pool's pairs are all the same to the model, so scores are constant; check the pool")
 
     eligible = np.flatnonzero(fates == Fate.KEPT)
     if gate and gate.column:
@@ -52,6 +55,16 @@ def choose(
     picks: Picks = resolve_name(f"{__package__}.{selector.function}")(candidates, **options)
     fates[eligible] = Fate.BUDGET
     return _fit_budget(picks, fates, budget, fill=select.fraction is not None)
+
+
+def read_scores(files: list[Path], column: str) -> np.ndarray:
+    """A value for each row of the pool."""
+    table = pq.read_table(files, columns=["uid", column])
+    # Not `sort_by`, which joins the uids into one array: 32-bit offsets end at 67 million of them.
+    scores = table[column].take(pc.sort_indices(table["uid"])).to_numpy()
+    if np.ptp(scores) <= 1e-6 * np.abs(scores).max():
+        raise UserError(f"the {column} scores are constant, so they rank nothing; check the pool")
+    return np.asarray(scores)
 
 
 def _fit_budget(picks: Picks, fates: np.ndarray, budget: int, fill: bool) -> Selection:
@@ -72,10 +85,3 @@ def _fit_budget(picks: Picks, fates: np.ndarray, budget: int, fill: bool) -> Sel
             )
     fates[rows], scores = Fate.KEPT, picks.scores[rows]
     return Selection(rows, scores, picks.weigh(scores), fates, int(far[rows].sum()), len(spare))
-
-
-def _require_variety(pool: Features) -> None:
-    """Scores of identical pairs differ by rounding alone, which would pass for a ranking."""
-    pairs = torch.cat(sample_embeddings(pool, 2048), 1)
-    if (pairs - pairs[0]).abs().max() < 1e-5:
-        raise UserError("the pool's pairs are all the same to the model, so every score is constant; check the pool")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from clipsieve.errors import UserError
 from clipsieve.features.batches import blocks, unit_embeddings
 from clipsieve.features.stored import Features
 from clipsieve.hardware import best_device
-from clipsieve.methods.chips import OneHeadBatch, sketch_without_head, without_head
+from clipsieve.methods.chips import sketch_without_head, without_head
 from clipsieve.methods.curvature import Solution, mean_gradient, solve_exact, solve_sketched
 from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
 from clipsieve.methods.heads import Heads
@@ -78,30 +79,21 @@ def _solve(pool: Features, heads: Heads, u: Heads, name: str, scorer: Scorer, se
     frozen, alpha = scorer.frozen_head, settings.alpha if scorer.alpha is None else scorer.alpha
     rows = pool.batch_rows(settings.batch_size, pool.seed)  # the batches that the score stage forms
     rows = rows[: -(-settings.sample // len(rows[-1]))]
-    batches, u = _batches(pool, rows, heads, frozen), without_head(u, frozen) if frozen else u
+    batches = _batches(pool, rows, heads)
+    project = partial(without_head, frozen=frozen) if frozen else lambda vector: vector
     # A sketch with a row for every parameter loses nothing, but its matrix is singular.
     if settings.solver == "jl" and settings.dim < len(u.flat()) - (getattr(u, frozen).numel() if frozen else 0):
         signs = SignSketch.draw(heads, settings.dim, pool.seed)
         signs = sketch_without_head(signs, frozen) if frozen else signs
-        return solve_sketched(batches, u, signs, alpha=alpha, ridge=settings.ridge)
+        return solve_sketched(batches, project(u), signs, alpha=alpha, ridge=settings.ridge)
     if_cheap, if_costly = settings.tolerances
+    tolerance = if_cheap if sum(map(len, rows)) * len(u.flat()) < CHEAP_STEP else if_costly
+    solve = partial(solve_exact, alpha=alpha, ridge=settings.ridge, max_steps=settings.max_steps, tolerance=tolerance)
     with progress(f"sketch {name}", USUAL_STEPS, "steps") as advance:
-        return solve_exact(
-            list(batches),
-            u,
-            alpha=alpha,
-            ridge=settings.ridge,
-            max_steps=settings.max_steps,
-            tolerance=if_cheap if sum(map(len, rows)) * len(u.flat()) < CHEAP_STEP else if_costly,
-            advance=advance,
-        )
+        return solve(list(batches), project(u), project=project, advance=advance)
 
 
-def _batches(
-    features: Features, rows: list[np.ndarray], heads: Heads, frozen: str | None = None
-) -> Iterator[ContrastiveBatch]:
+def _batches(features: Features, rows: list[np.ndarray], heads: Heads) -> Iterator[ContrastiveBatch]:
     """One batch for each array of rows, on the heads' device."""
-    heads = heads.fixed()
-    for image, text in features.stream(rows):
-        inputs = image.to(heads.image), text.to(heads.image), heads
-        yield OneHeadBatch(*inputs, frozen) if frozen else ContrastiveBatch(*inputs)
+    device, heads = heads.image.device, heads.fixed()
+    return (ContrastiveBatch(image.to(device), text.to(device), heads) for image, text in features.stream(rows))

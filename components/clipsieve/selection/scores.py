@@ -1,5 +1,6 @@
 """Every published score, as a function from a block of the pool to columns."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,8 @@ from clipsieve.methods.normsim import neg_clip_loss, norm_sim
 from clipsieve.selection.directions import TargetSketch
 from clipsieve.selection.scorers import Scorer
 from clipsieve.settings.score import Score
+
+QUANTILES = {"min": 0, "p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 
 Columns = dict[str, Tensor]
 
@@ -99,6 +102,17 @@ class Block:
                     raise UserError(f"some {column} scores are not finite; check the features and model.logit_scale")
                 columns[column] = values.cpu().numpy()
         pq.write_table(pa.table(columns), file)
+
+
+def gather_scores(files: list[Path], out: Path) -> dict[str, dict[str, float]]:
+    """Link the blocks' files into `out`, and give the quantiles of each column."""
+    for number, file in enumerate(files):
+        os.link(file, out / f"{number:05}.parquet")
+    quantiles = {}
+    for column in pq.read_schema(files[0]).names[1:]:
+        values = pq.read_table(files, columns=[column])[column].to_numpy()
+        quantiles[column] = dict(zip(QUANTILES, np.quantile(values, list(QUANTILES.values())).tolist(), strict=True))
+    return quantiles
 
 
 def clip_score(block: Block, name: str) -> Columns:

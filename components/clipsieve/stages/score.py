@@ -43,7 +43,7 @@ def key(job: "Job") -> object:
 
 
 def run(job: "Job", out: Path) -> Summary:
-    from clipsieve.selection.score_files import gather_scores
+    from clipsieve.selection.scores import gather_scores
 
     headline = ", ".join(needed_scorers(job.settings.score, job.settings.select))
     return {"headline": headline, **gather_scores(_score_blocks(job, 0, 1), out)}
