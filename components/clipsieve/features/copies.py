@@ -53,9 +53,8 @@ def images_and_texts(
 def find_duplicates(features: Features) -> np.ndarray:
     """For each row, the first row with the same image and the same caption; itself, if there is none before it."""
     pool, originals = _Detector(features, features.has_images), np.arange(len(features))
-    hashes = pool.hashes(with_captions=True)
-    image_hashes, caption_hashes = hashes[:, :WORDS], hashes[:, WORDS]
-    earlier = copies.nearest_earlier(hashes)
+    image_hashes, caption_hashes = pool.hashes[:, :WORDS], pool.hashes[:, WORDS]
+    earlier = copies.nearest_earlier(pool.hashes)
 
     rows = np.flatnonzero(earlier != NO_MATCH)
     distances = pool.pair_distances(rows, earlier[rows])
@@ -85,7 +84,7 @@ def find_copies(features: Features, tests: Images) -> np.ndarray:
     if features.has_images and tests.thumbnails is not None:
         variants = Images(tests.embeddings, copies.orientations(tests.thumbnails, QUARTER_TURNS))
     pool = _Detector(features, variants.thumbnails is not None)
-    hashes = pool.hashes(with_captions=False)
+    hashes = pool.hashes[:, :WORDS]
     test_hashes = np.vstack([pool.hash(variants[block].signatures()) for block in blocks(np.arange(len(variants)))])
     matches = copies.nearest_among(hashes, test_hashes)
 
@@ -115,7 +114,10 @@ class _Detector:
         self.limits = THUMBNAILS if by_thumbnail else EMBEDDINGS
         images, texts = next(self.read([features.shuffled(features.seed)[:SAMPLE]]))
         self._sample = images.signatures()
-        self.hash, self._hash_caption = SignHash(self._sample), SignHash(texts, words=1)
+        self.hash, hash_caption = SignHash(self._sample), SignHash(texts, words=1)
+        sweep = blocks(features.as_stored())
+        words = (np.hstack([self.hash(images.signatures()), hash_caption(texts)]) for images, texts in self.read(sweep))
+        self.hashes = by_row(sweep, words)  # for each row, the WORDS of its image and one of its caption
 
     def read(self, rows: Sequence[np.ndarray]) -> Iterator[tuple[Images, Tensor]]:
         return images_and_texts(self._features, rows, self._by_thumbnail)
@@ -124,16 +126,6 @@ class _Detector:
         if self._by_thumbnail:
             return copies.thumbnail_signatures(self._features.thumbnails(rows))
         return next(unit_embeddings(self._features, [rows]))[0]
-
-    def hashes(self, *, with_captions: bool) -> np.ndarray:
-        """Of every row. A caption adds one word."""
-
-        def of_block(images: Images, texts: Tensor) -> np.ndarray:
-            words = self.hash(images.signatures())
-            return np.hstack([words, self._hash_caption(texts)]) if with_captions else words
-
-        sweep = blocks(self._features.as_stored())
-        return by_row(sweep, (of_block(images, texts) for images, texts in self.read(sweep)))
 
     def image_distances(self, first: Images, second: Images) -> np.ndarray:
         """Row by row, and ∞ where the two are no copies whatever their true neighbours are."""

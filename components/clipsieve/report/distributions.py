@@ -3,17 +3,12 @@
 import numpy as np
 
 from clipsieve.report.charts import Axis, Chart
-from clipsieve.report.sample import Samples
 
 MOST_BINS = 40
 TAIL = 0.01  # gradient scores have tails so long that they would leave all else in one bin
 
 
-def score_charts(samples: Samples) -> list[Chart]:
-    return [_histograms(name, pool, subset) for name, (pool, subset) in samples.scores.items()]
-
-
-def _histograms(name: str, pool: np.ndarray, subset: np.ndarray) -> Chart:
+def score_chart(name: str, pool: np.ndarray, subset: np.ndarray) -> Chart:
     x = Axis.around(np.concatenate([np.quantile(scores, [TAIL, 1 - TAIL]) for scores in (pool, subset)]), ticks=4)
     edges = np.linspace(x.low, x.high, min(MOST_BINS, 4 + int(1.2 * len(subset) ** 0.5)) + 1)
     shares = [np.histogram(scores.astype(float), edges)[0] / len(scores) for scores in (pool, subset)]

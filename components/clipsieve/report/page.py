@@ -6,12 +6,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clipsieve.report.contact_sheet import contact_sheet
 from clipsieve.report.coverage import measure_coverage
-from clipsieve.report.distributions import score_charts
+from clipsieve.report.distributions import score_chart
 from clipsieve.report.diversity import caption_deciles
 from clipsieve.report.fates import pool_fates, target_fates
 from clipsieve.report.galleries import pick_galleries
 from clipsieve.report.map import draw_map
-from clipsieve.report.results import benchmark_results, training_results
+from clipsieve.report.results import benchmark_results, loss_chart
 from clipsieve.report.run import ReportedRun
 from clipsieve.report.sample import draw_samples
 
@@ -29,10 +29,11 @@ def render_pages(run: ReportedRun) -> tuple[str, str]:
         "pool_fates": pool_fates(run),
         "target_fates": target_fates(run),
         "results": run.evaluate and benchmark_results(run.evaluate),
-        "training": run.train and training_results(run.train),
+        "trained": run.train and run.train.summary,
+        "loss": run.train and loss_chart(run.train),
         "map": draw_map(samples),
         "coverage": coverage and coverage.without_examples(),
-        "score_charts": score_charts(samples),
+        "score_charts": [score_chart(name, *scores) for name, scores in samples.scores.items()],
         "deciles": [replace(decile, example="") for decile in deciles],
     }
     examples = {

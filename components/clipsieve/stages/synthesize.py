@@ -1,6 +1,7 @@
 """synthesize: distil the pool into a few hundred prototype pairs."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
@@ -56,15 +57,14 @@ def pieces(job: "Job") -> int:
 def run_part(job: "Job", part: int, parts: int) -> None:
     settings, distilled = job.settings.synthesize, _distil(job)  # the first pod clusters, and the others wait for it
     if draw_ahead := DECODERS[settings.decoder].draw_ahead:
-        draw_ahead(distilled, settings, job.store, range(part, settings.pairs, parts))
+        resolve_name(draw_ahead)(distilled, range(part, settings.pairs, parts))
 
 
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.synthesis.decoded import write_decoded
 
-    settings, distilled = job.settings.synthesize, _distil(job)
-    decoded = DECODERS[settings.decoder].decode(distilled, settings, job.store)
-    return {"decoder": settings.decoder} | write_decoded(out, distilled, decoded)
+    distilled, decode = _distil(job), resolve_name(DECODERS[job.settings.synthesize.decoder].decode)
+    return write_decoded(out, distilled, decode(distilled))
 
 
 def source_features(job: "Job") -> "Features":
@@ -81,8 +81,9 @@ def _distil(job: "Job") -> "Distilled":
     from clipsieve.synthesis.distil import Distilled, distil
 
     source, inputs = source_features(job), {stage: job.artifact(stage).content for stage in job.reads("synthesize")}
-    prototypes, left_out = distil(source, inputs, job.settings.synthesize, job.store)
-    return Distilled(prototypes, left_out, source, job.features("pool"), lazy_encoder(job))
+    settings, store = job.settings.synthesize, job.store
+    prototypes, left_out = distil(source, inputs, settings, store)
+    return Distilled(prototypes, left_out, source, job.features("pool"), lazy_encoder(job), settings, store)
 
 
 DEFINITION = Definition(

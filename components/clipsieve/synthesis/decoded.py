@@ -71,6 +71,7 @@ def write_decoded(out: Path, distilled: Distilled, decoded: Decoded) -> Summary:
         headline += f"; {decoded.redrawn} copies redrawn, {copies} kept, {missed} missed their prototype"
     return {
         "pairs": len(sizes),
+        "decoder": distilled.settings.decoder,
         "matched": prototypes.matched,
         "left_out": distilled.left_out,
         "copies": copies,

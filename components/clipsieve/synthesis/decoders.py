@@ -1,9 +1,8 @@
-"""The table of decoders, which turn prototypes into pairs. Imports no torch until one is put to work."""
+"""The table of decoders, which turn prototypes into pairs. Imports no torch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
 from clipsieve.settings.source import Source
@@ -11,38 +10,16 @@ from clipsieve.settings.synthesize import Synthesize
 from clipsieve.store.artifacts import Store
 from clipsieve.synthesis.locate import drawing_key, locate_decoder
 
-if TYPE_CHECKING:
-    from clipsieve.synthesis.decoded import Decoded
-    from clipsieve.synthesis.distil import Distilled
-
 
 @dataclass(frozen=True, kw_only=True)
 class Decoder:
-    decode: Callable[["Distilled", Synthesize, Store], "Decoded"]
+    decode: str  # MODULE:NAME of a function from `Distilled` to `Decoded`, imported when it is called
     # All that `decode` depends on, apart from the prototypes.
     key: Callable[[Synthesize, Store], object] = lambda settings, store: None
     # Is given the pool's settings too. Raises UserError if `decode` is sure to fail.
     check: Callable[[Synthesize, Source], None] = lambda settings, pool: None
-    # For a slow decoder: makes the images of these prototypes ahead, for `decode` to find in the store.
-    draw_ahead: Callable[["Distilled", Synthesize, Store, range], None] | None = None
-
-
-def _real_pairs(distilled: "Distilled", settings: Synthesize, store: Store) -> "Decoded":
-    from clipsieve.synthesis.decoded import real_pairs
-
-    return real_pairs(distilled)
-
-
-def _generated_pairs(distilled: "Distilled", settings: Synthesize, store: Store) -> "Decoded":
-    from clipsieve.synthesis.drawing import Drawings
-
-    return Drawings(distilled, settings, store).without_copies()
-
-
-def _generate_ahead(distilled: "Distilled", settings: Synthesize, store: Store, numbers: range) -> None:
-    from clipsieve.synthesis.drawing import Drawings
-
-    Drawings(distilled, settings, store).files(numbers, attempt=0)
+    # For a slow decoder, likewise: a function that makes some prototypes' images, for `decode` to find in the store.
+    draw_ahead: str | None = None
 
 
 def _unclip_key(settings: Synthesize, store: Store) -> object:
@@ -63,6 +40,11 @@ def _check_unclip(settings: Synthesize, pool: Source) -> None:
 
 
 DECODERS = {
-    "nearest": Decoder(decode=_real_pairs),
-    "unclip": Decoder(decode=_generated_pairs, key=_unclip_key, check=_check_unclip, draw_ahead=_generate_ahead),
+    "nearest": Decoder(decode="clipsieve.synthesis.decoded:real_pairs"),
+    "unclip": Decoder(
+        decode="clipsieve.synthesis.drawing:generated_pairs",
+        key=_unclip_key,
+        check=_check_unclip,
+        draw_ahead="clipsieve.synthesis.drawing:generate",
+    ),
 }

@@ -35,6 +35,8 @@ class Distilled:
     source: Features  # the rows in `prototypes` are rows of these
     pool: Features  # every real pair
     encoder: "Callable[[], Encoder]"  # loads the run's model
+    settings: Synthesize
+    store: Store
 
 
 def distil(source: Features, identity: object, settings: Synthesize, store: Store) -> tuple[Prototypes, Summary]:
