@@ -103,7 +103,7 @@ def test_a_failed_rank_ends_one_that_waits_for_it_and_gives_the_only_message(tmp
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process that its parent is gone")
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_ranks_write_a_checkpoint_and_end_with_their_launcher(settings, tmp_path, stop, status):
     clipsieve.run(settings, until="select")
     (params := tmp_path / "params.yaml").write_text(json.dumps(settings | {"train.processes": 2, "train.steps": 10**5}))
