@@ -37,11 +37,12 @@ def run(job: "Job", out: Path) -> Summary:
     from clipsieve.report.run import ReportedRun
 
     has_target = "target" in job.roles
+    artifacts: dict[str, Any] = {stage: job.artifact(stage) for stage in job.reads("report")}
     reported = ReportedRun(
         pool=job.features("pool"),
         target=job.features("target") if has_target else None,
         clean_target=job.clean_features("target") if has_target else None,
-        **{stage: job.artifact(stage) for stage in job.reads("report")},
+        **artifacts,
         **key(job),
     )
     whole, without_examples = render_pages(reported)
