@@ -15,10 +15,12 @@ from PIL import Image, ImageFilter, ImageOps
 
 from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.features.stored import Features
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.io.images import decode_image
+from clipsieve.models.encoder import Encoder
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_pipeline
-from clipsieve.synthesis.inspection import GeneratedImageInspector
+from clipsieve.synthesis.inspection import inspect_generated
 
 IMAGES, SIDE = 100, 224
 RANDOM = np.random.default_rng(0)
@@ -29,13 +31,15 @@ def degraded(picture: Image.Image) -> Image.Image:
     return Image.fromarray(RANDOM.normal(1.05 * blurred, 3).clip(0, 255).astype(np.uint8))
 
 
-def flagged(features: Features, alter: Callable[[Image.Image], Image.Image], inspector: GeneratedImageInspector) -> int:
+@fast_arithmetic()
+def flagged(job: Job, encoder: Encoder, features: Features, alter: Callable[[Image.Image], Image.Image]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         files = []
         for number, image in enumerate(features.images(features.shuffled(0)[:IMAGES])):
             files.append(Path(folder) / f"{number}.png")
             alter(decode_image(image).resize((SIDE, SIDE))).save(files[-1])
-        return sum(finding.copy_of is not None for finding in inspector.inspect(files))
+        findings = inspect_generated(job.features("pool"), files, encoder, job.settings.synthesize.copy_correlation)
+    return sum(finding.copy_of is not None for finding in findings)
 
 
 if __name__ == "__main__":
@@ -44,11 +48,11 @@ if __name__ == "__main__":
     job = Job(read_settings(parser.parse_args()))
     run_pipeline(job, "embed")
     pool, target = job.features("pool"), job.features("target")
-    inspector = GeneratedImageInspector(pool)
+    encoder = Encoder(job.model_folder(), job.settings.embed.precision, job.settings.embed.batch_size)
     for name, features, alter in (
         ("blurred, brightened and noisy", pool, degraded),
         ("mirrored", pool, ImageOps.mirror),
         ("3% cut from each edge", pool, lambda image: ImageOps.crop(image, round(0.03 * SIDE))),
         ("new images", target, Image.Image.copy),
     ):
-        print(f"{name}: {flagged(features, alter, inspector)} of {IMAGES} flagged", flush=True)
+        print(f"{name}: {flagged(job, encoder, features, alter)} of {IMAGES} flagged", flush=True)

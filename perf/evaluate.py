@@ -11,8 +11,8 @@ from pathlib import Path
 import webdataset
 from common import local_model, measure, measure_clipsieve, run_clipsieve, write_jpeg_shards
 
-from clipsieve.evaluation.layouts.wording import TEMPLATES_FILE
 from clipsieve.readers.labels import CLASS_LIST
+from clipsieve.readers.wording import TEMPLATES_FILE
 from clipsieve.settings.embed import Model
 
 SETS, CLASSES = 4, 8

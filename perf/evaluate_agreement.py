@@ -14,7 +14,6 @@ import torch
 from clip_benchmark import cli
 from torch import Tensor
 
-from clipsieve.evaluation.benchmark import Benchmark
 from clipsieve.evaluation.examples import stored_examples
 from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.evaluation.find import named_benchmarks
@@ -22,6 +21,7 @@ from clipsieve.evaluation.zeroshot import texts_of
 from clipsieve.methods.heads import project
 from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.split import load_split
+from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.evaluate import score_alone
 from clipsieve.stages.job import Job
@@ -67,10 +67,8 @@ class SharedTower:
 
 
 def shared_towers(job: Job, benchmarks: list[Benchmark], every: int) -> tuple[SharedTower, SharedTower]:
-    features, inputs = (
-        BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()),
-        ModelInputs(load_split(job.model_folder())),
-    )
+    features = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder())
+    inputs = ModelInputs(load_split(job.model_folder()))
     image, text = SharedTower(every), SharedTower(every)
     for benchmark in benchmarks:
         examples = stored_examples(job.store, benchmark)

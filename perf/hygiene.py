@@ -79,11 +79,11 @@ def main() -> None:
         for number, (uid, image, caption) in enumerate(pairs):
             writer.write({"__key__": str(number), "jpg": image, "txt": caption, "json": {"uid": uid}})
     found = {row["uid"] for row in dropped(settings | {"pool.path": str(pool), "hygiene.captions": False})}
-    every, caught = (
-        Counter(" ".join(uid.split()[1:4]) for uid in uids) for uids in ([pair[0] for pair in pairs], found)
-    )
-    for group in sorted(every):
-        print(f"{group}: {caught[group]} of {every[group]}")
+    caught: dict[str, list[bool]] = {}
+    for uid, _, _ in pairs:
+        caught.setdefault(" ".join(uid.split()[1:4]), []).append(uid in found)
+    for group, verdicts in sorted(caught.items()):
+        print(f"{group}: {sum(verdicts)} of {len(verdicts)}")
 
 
 if __name__ == "__main__":

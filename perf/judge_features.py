@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import webdataset
+from common import local_model
 from PIL import Image
 
 BATCH_SIZE = 32
@@ -112,12 +113,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("out", type=Path, metavar="FEATURES")
-    parser.add_argument("--model", default="hf-hub:timm/ViT-B-16-SigLIP")
+    parser.add_argument("--model", default="hf-hub:timm/ViT-B-16-SigLIP", help="or local-dir:PATH")
     parser.add_argument("--retrieval", action="store_true", help="keep retrieval sets; they count in the domain mean")
     arguments = parser.parse_args()
     data, out = arguments.data, arguments.out
     (out / "benchmarks").mkdir(parents=True)
-    model, random = StockModel(arguments.model), np.random.default_rng(0)
+    model, random = StockModel(local_model(arguments.model, out)), np.random.default_rng(0)
 
     write_pools(model, data, out, random)
     target = read_samples(data / "target")

@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from PIL import Image
+from tabulate import tabulate
 
 from clipsieve.readers.pairs import Pair
 from clipsieve.readers.pool import open_pool
@@ -62,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=80_000)
     largest = parser.parse_args().pairs
-    print("| Format | Pairs | Open, s | Read, s | Peak memory, MB |\n|---|--:|--:|--:|--:|")
+    rows = []
     for count in (largest // 4, largest):
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -71,8 +72,8 @@ def main() -> None:
             pools = fresh.submit(write_pools, Path(folder), count).result()
             time.sleep(2)  # the store does not remember the hash of a file that was just written
             for name, path in pools.items():
-                figures = fresh.submit(measure, path, Path(folder, "work")).result()
-                print("| {} | {:,} | {:.2f} | {:.2f} | {:.0f} |".format(name, count, *figures), flush=True)
+                rows.append([name, count, *fresh.submit(measure, path, Path(folder, "work")).result()])
+    print(tabulate(rows, ["Format", "Pairs", "Open, s", "Read, s", "Peak memory, MB"], "pipe", ".2f", ","))
 
 
 if __name__ == "__main__":

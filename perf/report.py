@@ -46,7 +46,7 @@ def measure(folder: Path, pairs: int) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
-    import clipsieve.stages.report  # so that no measurement pays for the imports
+    import clipsieve.report.page  # so that no measurement pays for the imports
 
     for pairs in (10_000, 100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:

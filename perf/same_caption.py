@@ -14,14 +14,15 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.evaluation.bootstrap import draws
 from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.evaluation.find import named_benchmarks
-from clipsieve.stages.evaluate import predict_all
+from clipsieve.hardware import fast_arithmetic
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_pipeline
+from clipsieve.stages.train import sources_of
 from clipsieve.training.heads import train_heads
 from clipsieve.training.recipe import Recipe
-from clipsieve.training.sources import choose_sources
 
 
+@fast_arithmetic()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add_settings_arguments(parser)
@@ -29,12 +30,10 @@ def main() -> None:
     arguments = parser.parse_args()
     job = Job(read_settings(arguments))
     run_pipeline(job, "select")
-    parts = [part.features.take() for part in choose_sources(job).training.values()]
+    parts = [part.features.take() for part in sources_of(job).training.values()]
     image, text = (torch.cat(side) for side in zip(*parts, strict=True))
-    benchmarks, features = (
-        named_benchmarks(job.settings),
-        BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()),
-    )
+    benchmarks = named_benchmarks(job.settings)
+    features = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder())
     print(f"{len(image):,} pairs, {len(text.unique(dim=0)):,} distinct captions")
 
     for masked in (True, False):
@@ -42,7 +41,7 @@ def main() -> None:
         scores = defaultdict(lambda: defaultdict(list))
         for seed in range(arguments.seeds):
             heads = train_heads(job.features("pool").heads, image, text, replace(recipe, seed=seed))
-            for found in predict_all(job, benchmarks, features, heads).values():
+            for found in features.predict_all(benchmarks, heads).values():
                 scores[found.mean][seed].append(draws(found, resamples=0)[0])
         means = {name: np.mean(list(by_seed.values()), axis=1) for name, by_seed in scores.items()}
         figures = ", ".join(
