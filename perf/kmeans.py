@@ -54,10 +54,8 @@ def speed() -> None:
     import sklearn.cluster  # noqa: F401  (loads its thread pools, so that they are limited too)
 
     vectors, results = embeddings(PAIRS, seed=0), []
-    print(
-        "BLAS kernels:",
-        {library["version"]: library["architecture"] for library in threadpool_info() if "architecture" in library},
-    )
+    libraries = [library for library in threadpool_info() if "architecture" in library]
+    print("BLAS kernels:", {library["version"]: library["architecture"] for library in libraries})
     for name, cluster in (("clipsieve", ours), ("MiniBatchKMeans", authors)):
         with threadpool_limits(1):
             started = time.process_time()
@@ -88,14 +86,8 @@ def memory() -> None:
         for pairs in (PAIRS, 10 * PAIRS):
             write_pool(Path(folder) / "pool", pairs)
             for stage in ("embed", "synthesize"):
-                command = [
-                    sys.executable,
-                    "-m",
-                    "clipsieve",
-                    "stage",
-                    stage,
-                    *(f"--set={setting}" for setting in settings),
-                ]
+                command = [sys.executable, "-m", "clipsieve", "stage", stage]
+                command += [f"--set={setting}" for setting in settings]
                 environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
                 process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
                 _, status, used = os.wait4(process.pid, 0)
