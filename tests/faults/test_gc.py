@@ -8,7 +8,7 @@ import pytest
 import clipsieve
 import toy
 import whole_run
-from clipsieve.stages import embed
+from clipsieve.features import index
 from clipsieve.store.artifacts import Store, key_of
 
 
@@ -78,13 +78,13 @@ def test_the_work_of_an_interrupted_run_has_a_week(stored_run, command):
 
 def test_nothing_is_deleted_beside_a_running_job(two_runs, command, monkeypatch):
     older, _ = two_runs
-    real, attempts = embed.build_index, []
+    real, attempts = index.build_index, []
 
     def clean_up_meanwhile(*arguments):
         attempts.append(command("gc", "--keep-days", 0, "--delete", settings=older))
         return real(*arguments)
 
-    monkeypatch.setattr(embed, "build_index", clean_up_meanwhile)
+    monkeypatch.setattr(index, "build_index", clean_up_meanwhile)
     clipsieve.run(older | {"model.logit_scale": 30}, until="embed")
     assert [(attempt.status, "a job is running" in attempt.err) for attempt in attempts] == [(2, True)] * 2
     assert is_cached(older)
