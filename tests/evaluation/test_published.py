@@ -13,7 +13,7 @@ from clipsieve.evaluation.examples import checked_examples
 from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.io.images import decode_image
 from clipsieve.readers import catalog
-from clipsieve.readers.benchmarks.shards import find_benchmark
+from clipsieve.readers.benchmarks.named import find_benchmark
 from clipsieve.readers.catalog import entries_named
 from clipsieve.settings.load import settings_from
 from evaluation.published_files import write_published

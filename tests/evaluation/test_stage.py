@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import open_clip
@@ -106,3 +107,21 @@ def test_a_model_with_dropout_gives_the_same_features_twice_right_after_training
         assert torch.equal(
             *(BenchmarkFeatures(it.store, it.settings.embed, folder).images(benchmark) for it in (job, afresh))
         )
+
+
+def test_other_weights_under_the_same_settings_are_evaluated_again(job_with, monkeypatch):
+    first = run_pipeline(job_with(), "evaluate")
+    shutil.rmtree(first["train"].path)
+    step = torch.optim.AdamW.step  # as on other hardware, the same training now ends elsewhere
+    monkeypatch.setattr(torch.optim.AdamW, "step", lambda optimizer: [step(optimizer), step(optimizer)])
+    second = run_pipeline(job_with(), "evaluate")
+    assert second["train"].path == first["train"].path
+    assert not second["evaluate"].cached
+    assert second["evaluate"].summary["weights"] != first["evaluate"].summary["weights"]
+    assert run_pipeline(job_with(), "evaluate")["evaluate"].cached
+
+
+def test_settings_that_cannot_change_the_scores_rerun_nothing(job_with):
+    key = job_with(**{"embed.precision": "auto"}).own_key("evaluate")
+    same = {"embed.precision": "bf16", "embed.batch_size": 3, "evaluate.medmnist_side": 28, "evaluate.downloads": "x"}
+    assert job_with(**same).own_key("evaluate") == key != job_with().own_key("evaluate")

@@ -5,8 +5,7 @@ from collections import Counter
 from clipsieve.errors import UserError
 from clipsieve.progress import log
 from clipsieve.readers.benchmarks.benchmark import Benchmark
-from clipsieve.readers.benchmarks.own import own_benchmarks
-from clipsieve.readers.benchmarks.published import open_published
+from clipsieve.readers.benchmarks.named import open_published, own_benchmarks
 from clipsieve.readers.catalog import entries_named
 from clipsieve.readers.records import MissingFiles
 from clipsieve.settings import Settings

@@ -1,6 +1,5 @@
 """Results in words and tables."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -31,10 +30,6 @@ def results_table(results: Results) -> str:
     groups = [group for suite in results["suites"].values() for group in suite["groups"].values()]
     means = [f"{group['label']}: {_change(group)}" for group in groups if group["benchmarks"]]
     return "\n".join([table, "", *means, headline(results)])
-
-
-def columns(rows: Sequence[Sequence[str]]) -> str:
-    return tabulate(rows, "firstrow", "plain", disable_numparse=True)
 
 
 def _change(scores: Results) -> str:

@@ -1,5 +1,5 @@
-"""Moved to `clipsieve.readers.benchmarks.published`."""
+"""Moved to `clipsieve.readers.benchmarks.named`."""
 
-from clipsieve.readers.benchmarks.published import folder_of, open_published
+from clipsieve.readers.benchmarks.named import folder_of, open_published
 
 __all__ = ["folder_of", "open_published"]

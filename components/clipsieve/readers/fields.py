@@ -1,11 +1,16 @@
-"""What columns and JSON fields are usually called, in order of preference. Case and spacing do not count."""
+"""Which column or JSON key holds each field of a record, and the rows of a table as records."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from clipsieve.io.tables import Table, plain
+from clipsieve.io.tables import Row, Table, as_text, as_texts, image_bytes, image_path, plain
+from clipsieve.readers.labels import as_labels
+from clipsieve.readers.records import Record
+from clipsieve.readers.splits import split_in_cell
 from clipsieve.settings.source import Source
 
+# In order of preference. Case and spacing do not count.
 USUAL_NAMES = {
     "image": (
         *("image", "image_path", "file_path", "file_name", "image_file", "image_name", "img", "img_path", "jpg"),
@@ -40,3 +45,38 @@ def values_of(fields: Iterable[str], columns: Mapping[str, Any], source: Source)
     values = {plain(name): value for name, value in columns.items()}
     for field in fields:
         yield next((values[name] for name in map(plain, names_for(field, source)) if name in values), None)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """As the table spells them."""
+
+    image: str
+    caption: str | None = None
+    label: str | None = None
+    uid: str | None = None
+    name: str | None = None
+    split: str | None = None
+
+    @property
+    def used(self) -> list[str]:
+        return [column for column in vars(self).values() if column]
+
+    def given_name(self, record: Record) -> str:
+        return as_text(record.columns[self.name]) if self.name else ""
+
+
+def row_records(rows: Iterable[Row], columns: Columns, table: str, first: int = 1) -> Iterator[Record]:
+    """A record's name is the path in its image cell, if that has one. The rows are numbered from `first`."""
+    for number, row in enumerate(rows, first):
+        cell = row.get(columns.image)
+        yield Record(
+            name=image_path(cell),
+            captions=as_texts(row[columns.caption]) if columns.caption else (),
+            labels=as_labels(row[columns.label]) if columns.label else None,
+            uid=as_text(row[columns.uid]) if columns.uid else "",
+            split=split_in_cell(as_text(row[columns.split])) if columns.split else None,
+            origin=f"row {number:,} of {table}",
+            columns=row,
+            image=image_bytes(cell),
+        )

@@ -1,19 +1,22 @@
-"""Labels as files give them, and captions for images that have only labels."""
+"""Labels as files give them, the words for their classes, and captions made from those."""
 
 import re
 import zlib
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from clipsieve.errors import UserError
+from clipsieve.errors import UserError, suggestion
 from clipsieve.io.files import File
 from clipsieve.io.tables import as_text, text_lines
+from clipsieve.readers.records import Record
 from clipsieve.settings.source import Source
 
 CLASS_MARK = "{c}"
 DEFAULT_TEMPLATE = "an image of {c}"
 CLASS_LIST = "classnames.txt"
+TEMPLATES_FILE = "zeroshot_classification_templates.txt"
 NO_LABEL = "no finding"
 
 
@@ -68,3 +71,52 @@ def _wording(label: str, source: Source) -> str:
         f"a class in {source.path} is a number without a name ({len(names)} are named); "
         "name them all in the `class_names` setting"
     )
+
+
+def read_lines(file: Path) -> list[str]:
+    """Without blank lines at the end. Those in between stay: CLEVR Distance has a class with no name."""
+    try:
+        return [line.strip() for line in file.read_text(encoding="utf-8-sig").rstrip().splitlines()]
+    except FileNotFoundError:
+        return []
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_classes(folder: Path) -> list[str]:
+    return read_lines(folder / CLASS_LIST)
+
+
+def read_templates(folder: Path) -> list[str]:
+    templates = [line for line in read_lines(folder / TEMPLATES_FILE) if line]
+    for number, template in enumerate(templates, 1):
+        if CLASS_MARK not in template:
+            raise UserError(f"template {number} in {folder / TEMPLATES_FILE} has no {{c}}; mark the class name with it")
+    return templates
+
+
+def number_labels(records: Sequence[Record], folder: Path) -> list[str]:
+    """Turns labels, as names or as numbers, into places in the class list of `folder`, and gives that list.
+
+    Without such a list the classes are the labels. Case, and `_` for a space, make no difference.
+    """
+    labels, classes = {label for record in records for label in record.labels or ()}, read_classes(folder)
+    if not labels:
+        raise UserError(f"no image of the benchmark in {folder} has a label; fill them in")
+    numbered = all(label.isdecimal() for label in labels)
+    if numbered and not classes:
+        raise UserError(f"the labels in {folder} are numbers; name them in {CLASS_LIST} there, one a line from 0")
+    classes = classes or sorted(set(map(_plain, labels)))
+    places = {_plain(name): place for place, name in enumerate(classes)}
+    if numbered and not labels <= places.keys():
+        places = {label: int(label) for label in labels}
+    for record in records:
+        if unknown := [label for label in record.labels or () if _plain(label) not in places]:
+            hint = suggestion(unknown[0], classes)
+            raise UserError(f"the label of {record.origin} is not in {folder / CLASS_LIST}; {hint}")
+        record.labels = [str(place) for place in sorted({places[_plain(label)] for label in record.labels or ()})]
+    return classes
+
+
+def _plain(label: str) -> str:
+    return " ".join(label.replace("_", " ").lower().split())

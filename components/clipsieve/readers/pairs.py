@@ -4,7 +4,6 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from clipsieve.io.files import Digest
 from clipsieve.io.images import without_header
@@ -36,34 +35,24 @@ class Skipped:
     reason: str
 
 
-class Shard(Protocol):
-    """The unit of parallelism and retry."""
+class Shard(ABC):
+    """A run of a pool's records: the unit of parallelism and retry. Each format has a subclass."""
+
+    source: Source
+    embedded = False  # whether it holds stored embeddings in place of images
 
     @property
+    @abstractmethod
     def name(self) -> str:
         """What messages call it."""
 
-    @property
-    def embedded(self) -> bool:
-        """Whether it holds stored embeddings in place of images."""
-
+    @abstractmethod
     def identity(self, digest: Digest) -> str:
         """Changes when the pairs do, and not when they move."""
 
+    @abstractmethod
     def count(self) -> int:
-        """How many items `read` gives, without reading the images."""
-
-    def read(self) -> Iterator[Pair | Skipped]: ...
-
-    def fetch(self, locators: Sequence[str]) -> list[bytes]:
-        """These images, without reading the others. None of them has a DICOM header."""
-
-
-class RecordShard(ABC):
-    """Makes a `Shard` of a format's reader, which adds `name`, `identity` and `count`."""
-
-    source: Source
-    embedded = False
+        """How many records it has, without reading the images."""
 
     @abstractmethod
     def records(self) -> Iterator[Record]:
@@ -71,12 +60,13 @@ class RecordShard(ABC):
 
     @abstractmethod
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
-        """These image files as they are stored, in the order asked for."""
+        """These image files as they are stored, without reading the others."""
 
     def read(self) -> Iterator[Pair | Skipped]:
         return (as_pair(record, self.source) for record in self.records())
 
     def fetch(self, locators: Sequence[str]) -> list[bytes]:
+        """These images, none of them with a DICOM header."""
         return [without_header(image) for image in self.images(locators)]
 
 

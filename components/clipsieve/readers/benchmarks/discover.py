@@ -11,10 +11,9 @@ from clipsieve.io.images import may_be_image
 from clipsieve.io.tables import TABLES
 from clipsieve.readers.fields import USUAL_NAMES
 from clipsieve.readers.formats import FORMATS, folders, table
-from clipsieve.readers.labels import CLASS_LIST
+from clipsieve.readers.labels import CLASS_LIST, TEMPLATES_FILE
 from clipsieve.readers.records import Dataset
 from clipsieve.readers.splits import split_named
-from clipsieve.readers.wording import TEMPLATES_FILE
 
 
 def discover(path: Path, named: bool = True) -> Iterator[tuple[Path, Dataset]]:

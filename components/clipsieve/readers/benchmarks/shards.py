@@ -4,15 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from clipsieve.errors import UserError, suggestion
+from clipsieve.errors import UserError
 from clipsieve.io.files import Digest
 from clipsieve.readers.benchmarks.benchmark import Benchmark, Example, checked_examples
-from clipsieve.readers.benchmarks.own import own_benchmarks
-from clipsieve.readers.benchmarks.published import open_published
-from clipsieve.readers.catalog import catalog
+from clipsieve.readers.benchmarks.named import find_benchmark
 from clipsieve.readers.labels import CLASS_MARK, NO_LABEL
-from clipsieve.readers.pairs import RecordShard, Shard
-from clipsieve.readers.records import MissingFiles, Record
+from clipsieve.readers.pairs import Shard
+from clipsieve.readers.records import Record
 from clipsieve.settings import Settings
 from clipsieve.settings.source import Source
 
@@ -33,21 +31,8 @@ def benchmark_shards(settings: Settings, splits: str) -> list[Shard]:
     return shards
 
 
-def find_benchmark(settings: Settings, name: str) -> Benchmark:
-    """One of the user's own, or a published one, whether or not the settings have it measured."""
-    own = {benchmark.name: benchmark for benchmark in own_benchmarks(settings.evaluate)}
-    if name in own:
-        return own[name]
-    if name not in catalog():
-        raise UserError(f"there is no benchmark {name}; {suggestion(name, [*own, *catalog()])}")
-    try:
-        return open_published(catalog()[name], settings)
-    except MissingFiles:
-        raise UserError(f"{name} is not in the download folder; run `clipsieve benchmarks fetch {name}`") from None
-
-
 @dataclass(frozen=True, eq=False)
-class BenchmarkShard(RecordShard):
+class BenchmarkShard(Shard):
     benchmark: Benchmark
     split: str
     source = Source()

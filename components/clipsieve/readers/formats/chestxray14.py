@@ -7,8 +7,8 @@ from pathlib import Path
 from clipsieve.errors import UserError
 from clipsieve.io.files import Digest
 from clipsieve.io.tables import read_rows
+from clipsieve.readers.labels import read_lines
 from clipsieve.readers.records import Dataset, MissingFiles, Record, existing
-from clipsieve.readers.wording import read_lines
 
 TABLE_FILE = "Data_Entry_2017_v2020.csv"
 LISTS = {"test": "test_list.txt", "train": "train_val_list.txt"}

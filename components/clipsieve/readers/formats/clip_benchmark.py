@@ -12,9 +12,8 @@ import numpy as np
 from clipsieve.errors import UserError
 from clipsieve.io.files import Digest, locate
 from clipsieve.readers.formats.webdataset import TarShard
-from clipsieve.readers.labels import flagged_labels
+from clipsieve.readers.labels import flagged_labels, read_classes, read_lines, read_templates
 from clipsieve.readers.records import Dataset, MissingFiles, Record, Task, existing
-from clipsieve.readers.wording import read_classes, read_lines, read_templates
 from clipsieve.settings.source import Source
 from clipsieve.store.artifacts import key_of
 

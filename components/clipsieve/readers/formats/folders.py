@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 
 from clipsieve.errors import UserError
@@ -11,14 +11,12 @@ from clipsieve.io.archives import Member, list_members, loose
 from clipsieve.io.files import list_files, suffix_of
 from clipsieve.io.images import IMAGE_EXTENSIONS, may_be_image
 from clipsieve.io.tables import TABLES
-from clipsieve.readers.formats.downloads import failed_downloads
 from clipsieve.readers.formats.listed import ListedSplit, cut_into_shards
-from clipsieve.readers.formats.parts import splits_in_json, with_parts
-from clipsieve.readers.labels import CLASS_LIST, CLASS_MARK, with_class_list
+from clipsieve.readers.formats.parts import failed_downloads, splits_in_json, with_parts
+from clipsieve.readers.labels import CLASS_LIST, CLASS_MARK, number_labels, read_templates, with_class_list
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.records import Dataset, Record
 from clipsieve.readers.splits import report_left_out, split_filter, split_named, splits_of_files, spread
-from clipsieve.readers.wording import class_places, read_templates
 from clipsieve.settings.source import Source
 
 Members = dict[str, Member]  # by their paths from the top folder
@@ -91,11 +89,7 @@ def open_dataset(folder: Path) -> Dataset:
                 raise UserError(f"{record.origin} cannot be read ({record.problem}); mend or remove it")
     if not splits["test"]:
         raise UserError(f"{folder} holds no test images; put them in test/CLASS/, with a folder for each class")
-    records = [record for listed in splits.values() for record in listed]
-    labels = {label: f"the folder {label}" for record in records for label in record.labels or ()}
-    classes, places = class_places(labels, folder)
-    for record in records:
-        record.labels = [str(places[label]) for label in record.labels or ()]
+    classes = number_labels(list(chain(*splits.values())), folder)
     listed = {split: ListedSplit(records) for split, records in splits.items()}
     return Dataset("classification", listed, classes, read_templates(folder))
 

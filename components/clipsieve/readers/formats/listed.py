@@ -16,7 +16,7 @@ from operator import attrgetter
 from clipsieve.io.archives import Member, members_identity, read_members, stream_members
 from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.readers.formats.parts import inline_image, read_parts
-from clipsieve.readers.pairs import RecordShard, Shard, Skipped, skip
+from clipsieve.readers.pairs import Shard, Skipped, skip
 from clipsieve.readers.records import Record, class_numbers
 from clipsieve.settings.source import Source
 from clipsieve.store.artifacts import key_of
@@ -25,13 +25,18 @@ FEWEST_RECORDS, ONE_END_IN, MOST_RECORDS = 128, 512, 4096
 
 
 @dataclass(frozen=True)
-class ListedShard(RecordShard):
+class ListedShard(Shard):
     """A locator is a place in the list."""
 
-    name: str
+    place: str
+    number: int
     source: Source
     size: int
     packed: bytes = field(repr=False)  # the records, in a small part of the memory that they would take
+
+    @property
+    def name(self) -> str:
+        return f"{self.place} (part {self.number})"
 
     def identity(self, digest: Digest) -> str:
         records = self._listed()
@@ -53,7 +58,7 @@ class ListedShard(RecordShard):
             copies = {file: stack.enter_context(local_copy(file)) for file in streams}
             for place, record in enumerate(records):
                 record.locator = str(place)
-                record.origin = record.parts["image"].name if "image" in record.parts else self.name
+                record.origin = record.parts["image"].name if "image" in record.parts else self.place
                 for kind, member in record.parts.items():
                     if member.file in copies:
                         record.parts[kind] = member._replace(file=copies[member.file])
@@ -67,10 +72,11 @@ class ListedShard(RecordShard):
 
     def _listed(self) -> list[Record]:
         records = []
-        for *values, problem, base64, packed_parts in json.loads(zlib.decompress(self.packed)):
-            parts = {kind: Member(File(*file), *place) for kind, (file, *place) in packed_parts.items()}
+        for *values, problem, base64, places in json.loads(zlib.decompress(self.packed)):
             record = Record(*values)
-            record.problem, record.base64, record.parts = problem, base64, parts
+            record.problem, record.base64 = problem, base64
+            for kind, (file, *place) in places.items():
+                record.parts[kind] = Member(File(*file), *place)
             records.append(record)
         return records
 
@@ -81,7 +87,7 @@ def cut_into_shards(records: Iterable[Record], place: str, source: Source) -> li
 
     def close(run: list[Record]) -> None:
         packed = zlib.compress(json.dumps(list(map(values_of, run))).encode(), 1)
-        shards.append(ListedShard(f"{place} (part {len(shards) + 1})", source, len(run), packed))
+        shards.append(ListedShard(place, len(shards) + 1, source, len(run), packed))
         run.clear()
 
     runs: dict[File | None, list[Record]] = defaultdict(list)

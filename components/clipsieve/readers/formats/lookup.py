@@ -12,10 +12,10 @@ from clipsieve.io.files import File, absolute, find_file, is_url, list_files, su
 from clipsieve.io.images import may_be_image
 from clipsieve.io.urls import address_of
 
-Finder = Callable[[str, str], Member | None]  # from a cell, and where that is, since no message may quote it
+Finder = Callable[[str, str], Member | None]  # from a cell and its row, which messages name in place of the cell
 
 
-def image_finder(table: File, cells: Sequence[str], images: str | None = None) -> Finder:
+def image_finder(table: File, column: str, cells: Sequence[str], images: str | None = None) -> Finder:
     """`cells` is a sample of the column. It settles one rule for all rows, so a missing image never finds a namesake.
 
     Cells are paths from `images` or the table's folder, or from the current folder, as open_clip has them. Failing
@@ -27,7 +27,7 @@ def image_finder(table: File, cells: Sequence[str], images: str | None = None) -
             find = _by_path(base)
             if any(find(cell, "") for cell in cells):
                 return find
-    return _by_name(folder)
+    return _by_name(folder, column)
 
 
 def _by_path(base: str) -> Finder:
@@ -35,7 +35,7 @@ def _by_path(base: str) -> Finder:
     def listing(folder: str) -> dict[str, File]:
         return {file.path: file for file in list_files(folder)}
 
-    def find(cell: str, where: str) -> Member | None:
+    def find(cell: str, row: str) -> Member | None:
         if not _may_be_path(cell):
             return None
         if cell.startswith("s3://"):
@@ -47,7 +47,7 @@ def _by_path(base: str) -> Finder:
     return find
 
 
-def _by_name(place: str) -> Finder:
+def _by_name(place: str, column: str) -> Finder:
     members = [member for member in list_members(list_files(place)) if may_be_image(member.path)]
 
     @cache
@@ -62,7 +62,7 @@ def _by_name(place: str) -> Finder:
     def by_path_from_place() -> dict[str, Member]:
         return {"/".join(_parts(member.path.removeprefix(address_of(place)))): member for member in members}
 
-    def find(cell: str, where: str) -> Member | None:
+    def find(cell: str, row: str) -> Member | None:
         parts = _parts(cell)
         if not parts or not _may_be_path(cell):
             return None
@@ -75,7 +75,7 @@ def _by_name(place: str) -> Finder:
         if len(matches) > 1:
             first, second = (match.path.rpartition("/")[0] for match in matches[:2])
             raise UserError(
-                f"{where} fits an image in {first} and one in {second}; "
+                f"`{column}` in {row} fits an image in {first} and one in {second}; "
                 "give fuller paths, or point the `images` setting at the right folder"
             )
         return matches[0] if matches else None

@@ -14,12 +14,18 @@ from clipsieve.io.files import Digest, File, locate
 from clipsieve.io.images import as_png
 from clipsieve.io.limits import MAX_PIXELS
 from clipsieve.readers.catalog import catalog
-from clipsieve.readers.labels import caption_for, flagged_labels, with_class_list, with_class_names
+from clipsieve.readers.labels import (
+    caption_for,
+    flagged_labels,
+    read_classes,
+    read_templates,
+    with_class_list,
+    with_class_names,
+)
 from clipsieve.readers.listing import Found, Listing
-from clipsieve.readers.pairs import RecordShard, Shard
+from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Dataset, Record, Task, existing
 from clipsieve.readers.splits import report_left_out, split_filter
-from clipsieve.readers.wording import read_classes, read_templates
 from clipsieve.settings.source import Source
 from clipsieve.store.artifacts import key_of
 
@@ -64,7 +70,7 @@ class ArraySplit:
 
 
 @dataclass(frozen=True)
-class ArrayShard(RecordShard):
+class ArrayShard(Shard):
     split: ArraySplit
     rows: range
     source: Source

@@ -9,8 +9,8 @@ from itertools import accumulate, groupby
 
 from clipsieve.io.files import Digest, File
 from clipsieve.io.tables import ParquetTable, Table, image_bytes
-from clipsieve.readers.formats.rows import Columns, row_records
-from clipsieve.readers.pairs import RecordShard, Shard
+from clipsieve.readers.fields import Columns, row_records
+from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Record, class_numbers
 from clipsieve.readers.splits import UNKNOWN, split_filter, splits_in
 from clipsieve.settings.source import Source
@@ -20,7 +20,7 @@ ROWS_PER_SHARD = 2048  # at least; a shard is a run of row groups
 
 
 @dataclass(frozen=True)
-class ParquetShard(RecordShard):
+class ParquetShard(Shard):
     """A locator is a row group and a place in it."""
 
     file: File

@@ -5,14 +5,15 @@ The kinds of part are `image`; `caption` and `label`, which are text; `json`, an
 
 import base64
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from clipsieve.io.archives import Member, read_members
+from clipsieve.io.files import File
 from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES, TOO_LARGE
-from clipsieve.io.tables import as_text, as_texts
-from clipsieve.readers.fields import values_of
+from clipsieve.io.tables import ParquetTable, as_text, as_texts
+from clipsieve.readers.fields import names_for, values_of
 from clipsieve.readers.labels import as_labels
-from clipsieve.readers.pairs import NOT_TEXT
+from clipsieve.readers.pairs import NOT_DOWNLOADED, NOT_TEXT
 from clipsieve.readers.records import Record
 from clipsieve.readers.splits import split_in_cell
 from clipsieve.settings.source import Source
@@ -45,6 +46,20 @@ def splits_in_json(records: Sequence[Record], source: Source) -> list[str | None
     """The split that each one's JSON names, as img2dataset saves a table's `split` column."""
     bare = [with_parts(Record(record.name), {"json": record.parts.get("json")}) for record in records]
     return [record.split for record in read_parts(bare, source)]
+
+
+def failed_downloads(file: File, names: Iterable[str], source: Source) -> list[Record]:
+    """The rows of img2dataset's `00000.parquet` whose keys are not among the `names` in `00000.tar` or `00000/`."""
+    table = ParquetTable(file)
+    key, uid = table.column("key"), table.column(*names_for("uid", source))
+    if key is None:
+        return []
+    present = {name.rpartition("/")[2] for name in names}
+    return [
+        Record(as_text(row[key]), uid=as_text(row[uid]) if uid else "", problem=NOT_DOWNLOADED)
+        for row in table.rows([key, uid or key])
+        if as_text(row[key]) not in present
+    ]
 
 
 def inline_image(record: Record) -> bytes:

@@ -14,13 +14,14 @@ from clipsieve.io.files import Digest, File
 from clipsieve.io.tables import ParquetTable, as_text
 from clipsieve.readers.fields import column_for
 from clipsieve.readers.listing import Found, Listing
-from clipsieve.readers.pairs import Pair, Skipped, content_uid
+from clipsieve.readers.pairs import Pair, Shard, content_uid
+from clipsieve.readers.records import Record
 from clipsieve.readers.splits import report_left_out, split_filter, splits_in
 from clipsieve.settings.source import Source
 
 
 @dataclass(frozen=True)
-class StoredShard:
+class StoredShard(Shard):
     table: File
     arrays: File
     size: int
@@ -41,20 +42,23 @@ class StoredShard:
     def count(self) -> int:
         return self.size
 
-    def read(self) -> Iterator[Pair | Skipped]:
-        """One item for each row of `vectors`, in the same order. The pairs have no image."""
+    def records(self) -> Iterator[Record]:
+        """One for each row of `vectors`, in the same order. They have no image."""
         images = cache(lambda: read_array(self.arrays, f"{self.source.embeddings}_img"))
         rows = enumerate(ParquetTable(self.table).rows([self.caption, self.uid or self.caption]))
         for place, row in compress(rows, self._wanted()) if self.splits else rows:
             caption, uid = as_text(row[self.caption]), as_text(row[self.uid]) if self.uid else ""
-            yield Pair(uid or content_uid(images()[place].tobytes(), caption), caption, b"", "", uid)
+            yield Record(uid, [caption], uid=uid or content_uid(images()[place].tobytes(), caption))
+
+    def read(self) -> Iterator[Pair]:
+        return (Pair(record.uid, record.captions[0], b"", "", record.name) for record in self.records())
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         image, text = (read_array(self.arrays, f"{self.source.embeddings}_{side}") for side in ("img", "txt"))
         wanted = self._wanted() if self.splits else slice(None)
         return image[wanted], text[wanted]
 
-    def fetch(self, locators: Sequence[str]) -> list[bytes]:
+    def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         raise UserError(f"{self.name} holds embeddings, not images; use a pool of images for this")
 
     def _wanted(self) -> list[bool]:

@@ -10,18 +10,23 @@ from clipsieve.errors import UserError, redact
 from clipsieve.io.files import File, is_url, locate
 from clipsieve.io.images import may_be_image
 from clipsieve.io.tables import TABLES, MissingColumn, Table, image_path, open_table
-from clipsieve.readers.fields import USUAL_NAMES, column_for, known_names
+from clipsieve.readers.fields import USUAL_NAMES, Columns, column_for, known_names, row_records
 from clipsieve.readers.formats.listed import ListedSplit, cut_into_shards
 from clipsieve.readers.formats.lookup import image_finder, is_link
 from clipsieve.readers.formats.parquet import ParquetSplit, class_names_in, holding_images, parquet_shards
 from clipsieve.readers.formats.parts import with_parts
-from clipsieve.readers.formats.rows import Columns, row_records
-from clipsieve.readers.labels import CLASS_MARK, NO_LABEL, with_class_list, with_class_names
+from clipsieve.readers.labels import (
+    CLASS_MARK,
+    NO_LABEL,
+    number_labels,
+    read_templates,
+    with_class_list,
+    with_class_names,
+)
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_IMAGE, NOT_FOUND, Shard
 from clipsieve.readers.records import Dataset, Record, Split, Task
 from clipsieve.readers.splits import UNKNOWN, report_left_out, split_filter, split_named, split_of
-from clipsieve.readers.wording import class_places, read_templates
 from clipsieve.settings.source import Source
 
 # Tables too, if a path names them outright. A workbook then gets a message of its own.
@@ -106,7 +111,7 @@ def _table_shards(table: Table, columns: Columns, source: Source, role: str, lef
         cell = record.name
         if inline := _BASE64.fullmatch(cell):
             record.base64, cell = inline[1] or inline[2], ""
-        elif image := find and find(cell, f"`{columns.image}` in {record.origin}"):
+        elif image := find and find(cell, record.origin):
             with_parts(record, {"image": image})
         else:
             record.problem = "image is a link, not a file" if is_link(cell) else NOT_FOUND if cell else NO_IMAGE
@@ -117,7 +122,7 @@ def _table_shards(table: Table, columns: Columns, source: Source, role: str, lef
 
     sample = [image_path(row[columns.image]) for row in islice(table.rows([columns.image]), CELLS_SAMPLED)]
     names_files = any(cell and not _BASE64.fullmatch(cell) for cell in sample)
-    find = image_finder(table.file, sample, source.images) if names_files else None
+    find = image_finder(table.file, columns.image, sample, source.images) if names_files else None
     splits = split_filter(source, role, (record.split for record in records()), left_out)
     wanted = (with_image(record, number) for number, record in enumerate(records(), 1) if splits.keeps(record.split))
     return cut_into_shards(wanted, table.file.name, source.with_splits(splits.wanted))
@@ -128,9 +133,7 @@ def is_dataset(path: Path) -> bool:
 
 
 def read_header(file: Path) -> Table:
-    return open_table(
-        locate(file), [name for field in ("image", "label", "caption", "split") for name in USUAL_NAMES[field]]
-    )
+    return open_table(locate(file), known_names(Source()))
 
 
 def split_of_table(file: Path, folder: Path) -> str | None:
@@ -157,16 +160,12 @@ def open_dataset(path: Path, *files: Path) -> Dataset:
     if not labelled:
         return Dataset("retrieval", {split: _as_split(*parts) for split, parts in found.items()})
 
-    rows = [(record, columns.label) for _, columns, records in found.values() for record in records]
-    task: Task = "multilabel" if any(len(record.labels or ()) > 1 for record, _ in rows) else "classification"
-    cells: dict[str, str] = {}  # where each label first stands
-    for record, column in rows:
-        record.labels = [label for label in record.labels or () if task != "multilabel" or label.lower() != NO_LABEL]
-        for label in record.labels:
-            cells.setdefault(label, f"`{column}` in {record.origin}")
-    classes, places = class_places(cells, folder)
-    for record, _ in rows:
-        record.labels = [str(place) for place in sorted({places[label] for label in record.labels or ()})]
+    records = [record for *_, listed in found.values() for record in listed]
+    task: Task = "multilabel" if any(len(record.labels or ()) > 1 for record in records) else "classification"
+    if task == "multilabel":
+        for record in records:
+            record.labels = [label for label in record.labels or () if label.lower() != NO_LABEL]
+    classes = number_labels(records, folder)
     return Dataset(task, {split: _as_split(*parts) for split, parts in found.items()}, classes, read_templates(folder))
 
 
@@ -202,10 +201,9 @@ def _images_by_split(table: Table, columns: Columns, usual_split: str) -> dict[s
 def _as_split(table: Table, columns: Columns, records: list[Record]) -> Split:
     if parquet := holding_images(table, columns.image):
         return ParquetSplit(parquet, columns.image, records)
-    find = image_finder(table.file, [record.name for record in records[:CELLS_SAMPLED]])
+    find = image_finder(table.file, columns.image, [record.name for record in records[:CELLS_SAMPLED]])
     for record in records:
-        cell = f"`{columns.image}` in {record.origin}"
-        if (image := find(record.name, cell)) is None:
-            raise UserError(f"{cell} names no image that exists; mend that row")
+        if (image := find(record.name, record.origin)) is None:
+            raise UserError(f"`{columns.image}` in {record.origin} names no image that exists; mend that row")
         record.parts["image"] = image
     return ListedSplit(records)

@@ -10,11 +10,10 @@ from clipsieve.io.archives import Member, read_members, walk_tar
 from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.io.images import IMAGE_EXTENSIONS, may_be_image
 from clipsieve.io.tables import TABLES
-from clipsieve.readers.formats.downloads import failed_downloads
-from clipsieve.readers.formats.parts import read_parts, splits_in_json, with_parts
+from clipsieve.readers.formats.parts import failed_downloads, read_parts, splits_in_json, with_parts
 from clipsieve.readers.labels import with_class_list
 from clipsieve.readers.listing import Found, Listing
-from clipsieve.readers.pairs import Pair, RecordShard, Skipped, as_pair
+from clipsieve.readers.pairs import Pair, Shard, Skipped, as_pair
 from clipsieve.readers.records import Record
 from clipsieve.readers.splits import report_left_out, split_filter, spread
 from clipsieve.settings.source import Source
@@ -29,7 +28,7 @@ SPLIT_COUNTS_FORMAT = 1
 
 
 @dataclass(frozen=True)
-class TarShard(RecordShard):
+class TarShard(Shard):
     """A locator is the image's offset and size."""
 
     file: File

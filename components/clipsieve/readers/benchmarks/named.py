@@ -1,4 +1,4 @@
-"""The user's own benchmarks, under `evaluate.path`."""
+"""Opens the benchmarks that the settings name: published ones, and the user's own under `evaluate.path`."""
 
 import re
 from pathlib import Path
@@ -8,10 +8,12 @@ from clipsieve.io.files import absolute
 from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.readers.benchmarks.discover import discover
 from clipsieve.readers.catalog import Entry, Kind, catalog
+from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.formats.medmnist import published_name
-from clipsieve.readers.labels import CLASS_LIST, DEFAULT_TEMPLATE
-from clipsieve.readers.records import Dataset
+from clipsieve.readers.labels import CLASS_LIST, DEFAULT_TEMPLATE, TEMPLATES_FILE
+from clipsieve.readers.records import Dataset, MissingFiles
 from clipsieve.readers.splits import split_named
+from clipsieve.settings import Settings
 from clipsieve.settings.evaluate import Evaluate
 
 USUAL_METRIC = {"classification": "acc1", "multilabel": "mean_auc", "retrieval": "mean_recall_at_1"}
@@ -20,6 +22,39 @@ ALSO_GENERAL = (
     *("caltech256", "coco", "flickr8k", "flickr30k", "flowers102", "imagenet", "mscococaptions", "oxfordpets"),
     *("fer2013", "fashionmnist", "places365", "stanfordcars", "tinyimagenet", "voc2007multilabel"),
 )
+
+
+def find_benchmark(settings: Settings, name: str) -> Benchmark:
+    """One of the user's own, or a published one, whether or not the settings have it measured."""
+    own = {benchmark.name: benchmark for benchmark in own_benchmarks(settings.evaluate)}
+    if name in own:
+        return own[name]
+    if name not in catalog():
+        raise UserError(f"there is no benchmark {name}; {suggestion(name, [*own, *catalog()])}")
+    try:
+        return open_published(catalog()[name], settings)
+    except MissingFiles:
+        raise UserError(f"{name} is not in the download folder; run `clipsieve benchmarks fetch {name}`") from None
+
+
+def folder_of(entry: Entry, settings: Settings) -> Path:
+    return (settings.evaluate.downloads or settings.workdir / "benchmarks").expanduser() / entry.folder
+
+
+def open_published(entry: Entry, settings: Settings) -> Benchmark:
+    """Raises MissingFiles if it has not been fetched, or only in part."""
+    place = folder = folder_of(entry, settings)
+    if entry.layout == "medmnist":
+        place = folder / entry.files_at(settings.evaluate.medmnist_side)[0].name
+    open_dataset = FORMATS[entry.layout].dataset
+    assert open_dataset, f"{entry.layout} is a format of pools alone"
+    dataset = open_dataset(place, **entry.options)
+    classes, templates = dataset.classes or entry.classes, dataset.templates or entry.templates
+    if entry.hub:  # a copy on the Hub brings its maker's wording, which serves only where the suite has none
+        classes, templates = entry.classes or classes, entry.templates or templates
+    if dataset.has_classes and not (classes and templates):
+        raise MissingFiles(f"{folder / (TEMPLATES_FILE if classes else CLASS_LIST)} is missing; restore it")
+    return Benchmark(entry.name, entry.kind, entry.metric, dataset.task, dataset.splits, classes, templates)
 
 
 def own_benchmarks(settings: Evaluate) -> list[Benchmark]:
