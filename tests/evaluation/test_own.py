@@ -9,9 +9,9 @@ import pytest
 
 import toy
 from clipsieve.errors import UserError
-from clipsieve.evaluation.examples import checked_examples, fetch_test_images
-from clipsieve.evaluation.find import named_benchmarks
-from clipsieve.readers.benchmarks.shards import benchmark_shards
+from clipsieve.evaluation.examples import fetch_test_images
+from clipsieve.readers.benchmarks.benchmark import checked_examples
+from clipsieve.readers.benchmarks.named import benchmark_shards, named_benchmarks
 from clipsieve.stages.evaluate import score_alone
 from clipsieve.stages.job import DEFINITIONS
 from evaluation.published_files import image, labelled, npy, write_npz, write_webdataset

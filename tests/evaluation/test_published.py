@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 from clipsieve.evaluation import results
-from clipsieve.evaluation.examples import checked_examples
-from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.io.images import decode_image
 from clipsieve.readers import catalog
-from clipsieve.readers.benchmarks.named import find_benchmark
+from clipsieve.readers.benchmarks.benchmark import checked_examples
+from clipsieve.readers.benchmarks.named import find_benchmark, named_benchmarks
 from clipsieve.readers.catalog import entries_named
 from clipsieve.settings.load import settings_from
 from evaluation.published_files import write_published

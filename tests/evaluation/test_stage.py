@@ -11,9 +11,9 @@ import toy
 from clipsieve.evaluation.bootstrap import compare_predictions
 from clipsieve.evaluation.examples import fetch_test_images
 from clipsieve.evaluation.features import BenchmarkFeatures
-from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.io.images import decode_image
 from clipsieve.models import encoder
+from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_part, run_pipeline, run_stage

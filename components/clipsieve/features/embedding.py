@@ -72,18 +72,13 @@ def embed_images(
 
 def copy_embeddings(shard: StoredShard, out: Path) -> Summary:
     image, text = shard.vectors()
-    usable = _has_direction(image) & _has_direction(text)
+    usable = np.isfinite(image).all(1) & np.isfinite(text).all(1) & image.any(1) & text.any(1)
     pairs, skipped = [], []
-    for row, item in enumerate(shard.read()):
-        if isinstance(item, Pair) and usable[row]:
-            pairs.append(describe_pair(item, image[row].tobytes()))
+    for row, pair in enumerate(shard.read()):
+        if usable[row]:
+            pairs.append(describe_pair(pair, image[row].tobytes()))
         else:
-            usable[row] = False
-            skipped.append(item if isinstance(item, Skipped) else Skipped(item.uid, "zero or non-finite embedding"))
+            skipped.append(Skipped(pair.uid, "zero or non-finite embedding"))
     dtype = np.float16 if image.dtype == text.dtype == np.float16 else np.float32
     write_shard(out, pairs, skipped, image=image[usable].astype(dtype), text=text[usable].astype(dtype))
     return {"pairs": len(pairs), "cut_captions": 0, "widths": [image.shape[1], text.shape[1]]}
-
-
-def _has_direction(vectors: np.ndarray) -> np.ndarray:
-    return np.asarray(np.isfinite(vectors).all(1) & vectors.any(1))

@@ -102,8 +102,12 @@ def stream_members(members: Sequence[Member]) -> Iterator[bytes]:
 
 def members_identity(members: Sequence[Member], digest: Digest) -> str:
     """Follows their contents and their order, and not where they lie."""
-    local = [Path(member.file.path) for member in members if not member.inner and not member.file.is_remote]
-    others = {member.file for member in members if member.inner or member.file.is_remote}
+    local, others = [], set()
+    for member in members:
+        if member.inner or member.file.is_remote:
+            others.add(member.file)
+        else:
+            local.append(Path(member.file.path))
     identities = {file: file.identity(digest) for file in others}
     marks = [(identities.get(member.file), member.inner, member.offset) for member in members]
     return hashlib.sha256(ascii([digest(*local) if local else "", marks]).encode()).hexdigest()

@@ -7,7 +7,7 @@ from pathlib import Path
 from clipsieve.errors import UserError, redact
 from clipsieve.io.files import File, find_file, fixed_part, is_url, list_files
 from clipsieve.progress import log
-from clipsieve.readers.benchmarks.shards import benchmark_shards
+from clipsieve.readers.benchmarks.named import benchmark_shards
 from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clipsieve.evaluation.find import checked_benchmarks, named_benchmarks
+from clipsieve.errors import UserError
 from clipsieve.models.locate import folder_identity
+from clipsieve.progress import log
 from clipsieve.readers.benchmarks.benchmark import Benchmark
+from clipsieve.readers.benchmarks.named import found_and_missing, named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 
@@ -22,7 +24,16 @@ def is_on(job: "Job") -> bool:
 
 
 def check(job: "Job") -> None:
-    checked_benchmarks(job.settings, job.store)
+    from clipsieve.evaluation.examples import stored_examples
+
+    found, missing = found_and_missing(job.settings)
+    fetch = f"`clipsieve benchmarks fetch {' '.join(job.settings.evaluate.benchmarks)}`"
+    if not found:
+        raise UserError(f"none of evaluate.benchmarks is in the download folder; run {fetch}")
+    if missing:
+        log.warning("evaluate: %s will be left out; %s gets what is missing", ", ".join(missing), fetch)
+    for benchmark in found:
+        stored_examples(job.store, benchmark)
 
 
 def key(job: "Job") -> object:

@@ -1,13 +1,16 @@
 """What every benchmark is, whatever its format on disk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import Digest
 from clipsieve.readers.catalog import Kind
-from clipsieve.readers.labels import CLASS_MARK
-from clipsieve.readers.records import Split, Task, class_numbers
+from clipsieve.readers.labels import CLASS_MARK, NO_LABEL
+from clipsieve.readers.pairs import Shard
+from clipsieve.readers.records import Record, Split, Task, class_numbers
+from clipsieve.settings.source import Source
 from clipsieve.store.artifacts import key_of
 
 
@@ -67,3 +70,41 @@ def _fault(benchmark: Benchmark, example: Example) -> str | None:
     if benchmark.metric.startswith("worst_") and example.group is None:
         return f"has no group, which {benchmark.metric} needs; fetch the published files"
     return None
+
+
+@dataclass(frozen=True, eq=False)
+class BenchmarkShard(Shard):
+    """A train or validation split as captioned pairs, so that it can be a pool or a target."""
+
+    benchmark: Benchmark
+    split: str
+    source = Source()
+
+    @property
+    def name(self) -> str:
+        return f"{self.benchmark.name}/{self.split}"
+
+    def identity(self, digest: Digest) -> str:
+        return self.benchmark.identity(digest, self.split)
+
+    def count(self) -> int:
+        return len(self._examples)
+
+    def records(self) -> Iterator[Record]:
+        images = self.images([example.locator for example in self._examples])
+        for number, (example, image) in enumerate(zip(self._examples, images, strict=True)):
+            yield Record(example.name, [self._caption(example, number)], locator=example.locator, image=image)
+
+    def images(self, locators: Sequence[str]) -> Iterator[bytes]:
+        return self.benchmark.splits[self.split].images(locators)
+
+    @cached_property
+    def _examples(self) -> list[Example]:
+        return checked_examples(self.benchmark, self.split)
+
+    def _caption(self, example: Example, number: int) -> str:
+        """Its own first caption, or its classes in one of the templates, taken in turn."""
+        if example.captions:
+            return example.captions[0]
+        names = " and ".join(self.benchmark.classes[label] for label in example.labels) if example.labels else NO_LABEL
+        return self.benchmark.templates[number % len(self.benchmark.templates)].replace(CLASS_MARK, names)

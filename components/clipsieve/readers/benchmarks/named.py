@@ -1,16 +1,18 @@
 """Opens the benchmarks that the settings name: published ones, and the user's own under `evaluate.path`."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 from clipsieve.errors import UserError, suggestion
 from clipsieve.io.files import absolute
-from clipsieve.readers.benchmarks.benchmark import Benchmark
+from clipsieve.readers.benchmarks.benchmark import Benchmark, BenchmarkShard
 from clipsieve.readers.benchmarks.discover import discover
-from clipsieve.readers.catalog import Entry, Kind, catalog
+from clipsieve.readers.catalog import Entry, Kind, catalog, entries_named
 from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.formats.medmnist import published_name
 from clipsieve.readers.labels import CLASS_LIST, DEFAULT_TEMPLATE, TEMPLATES_FILE
+from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Dataset, MissingFiles
 from clipsieve.readers.splits import split_named
 from clipsieve.settings import Settings
@@ -22,6 +24,40 @@ ALSO_GENERAL = (
     *("caltech256", "coco", "flickr8k", "flickr30k", "flowers102", "imagenet", "mscococaptions", "oxfordpets"),
     *("fer2013", "fashionmnist", "places365", "stanfordcars", "tinyimagenet", "voc2007multilabel"),
 )
+
+
+def found_and_missing(settings: Settings) -> tuple[list[Benchmark], list[str]]:
+    """Those that are on disk, and the names of the published ones that are not."""
+    found, missing = own_benchmarks(settings.evaluate), []
+    for entry in entries_named(settings.evaluate.benchmarks):
+        try:
+            found.append(open_published(entry, settings))
+        except MissingFiles:
+            missing.append(entry.name)
+    for name, count in Counter([*(benchmark.name for benchmark in found), *missing]).items():
+        if count > 1:
+            raise UserError(f"two benchmarks are called {name}; rename the one under evaluate.path")
+    return found, missing
+
+
+def named_benchmarks(settings: Settings) -> list[Benchmark]:
+    return found_and_missing(settings)[0]
+
+
+def benchmark_shards(settings: Settings, splits: str) -> list[Shard]:
+    """`splits` is `NAME/train` or `NAME/val`, or several of those with commas between them."""
+    shards: list[Shard] = []
+    for wanted in map(str.strip, splits.split(",")):
+        name, _, split = wanted.rpartition("/")
+        if split.lower() == "test":
+            raise UserError(f"{wanted} is a test split, and learning from it would spoil its score; use val or train")
+        if split not in ("train", "val"):
+            raise UserError(f"{wanted} names no split; write NAME/val or NAME/train")
+        benchmark = find_benchmark(settings, name)
+        if split not in benchmark.splits:
+            raise UserError(f"{name} has no {split} split, only {' and '.join(benchmark.splits)}; name another")
+        shards.append(BenchmarkShard(benchmark, split))
+    return shards
 
 
 def find_benchmark(settings: Settings, name: str) -> Benchmark:

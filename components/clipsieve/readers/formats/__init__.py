@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from clipsieve.readers.formats import (
@@ -38,7 +39,7 @@ FORMATS = {
     "folders": Format(folders.open_shards, folders.open_dataset),
     "chestxray14": Format(dataset=chestxray14.open_dataset),
     "micro_bench": Format(dataset=micro_bench.open_dataset),
-    "captioned_zip": Format(dataset=zipped.open_captioned),
-    "winogavil": Format(dataset=zipped.open_winogavil),
-    "lc25000": Format(dataset=zipped.open_lc25000),
+    "captioned_zip": Format(dataset=partial(zipped.open_dataset, "retrieval", zipped.captioned)),
+    "winogavil": Format(dataset=partial(zipped.open_dataset, "association", zipped.winogavil)),
+    "lc25000": Format(dataset=partial(zipped.open_dataset, "classification", zipped.lc25000)),
 }

@@ -89,7 +89,8 @@ def is_link(cell: str) -> bool:
 
 
 def _may_be_path(cell: str) -> bool:
-    too_long = len(cell) > 4000 or any(len(name.encode(errors="replace")) > 255 for name in cell.split("/"))
+    longest_name = max(map(len, cell[:4001].encode(errors="replace").split(b"/")))
+    too_long = len(cell) > 4000 or longest_name > 255
     return bool(cell) and not (is_link(cell) or too_long or re.search("[\0\ud800-\udfff]", cell))
 
 

@@ -83,7 +83,7 @@ def _batches(records: Sequence[Record]) -> Iterator[list[Record]]:
 
 def _filled(listed: Record, contents: dict[str, bytes], source: Source) -> Record:
     record = Record(**vars(listed))
-    record.image = contents.get("image") or inline_image(record)
+    record.image = inline_image(record) if record.base64 else contents.get("image", b"")
     try:
         if "caption" in contents:
             record.captions = [contents["caption"].decode(source.encoding)]

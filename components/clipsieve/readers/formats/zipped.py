@@ -10,10 +10,12 @@ from clipsieve.errors import UserError
 from clipsieve.io.archives import Member, list_members, stream_members
 from clipsieve.io.files import Digest, locate
 from clipsieve.io.tables import Row, read_rows
-from clipsieve.readers.records import Dataset, MissingFiles, Record
+from clipsieve.readers.records import Dataset, MissingFiles, Record, Task
 from clipsieve.store.artifacts import key_of
 
 LC25000_FOLDERS = ("colon_aca", "colon_n", "lung_aca", "lung_n", "lung_scc")
+
+Reader = Callable[[list[Row], list[PurePosixPath]], Iterator[Record]]  # from the table's rows and the zip's paths
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class ZipSplit:
 
     archive: Path
     table: Path | None
-    read: Callable[[list[Row], list[PurePosixPath]], Iterator[Record]]  # from the table's rows and the zip's paths
+    read: Reader
 
     def identity(self, digest: Digest) -> str:
         return key_of(digest(self.archive), self.table and digest(self.table))
@@ -45,26 +47,21 @@ class ZipSplit:
         return {member.inner: member for member in list_members([locate(self.archive)])}
 
 
-def open_captioned(folder: Path) -> Dataset:
-    return Dataset("retrieval", {"test": ZipSplit(_only(folder, "*.zip"), _only(folder, "*.csv"), _captioned)})
+def open_dataset(task: Task, read: Reader, folder: Path) -> Dataset:
+    """Classes are told by the folders in the zip file. The other tasks have a table beside it."""
+    archive = _only(folder, "*.zip")
+    return Dataset(
+        task, {"test": ZipSplit(archive, None if task == "classification" else _only(folder, "*.csv"), read)}
+    )
 
 
-def open_winogavil(folder: Path) -> Dataset:
-    return Dataset("association", {"test": ZipSplit(_only(folder, "*.zip"), _only(folder, "*.csv"), _candidates)})
-
-
-def open_lc25000(folder: Path) -> Dataset:
-    """It has no official split, and its images are turned copies of fewer tiles, so all of it is test data."""
-    return Dataset("classification", {"test": ZipSplit(_only(folder, "*.zip"), None, _tiles)})
-
-
-def _captioned(rows: list[Row], paths: list[PurePosixPath]) -> Iterator[Record]:
+def captioned(rows: list[Row], paths: list[PurePosixPath]) -> Iterator[Record]:
     by_name = {path.name: str(path) for path in paths}
     for row in rows:
         yield Record(row["filename"], ast.literal_eval(row["raw"]), columns=row, locator=by_name[row["filename"]])
 
 
-def _candidates(rows: list[Row], paths: list[PurePosixPath]) -> Iterator[Record]:
+def winogavil(rows: list[Row], paths: list[PurePosixPath]) -> Iterator[Record]:
     """A record for each candidate of each puzzle. The true associations have the label 0, the others none."""
     by_stem = {path.stem: str(path) for path in paths}
     for puzzle, row in enumerate(rows):
@@ -75,7 +72,8 @@ def _candidates(rows: list[Row], paths: list[PurePosixPath]) -> Iterator[Record]
             yield Record(name, [prompt], labels, subgroup=puzzle, columns=row, locator=by_stem[name])
 
 
-def _tiles(_: list[Row], paths: list[PurePosixPath]) -> Iterator[Record]:
+def lc25000(_: list[Row], paths: list[PurePosixPath]) -> Iterator[Record]:
+    """It has no official split, and its images are turned copies of fewer tiles, so all of it is test data."""
     for path in paths:
         if path.parent.name in LC25000_FOLDERS and path.suffix == ".jpeg":
             yield Record(path.name, labels=[str(LC25000_FOLDERS.index(path.parent.name))], locator=str(path))
