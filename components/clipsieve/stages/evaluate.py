@@ -45,6 +45,10 @@ def key(job: "Job") -> object:
     return sorted(found), sorted(settings.evaluate.benchmarks), base, settings.embed.precision == "fp32"
 
 
+def pieces(job: "Job") -> int:
+    return len(named_benchmarks(job.settings))
+
+
 def run_part(job: "Job", part: int, parts: int) -> None:
     _predictions(job, named_benchmarks(job.settings)[part::parts])
 
@@ -90,12 +94,4 @@ def _predictions(job: "Job", benchmarks: Sequence[Benchmark]) -> "dict[str, dict
     return {"base": base, "adapted": features.predict_all(benchmarks, heads)}
 
 
-DEFINITION = Definition(
-    revision=2,
-    is_on=is_on,
-    check=check,
-    key=key,
-    run=run,
-    run_part=run_part,
-    pieces=lambda job: len(named_benchmarks(job.settings)),
-)
+DEFINITION = Definition(revision=2, is_on=is_on, check=check, key=key, run=run, run_part=run_part, pieces=pieces)
