@@ -1,4 +1,4 @@
-"""Which MLflow the settings name, and a client for it. MLflow takes over a second to import, so only that does it."""
+"""Which MLflow the settings name, and a client for it. MLflow is slow to import, so only the client does that."""
 
 import logging
 import os

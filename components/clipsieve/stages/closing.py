@@ -13,8 +13,9 @@ def print_closing_table(job: Job, results: dict[str, StageResult]) -> None:
     rows = []
     for stage, result in results.items():
         took = "cached" if result.cached else f"{result.seconds:.1f} s"
-        first, *rest = *result.summary.get("headline", "").splitlines(), str(result.path)
-        rows += [(stage, took, first), *(("", "", line) for line in rest)]
+        lines = [*result.summary.get("headline", "").splitlines(), str(result.path)]
+        rows.append((stage, took, lines[0]))
+        rows += [("", "", line) for line in lines[1:]]
     if "train" in results and not job.is_on("evaluate"):
         rows.append(("evaluate", "off", "no benchmarks are set; set evaluate.path or evaluate.benchmarks"))
     if job.settings.tracking.enabled:
