@@ -63,7 +63,7 @@ def test_every_stage_killed_as_it_writes_ends_as_a_clean_run(clean, settings, co
         status, _ = in_child(["stage", stage], settings, signal_at_write(number, kill))
         assert status == (-kill if kill == signal.SIGKILL else 128 + kill), stage
         assert job.store.find(stage, job.key(stage)) is None
-        if later := next((other for other in plan if stage in job.needs(other)), None):
+        if later := next((other for other in plan if stage in job.reads(other)), None):
             refusal = command("stage", later, settings=settings)
             assert (refusal.status, "has not finished" in refusal.err) == (2, True)
         kept = whole_run.finished(settings["workdir"])
