@@ -56,7 +56,7 @@ def run_clipsieve(settings: dict[str, object], until: str) -> tuple[Measured, di
 def local_model(name: str, scratch: Path) -> str:
     """The model as a folder, so that no side's time includes asking the Hub."""
     from clipsieve.models.locate import locate_model
-    from clipsieve.settings.embed import Model
+    from clipsieve.settings.inputs import Model
     from clipsieve.store.artifacts import Store
 
     return f"local-dir:{locate_model(Model(name=name), Store(scratch))}"

@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from clipsieve.hardware import compute_dtype
 from clipsieve.models.shortcuts import ShortTowers
-from clipsieve.settings.embed import Model
+from clipsieve.settings.inputs import Model
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PEERS = (

@@ -11,9 +11,8 @@ from pathlib import Path
 import webdataset
 from common import local_model, measure, measure_clipsieve, run_clipsieve, write_jpeg_shards
 
-from clipsieve.readers.labels import CLASS_LIST
-from clipsieve.readers.wording import TEMPLATES_FILE
-from clipsieve.settings.embed import Model
+from clipsieve.readers.labels import CLASS_LIST, TEMPLATES_FILE
+from clipsieve.settings.inputs import Model
 
 SETS, CLASSES = 4, 8
 POOL_PAIRS = 16  # to train the second model's heads on

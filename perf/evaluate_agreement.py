@@ -16,12 +16,12 @@ from torch import Tensor
 
 from clipsieve.evaluation.examples import stored_examples
 from clipsieve.evaluation.features import BenchmarkFeatures
-from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.evaluation.zeroshot import texts_of
 from clipsieve.methods.heads import project
 from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.split import load_split
 from clipsieve.readers.benchmarks.benchmark import Benchmark
+from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.evaluate import score_alone
 from clipsieve.stages.job import Job

@@ -19,7 +19,7 @@ from PIL import Image
 
 import clipsieve
 from clipsieve.evaluation.examples import fetch_test_images
-from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
 

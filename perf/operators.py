@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 from clipsieve.hardware import fast_arithmetic
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.locate import locate_model
-from clipsieve.settings.embed import Model
+from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import Store
 
 if __name__ == "__main__":

@@ -19,9 +19,9 @@ from tabulate import tabulate
 
 from clipsieve.readers.pairs import Pair
 from clipsieve.readers.pool import open_pool
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
-from clipsieve.versioning.tar_writer import write_shards
+from clipsieve.versioning.subset_files import write_shards
 
 
 def write_pools(folder: Path, count: int) -> dict[str, Path]:

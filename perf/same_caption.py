@@ -13,8 +13,8 @@ import torch
 from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.evaluation.bootstrap import draws
 from clipsieve.evaluation.features import BenchmarkFeatures
-from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.hardware import fast_arithmetic
+from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_pipeline
 from clipsieve.stages.train import sources_of

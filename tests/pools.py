@@ -15,7 +15,7 @@ from PIL import Image
 import toy
 from clipsieve.readers.pairs import Pair
 from clipsieve.readers.pool import open_pool
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
 
 PATIENT = "Doe^Marker^Secret"

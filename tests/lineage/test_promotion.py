@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import clipsieve
 import toy
 from clipsieve.registry.gate import judge
-from clipsieve.settings.promote import Promote
+from clipsieve.settings.results import Promote
 
 IMAGES = 400
 BASE = {"domain": 40, "general": 70, "chest": 60, "captions": 20, "general_captions": 50}

@@ -14,10 +14,10 @@ from mlflow.exceptions import MlflowException
 import clipsieve
 import toy
 from clipsieve.models.encoder import Encoder
-from clipsieve.registry.nested import Child, log_comparison
+from clipsieve.registry.runs import Child, log_comparison
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.stages.tracking import run_of
+from clipsieve.stages.runner import run_of
 
 
 def candidate(client):

@@ -11,7 +11,7 @@ import toy
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.features.subsets import read_subset
 from clipsieve.readers.pool import open_pool
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.versioning import subset_versions
 
 OWN_FILES = ["subsets/colours/.gitignore", "subsets/colours/data.dvc", "subsets/colours/record.json"]

@@ -5,7 +5,7 @@ import pytest
 
 from clipsieve import UserError
 from clipsieve.models.locate import CONFIG_FILE, WEIGHTS_FILE, locate_model
-from clipsieve.settings.embed import Model
+from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import Store
 
 REVISION = "a" * 40

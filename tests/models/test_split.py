@@ -20,7 +20,7 @@ from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.locate import locate_model
 from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.models.split import load_split, save_joined
-from clipsieve.settings.embed import Model
+from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import Store
 
 CLIP, SIGLIP = toy.MODELS["clip"], toy.MODELS["siglip"]

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from clipsieve import cli
-from clipsieve.orchestration.pipelines import PIPELINES
+from clipsieve.orchestration.deployment import PIPELINES
 from clipsieve.stages.graph import STAGES
 
 ROOT = Path(__file__).parents[2]

@@ -37,7 +37,7 @@ def test_each_change_reruns_only_what_it_affects(stored_run):
     assert rerun({}) == []
     assert rerun({"embed.batch_size": 3}) == []
     assert rerun({"select.fraction": 0.2}) == ["select"]
-    assert rerun({"sketch.alpha": 0.5}) == ["sketch", "score", "select"]
+    assert rerun({"sketch.alpha": 0.5}) == ["sketch", "score"]
     assert rerun({"pool.path": str(Path(stored_run["pool.path"]).rename("moved"))}) == []
 
 

@@ -15,7 +15,7 @@ import pools
 import toy
 from clipsieve.io.images import decode_image
 from clipsieve.readers.pairs import Pair
-from clipsieve.versioning.tar_writer import write_shards
+from clipsieve.versioning.subset_files import write_shards
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 IMAGE, SCAN = pools.encoded(PIXELS), pools.dicom(PIXELS, "RGB")

@@ -15,7 +15,7 @@ import pools
 import toy
 from clipsieve import UserError
 from clipsieve.readers.pairs import NOT_DOWNLOADED
-from clipsieve.versioning.tar_writer import write_shards
+from clipsieve.versioning.subset_files import write_shards
 
 PAIRS = pools.samples(40)
 A, B, C = (image for image, _ in PAIRS[:3])

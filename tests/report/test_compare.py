@@ -15,7 +15,7 @@ from PIL import Image
 import toy
 from clipsieve.evaluation.bootstrap import interval
 from clipsieve.methods.heads import Heads
-from clipsieve.studies.compare import trials
+from clipsieve.studies.compare import comparison
 from clipsieve.studies.compare.accuracy import HeldOutRetrieval, accuracy_draws, chance_of_winning
 
 SMALL = "--methods", "coverage", "random", "--fractions", 0.3, 0.1, "--seeds", 2, "--steps", 3
@@ -30,7 +30,7 @@ def trained_on(monkeypatch):
         calls.append(image)
         return train_heads(heads, image, *rest)
 
-    monkeypatch.setattr(trials, "train_heads", watched)
+    monkeypatch.setattr(comparison, "train_heads", watched)
     return calls
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from clipsieve.report.charts import Axis
 from clipsieve.report.diversity import distinct_trigrams
-from clipsieve.report.map import principal_plane
+from clipsieve.report.plots import principal_plane
 
 
 @given(st.lists(st.floats(-1e9, 1e9, width=32, allow_subnormal=False), min_size=1, max_size=5))

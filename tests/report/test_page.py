@@ -154,11 +154,11 @@ def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(p
 
 
 def test_the_limit_of_the_contact_sheet_never_hides_a_flagged_pair(full_run, page, monkeypatch):
-    from clipsieve.report import contact_sheet
+    from clipsieve.report import galleries
 
     pairs = contact_sheet.read_pairs(page.result["synthesize"].path).to_pylist()
     flagged = [pair | {"synthetic": True, "missed": row == 2, "copy": row == 3} for row, pair in enumerate(pairs)]
-    monkeypatch.setattr(contact_sheet, "read_pairs", lambda *_: pa.Table.from_pylist(flagged))
+    monkeypatch.setattr(galleries, "read_pairs", lambda *_: pa.Table.from_pylist(flagged))
     short = Page(full_run | {"report.prototypes": 2})
     assert "2 of 4" in short.text
     assert re.findall('"flag">(.*?)<', short.source) == ["copy of a real image", "missed"]

@@ -8,7 +8,7 @@ import clipsieve
 import toy
 from clipsieve import UserError
 from clipsieve.features.fates import Fate
-from clipsieve.selection import captions
+from clipsieve.selection import hygiene
 from clipsieve.settings.load import load_settings
 from clipsieve.stages.job import Job
 
@@ -39,7 +39,7 @@ def test_one_of_many_repeats_is_kept_and_another_caption_makes_another_pair(stor
 
 
 def test_swapped_captions_are_found_where_the_model_itself_knows_nothing(stored_run, tmp_path, dropped, monkeypatch):
-    monkeypatch.setattr(captions, "SAMPLE", 1000)
+    monkeypatch.setattr(hygiene, "SAMPLE", 1000)
     uids, image, text = toy.clustered_embeddings(1500, 1, width=48)
     text = text @ np.linalg.qr(np.random.default_rng(0).normal(size=(48, 48)))[0].astype("f4")
     text[:400] = np.roll(text[:400], 1, axis=0)

@@ -10,7 +10,7 @@ from PIL import Image
 
 import toy
 from clipsieve.methods import copies
-from clipsieve.selection import captions
+from clipsieve.selection import hygiene
 
 WIDTH = 64
 
@@ -133,7 +133,7 @@ def test_caption_noise_does_not_cost_a_weak_domain_its_pairs(stored_run, tmp_pat
 
 
 def test_the_target_vouches_for_a_domain_that_the_sample_misses(stored_run, tmp_path, dropped, monkeypatch):
-    monkeypatch.setattr(captions, "SAMPLE", 500)
+    monkeypatch.setattr(hygiene, "SAMPLE", 500)
     common, texts = scattered(8000, 1), unit(scattered(1, 2) + 0.3 * scattered(120, 3))
     pool = write_groups(
         tmp_path / "p",

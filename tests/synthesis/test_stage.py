@@ -10,8 +10,8 @@ import toy
 from clipsieve import UserError
 from clipsieve.features.subsets import read_subset
 from clipsieve.readers.pool import open_pool
+from clipsieve.settings.inputs import Source
 from clipsieve.settings.load import load_settings
-from clipsieve.settings.source import Source
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_part
 from clipsieve.synthesis.output import read_pairs

@@ -8,8 +8,8 @@ from PIL import Image
 from clipsieve import UserError
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.locate import folder_identity, locate_model
-from clipsieve.settings.embed import Model
-from clipsieve.settings.synthesize import Synthesize
+from clipsieve.settings.curation import Synthesize
+from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import Store
 from toy import COLOURS
 

@@ -12,7 +12,7 @@ import clipsieve
 import toy
 from clipsieve import UserError
 from clipsieve.models import inputs
-from clipsieve.readers.table_pool import ParquetShard
+from clipsieve.readers.formats.parquet import ParquetShard
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
 from clipsieve.stages.train import sources_of

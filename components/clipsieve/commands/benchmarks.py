@@ -10,7 +10,7 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import ServiceError, UserError, redact
 
 if TYPE_CHECKING:
-    from clipsieve.readers.catalog import Entry
+    from clipsieve.readers.catalog import CatalogEntry
     from clipsieve.settings import Settings
 
 
@@ -37,7 +37,7 @@ def _list(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Show the published benchmarks, with their metrics and licences."""
     from tabulate import tabulate
 
-    from clipsieve.evaluation.published import folder_of
+    from clipsieve.readers.benchmarks.named import folder_of
     from clipsieve.readers.catalog import SUITES, entries_named
 
     entries = entries_named(arguments.names or SUITES)
@@ -57,7 +57,7 @@ def _list(arguments: argparse.Namespace, settings: "Settings") -> None:
 def _fetch(arguments: argparse.Namespace, settings: "Settings") -> int:
     """Download published benchmarks. A download that was cut off is picked up again."""
     from clipsieve.evaluation.fetch import fetch
-    from clipsieve.evaluation.published import folder_of
+    from clipsieve.readers.benchmarks.named import folder_of
 
     failures: dict[str, Exception] = {}
     for entry in _entries(arguments, settings):
@@ -74,7 +74,7 @@ def _fetch(arguments: argparse.Namespace, settings: "Settings") -> int:
 
 def _verify(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Check the checksums, labels and sizes of fetched benchmarks. Needs no network."""
-    from clipsieve.evaluation.verify import verify
+    from clipsieve.evaluation.fetch import verify
 
     faulty = []
     for entry in _entries(arguments, settings):
@@ -97,7 +97,7 @@ def _score(arguments: argparse.Namespace, settings: "Settings") -> None:
         raise UserError("no benchmarks are set; set evaluate.path or evaluate.benchmarks")
     check(job, ["evaluate"])
     with redirect_stdout(sys.stderr):
-        from clipsieve.evaluation.printing import results_table
+        from clipsieve.evaluation.results import results_table
         from clipsieve.hardware import fast_arithmetic
         from clipsieve.stages.evaluate import score_alone
 
@@ -106,7 +106,7 @@ def _score(arguments: argparse.Namespace, settings: "Settings") -> None:
     print(json.dumps(results, indent=1) if arguments.json else results_table(results))
 
 
-def _entries(arguments: argparse.Namespace, settings: "Settings") -> "list[Entry]":
+def _entries(arguments: argparse.Namespace, settings: "Settings") -> "list[CatalogEntry]":
     from clipsieve.readers.catalog import entries_named
 
     if entries := entries_named(arguments.names or settings.evaluate.benchmarks):

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.registry.nested import log_comparison
+    from clipsieve.registry.runs import log_comparison
     from clipsieve.registry.sharing import COMPARISON_FILES
     from clipsieve.stages.job import Job
     from clipsieve.stages.runner import check

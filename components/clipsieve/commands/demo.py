@@ -15,9 +15,8 @@ def main(arguments: argparse.Namespace) -> None:
     from tabulate import tabulate
 
     from clipsieve.settings.load import parse_overrides, settings_from
-    from clipsieve.stages.closing import print_closing_table
     from clipsieve.stages.job import Job
-    from clipsieve.stages.runner import run_pipeline
+    from clipsieve.stages.runner import print_closing_table, run_pipeline
     from clipsieve.studies.demo import CREDITS, prepare
 
     values = prepare(arguments.folder) | parse_overrides(arguments.set)

@@ -12,7 +12,7 @@ from clipsieve.commands import add_settings_arguments, read_settings
 
 if TYPE_CHECKING:
     from clipsieve.features.estimate import Estimate
-    from clipsieve.readers.formats import Found
+    from clipsieve.readers.listing import Found
     from clipsieve.readers.survey import Survey
 
 

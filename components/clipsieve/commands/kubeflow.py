@@ -4,7 +4,7 @@ import argparse
 from importlib.util import find_spec
 
 from clipsieve.errors import UserError
-from clipsieve.orchestration.pipelines import PIPELINES
+from clipsieve.orchestration.deployment import PIPELINES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

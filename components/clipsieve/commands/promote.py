@@ -42,10 +42,10 @@ def main(arguments: argparse.Namespace) -> int:
 def _evaluate(settings: "Settings", weights: Path, out: Path) -> None:
     """Write a model's predictions on the benchmarks that the settings name."""
     from clipsieve.evaluation.features import BenchmarkFeatures
-    from clipsieve.evaluation.find import named_benchmarks
     from clipsieve.evaluation.predictions import write_predictions
     from clipsieve.hardware import fast_arithmetic
-    from clipsieve.stages.evaluate import check, predict_all
+    from clipsieve.readers.benchmarks.named import named_benchmarks
+    from clipsieve.stages.evaluate import check
     from clipsieve.stages.job import Job
 
     job = Job(settings)
@@ -54,5 +54,5 @@ def _evaluate(settings: "Settings", weights: Path, out: Path) -> None:
     check(job)
     with fast_arithmetic():
         features = BenchmarkFeatures(job.store, settings.embed, weights)
-        for predictions in predict_all(job, named_benchmarks(settings), features).values():
+        for predictions in features.predict_all(named_benchmarks(settings)).values():
             write_predictions(out, predictions)

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.settings.synthesize import MOST_PAIRS
+    from clipsieve.settings.curation import MOST_PAIRS
 
     settings = read_settings(arguments)
     sizes = sorted(set(arguments.pairs or [settings.synthesize.pairs or 100]))

@@ -16,9 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.stages.closing import print_closing_table
     from clipsieve.stages.job import Job
-    from clipsieve.stages.runner import run_pipeline
+    from clipsieve.stages.runner import print_closing_table, run_pipeline
 
     job = Job(read_settings(arguments))
     with redirect_stdout(sys.stderr):  # libraries print, and standard output is for the result alone

@@ -20,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from clipsieve.stages.job import Job
-    from clipsieve.stages.runner import check, run_part, run_stage
-    from clipsieve.stages.tracking import run_of
+    from clipsieve.stages.runner import check, run_of, run_part, run_stage
 
     job, stage, results = Job(read_settings(arguments)), arguments.stage, {}
     if arguments.part is not None and not 0 <= arguments.part < arguments.parts:

@@ -26,7 +26,7 @@ from clipsieve.models.locate import folder_identity
 from clipsieve.progress import progress
 from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.readers.pairs import Pair, Skipped
-from clipsieve.settings.embed import Embed
+from clipsieve.settings.inputs import Embed
 from clipsieve.store.artifacts import Store, key_of
 
 if TYPE_CHECKING:

@@ -1,10 +1,11 @@
-"""Brings a published benchmark's files into its folder."""
+"""Brings a published benchmark's files into its folder, and holds them to what their publisher says of them."""
 
 import glob
 import json
 import tarfile
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from huggingface_hub import HfApi, RepoFile, snapshot_download
@@ -13,14 +14,19 @@ from huggingface_hub.errors import HfHubHTTPError
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.io.download import download, has_checksum
 from clipsieve.io.retry import Refused, with_retries
-from clipsieve.readers.catalog import Entry, PublishedFile
+from clipsieve.readers.benchmarks.benchmark import checked_examples
+from clipsieve.readers.benchmarks.named import folder_of, open_published
+from clipsieve.readers.catalog import CatalogEntry, PublishedFile
 from clipsieve.store.artifacts import write_whole
+
+if TYPE_CHECKING:
+    from clipsieve.settings import Settings
 
 LISTING_FILE = ".hub-files.json"  # the Hub's checksums, kept so that `verify` needs no network
 LISTING_FORMAT = 1
 
 
-def fetch(entry: Entry, folder: Path, side: int) -> None:
+def fetch(entry: CatalogEntry, folder: Path, side: int) -> None:
     """Files that are there and right are kept. Raises UserError at the end if some must be saved by hand."""
     with FileLock(folder / ".lock"):
         if entry.hub:
@@ -36,7 +42,7 @@ def fetch(entry: Entry, folder: Path, side: int) -> None:
         raise UserError(f"download {' and '.join(by_hand)} from {entry.page} by hand, into {folder}")
 
 
-def expected_files(entry: Entry, folder: Path, side: int) -> list[PublishedFile]:
+def expected_files(entry: CatalogEntry, folder: Path, side: int) -> list[PublishedFile]:
     """Without asking the Hub: none for a set of its that came into the folder by other means."""
     if not (entry.hub and (folder / LISTING_FILE).is_file()):
         return entry.files_at(side)
@@ -54,7 +60,7 @@ def fault_of(file: PublishedFile, folder: Path) -> str | None:
     return None
 
 
-def _fetch_from_hub(repository: str, entry: Entry, folder: Path) -> None:
+def _fetch_from_hub(repository: str, entry: CatalogEntry, folder: Path) -> None:
     """`snapshot_download` checks only a file's size, and trusts one that is there, so checksums are compared here."""
     files = _list_hub_files(repository, entry, folder)
 
@@ -78,7 +84,7 @@ def _fetch_from_hub(repository: str, entry: Entry, folder: Path) -> None:
         raise ServiceError(f"{', '.join(wrong)} came without the published checksum, so the download was discarded")
 
 
-def _list_hub_files(repository: str, entry: Entry, folder: Path) -> list[PublishedFile]:
+def _list_hub_files(repository: str, entry: CatalogEntry, folder: Path) -> list[PublishedFile]:
     """Also keeps the checksums in the folder: the client gives those of large files only while online."""
     try:
         tree = list(HfApi().list_repo_tree(repository, recursive=True, repo_type="dataset"))
@@ -97,7 +103,7 @@ def _list_hub_files(repository: str, entry: Entry, folder: Path) -> list[Publish
     return [PublishedFile(name=name, checksum=checksum) for name, checksum in checksums.items()]
 
 
-def _needs_login(entry: Entry, folder: Path) -> UserError:
+def _needs_login(entry: CatalogEntry, folder: Path) -> UserError:
     return UserError(
         f"{entry.page} is gone or needs a login; accept its terms there and set HF_TOKEN, "
         f"or save its {', '.join(entry.hub_files)} under {folder}"
@@ -111,3 +117,18 @@ def _unpack(archive: Path) -> None:
             file = archive.parent / member.name
             if member.isfile() and not (file.is_file() and file.stat().st_size == member.size):
                 members.extract(member, archive.parent, filter="data")
+
+
+def verify(entry: CatalogEntry, settings: "Settings") -> str:
+    """Says what was checked, or raises UserError."""
+    folder = folder_of(entry, settings)
+    files = expected_files(entry, folder, settings.evaluate.medmnist_side)
+    if faults := [fault for file in files if (fault := fault_of(file, folder))]:
+        raise UserError(f"in {folder}, {', '.join(faults)}")
+    benchmark = open_published(entry, settings)
+    examples = checked_examples(benchmark, "test")
+    size = len({example.group for example in examples}) if benchmark.task == "association" else len(examples)
+    if entry.size not in (None, size):
+        raise UserError(f"it has {size:,} test examples, where {entry.size:,} are published")
+    checked = sum(bool(file.checksum) for file in files)
+    return f"{size:,} test examples; " + (f"checksums right: {checked}" if checked else "no checksum is known")

@@ -1,18 +1,19 @@
-"""The contents of `metrics.json`. Scores are in points, from 0 to 100."""
+"""The contents of `metrics.json`, and the same in words and tables. Scores are in points, from 0 to 100."""
 
 import json
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
 from clipsieve.evaluation.bootstrap import Interval, draws, interval
 from clipsieve.evaluation.metrics import METRICS, auc_by_label
 from clipsieve.evaluation.predictions import Predictions, write_predictions
-from clipsieve.evaluation.printing import Results, headline
 from clipsieve.readers.benchmarks.benchmark import Benchmark
-from clipsieve.readers.catalog import SUITES, Entry, entries_named, suite
+from clipsieve.readers.catalog import SUITES, CatalogEntry, entries_named, suite
 from clipsieve.store.artifacts import Summary
 
 METRICS_FORMAT = 1
@@ -20,6 +21,7 @@ MEANS = ("domain", "general", "domain_retrieval", "general_retrieval")
 
 Models = Mapping[str, Mapping[str, Predictions]]  # by model, then by benchmark
 Draws = Mapping[str, Mapping[str, np.ndarray]]  # likewise
+Results = dict[str, Any]
 
 
 def write_evaluation(out: Path, benchmarks: Sequence[Benchmark], models: Models, published: Sequence[str]) -> Summary:
@@ -70,7 +72,7 @@ def _suite(name: str, found: Mapping[str, Predictions], drawn: Draws) -> Results
     return _part(f"{name} suite", entries, found, drawn) | {"groups": groups}
 
 
-def _part(title: str, entries: Sequence[Entry], found: Mapping[str, Predictions], drawn: Draws) -> Results:
+def _part(title: str, entries: Sequence[CatalogEntry], found: Mapping[str, Predictions], drawn: Draws) -> Results:
     """A mean has the suite's name only if every benchmark is there, at its published size."""
     sizes = {entry.name: entry.size for entry in entries if entry.name in found}
     names = list(sizes)
@@ -121,3 +123,35 @@ def _all_metrics(benchmark: Benchmark, predictions: Predictions) -> dict[str, fl
         for name, metric in METRICS[benchmark.task].items()
         if name == benchmark.metric or applies(name)
     }
+
+
+def headline(results: Results) -> str:
+    lines = []
+    for name, mean in results["means"].items():
+        members = mean["benchmarks"][0] if len(mean["benchmarks"]) == 1 else f"mean of {len(mean['benchmarks'])}"
+        lines.append(f"{name.replace('_', ' ')} ({members}): {_change(mean)}")
+    lines += [f"{suite['label']}: {_change(suite)}" for suite in results["suites"].values() if suite["benchmarks"]]
+    for name, scores in results["benchmarks"].items():
+        if undefined := scores.get("undefined_labels"):
+            lines.append(f"{name} has no AUC for {', '.join(undefined)}: no image has it, or all do")
+    if results["missing"]:
+        lines.append(f"missing: {', '.join(results['missing'])}")
+    return "\n".join(lines)
+
+
+def results_table(results: Results) -> str:
+    rows = [
+        (name, scores["kind"], scores["metric"], f"{scores['examples']:,}", _change(scores))
+        for name, scores in results["benchmarks"].items()
+    ]
+    table = tabulate(rows, ("benchmark", "kind", "metric", "size", "score"), "plain", disable_numparse=True)
+    groups = [group for suite in results["suites"].values() for group in suite["groups"].values()]
+    means = [f"{group['label']}: {_change(group)}" for group in groups if group["benchmarks"]]
+    return "\n".join([table, "", *means, headline(results)])
+
+
+def _change(scores: Results) -> str:
+    if "adapted" not in scores:
+        return "{value:.1f} (95% interval {low:.1f} to {high:.1f})".format(**scores["base"])
+    gain = "{value:+.1f} (95% interval {low:+.1f} to {high:+.1f})".format(**scores["gain"])
+    return f"{scores['base']['value']:.1f} -> {scores['adapted']['value']:.1f}, {gain}"

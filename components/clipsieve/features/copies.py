@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.features.batches import blocks, by_row, unit_embeddings
-from clipsieve.features.stored import ROWS_PER_GATHER, Features
+from clipsieve.features.stored import ROWS_PER_GATHER, Features, blocks, by_row, unit_embeddings
 from clipsieve.methods import copies
 from clipsieve.methods.copies import NO_MATCH, WORDS, Limits, SignHash
 

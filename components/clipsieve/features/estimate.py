@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clipsieve.readers.pairs import Pair
 from clipsieve.readers.survey import Survey
-from clipsieve.settings.embed import Embed
+from clipsieve.settings.inputs import Embed
 
 # Of the default model, with distinct captions, on one core of an AMD EPYC in bf16.
 USUAL_PAIRS_PER_CORE_SECOND = 9

@@ -9,7 +9,7 @@ import copy
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -23,9 +23,10 @@ from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.io.rows import row_file
+from clipsieve.methods.blockwise import join_blocks
 from clipsieve.methods.heads import Heads
 from clipsieve.readers.pairs import Pair, Shard, Skipped
-from clipsieve.settings.source import Role
+from clipsieve.settings.inputs import Role
 from clipsieve.store.artifacts import Store
 
 # Opening a shard costs as much as reading twenty rows from it, so rows are gathered this many at a time.
@@ -35,6 +36,7 @@ SHARDS_FILE, HEADS_FILE = "shards.json", "heads.safetensors"
 SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
 
 ImageShards = Callable[[], Mapping[str, Shard]]  # by the key of their features
+ROWS_PER_BLOCK = 2048
 
 
 class Features:
@@ -195,3 +197,27 @@ def write_shard(out: Path, pairs: list[dict[str, object]], skipped: list[Skipped
     pq.write_table(pa.Table.from_pylist([vars(pair) for pair in skipped], SKIPPED_SCHEMA), out / "skipped.parquet")
     for name, array in arrays.items():
         np.save(out / f"{name}.npy", np.ascontiguousarray(array))
+
+
+def unit_embeddings(
+    features: Features, rows: Sequence[np.ndarray], device: torch.device | str = "cpu"
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Images and texts past the heads, for each array of rows."""
+    heads = features.heads.fixed(device)
+    return (heads.embed(image.to(device), text.to(device)) for image, text in features.stream(rows))
+
+
+def sample_embeddings(features: Features, count: int, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
+    """The unit embeddings of the first `count` pairs in the run's random order, or of all if there are fewer."""
+    return next(unit_embeddings(features, [features.shuffled(features.seed)[:count]], device))
+
+
+def blocks(rows: np.ndarray) -> list[np.ndarray]:
+    """Of nearly one size: a product over only a few rows would round them differently."""
+    return np.array_split(rows, -(-len(rows) // ROWS_PER_BLOCK)) if len(rows) else []
+
+
+def by_row(row_blocks: Sequence[np.ndarray], results: Iterable[np.ndarray]) -> np.ndarray:
+    """The results for blocks that hold every row once, joined in the order of the rows."""
+    rows = np.concatenate(row_blocks)
+    return join_blocks(results, len(rows), rows)

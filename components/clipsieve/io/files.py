@@ -23,9 +23,8 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 from braceexpand import braceexpand
 
 from clipsieve.errors import ServiceError, UserError, redact
-from clipsieve.io.remote import filesystem_of, list_objects, size_and_version
+from clipsieve.io.remote import address_of, filesystem_of, is_web, list_objects, signed_like, size_and_version
 from clipsieve.io.retry import ABSENT, Refused, with_retries
-from clipsieve.io.urls import address_of, is_web, signed_like
 
 BYTES_PER_COPY = 2**26
 COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}

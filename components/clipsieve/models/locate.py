@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from clipsieve.errors import UserError
-from clipsieve.settings.embed import Model
+from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import MARKER, Store, key_of
 
 CONFIG_FILE = "open_clip_config.json"

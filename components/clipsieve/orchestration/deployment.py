@@ -1,8 +1,9 @@
-"""Where tasks run and what they ask for. None of it is part of an artifact's identity."""
+"""The pipelines that people trigger, where their tasks run and what they ask for. None of it is part of a key."""
 
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -140,3 +141,27 @@ def load_deployment(path: str | Path | None = None) -> Deployment:
         key = ".".join(map(str, fault["loc"]))
         problem = "there is no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
         raise UserError(f"{path}: {key + ': ' if key else ''}{problem.removeprefix('Value error, ')}") from None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    about: str
+    stages: list[str]
+    fixed: dict[str, object] = field(default_factory=dict)
+
+
+def _without(left_out: str) -> list[str]:
+    """The stages that can run without that one."""
+    kept: list[str] = []
+    for name, stage in STAGES.items():
+        if name != left_out and set(stage.needs) <= set(kept):
+            kept.append(name)
+    return kept
+
+
+PIPELINES = {
+    "curate": Pipeline(
+        "Choose the subset, version it and report on it", [*_without("train"), "report"], {"report.results": False}
+    ),
+    "adapt": Pipeline("Choose the subset, train on it, evaluate and register the model", list(STAGES)),
+}

@@ -10,9 +10,8 @@ from typing import Any
 
 from kfp import dsl, kubernetes
 
-from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment
+from clipsieve.orchestration.deployment import GPU_RESOURCE, PIPELINES, USER_ID, Deployment
 from clipsieve.orchestration.form import ABOUT_OVERRIDES, RUN_FORM, prefilled
-from clipsieve.orchestration.pipelines import PIPELINES
 from clipsieve.settings.load import flatten
 from clipsieve.stages.graph import STAGES
 

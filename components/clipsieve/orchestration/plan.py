@@ -8,8 +8,7 @@ from typing import Literal, TypedDict
 from clipsieve.progress import log
 from clipsieve.stages.graph import STAGES
 from clipsieve.stages.job import DEFINITIONS, Job
-from clipsieve.stages.runner import check, run_stage
-from clipsieve.stages.tracking import run_of
+from clipsieve.stages.runner import check, run_of, run_stage
 from clipsieve.store.artifacts import key_of, write_whole
 
 State = Literal["off", "cached", "due"]

@@ -19,8 +19,7 @@ import requests
 from filelock import FileLock, Timeout
 
 from clipsieve.errors import ServiceError, UserError, redact
-from clipsieve.orchestration.deployment import ENVIRONMENT_VARIABLE, Deployment
-from clipsieve.orchestration.pipelines import PIPELINES
+from clipsieve.orchestration.deployment import ENVIRONMENT_VARIABLE, PIPELINES, Deployment
 from clipsieve.progress import log
 from clipsieve.registry.connection import experiment_id, has_server, mlflow_client, sqlite_file, tracking_uri
 from clipsieve.settings import Settings

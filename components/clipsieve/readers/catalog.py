@@ -24,7 +24,7 @@ class PublishedFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class CatalogEntry:
     name: str
     suite: str
     title: str
@@ -51,18 +51,18 @@ class Entry:
 
 
 @cache
-def suite(name: str) -> list[Entry]:
+def suite(name: str) -> list[CatalogEntry]:
     data = tomllib.loads(files("clipsieve.readers").joinpath("suites", f"{name}.toml").read_text(encoding="utf-8"))
     return [_entry(key, name, data["defaults"] | values) for key, values in data["benchmarks"].items()]
 
 
-def catalog() -> dict[str, Entry]:
+def catalog() -> dict[str, CatalogEntry]:
     return {entry.name: entry for name in (*SUITES, EXTRA) for entry in suite(name)}
 
 
-def entries_named(names: Iterable[str]) -> list[Entry]:
+def entries_named(names: Iterable[str]) -> list[CatalogEntry]:
     """Each name is a whole suite or one benchmark."""
-    chosen: dict[str, Entry] = {}
+    chosen: dict[str, CatalogEntry] = {}
     for name in names:
         if name not in SUITES and name not in catalog():
             hint = suggestion(name, [*SUITES, *catalog()])
@@ -72,7 +72,7 @@ def entries_named(names: Iterable[str]) -> list[Entry]:
     return list(chosen.values())
 
 
-def _entry(name: str, suite_name: str, values: dict[str, Any]) -> Entry:
+def _entry(name: str, suite_name: str, values: dict[str, Any]) -> CatalogEntry:
     def published(by_hand: bool = False, **file: Any) -> PublishedFile:
         if not by_hand:
             file.setdefault("url", f"{values['page']}/files/{file['name']}?download=1")  # Zenodo's form
@@ -82,4 +82,4 @@ def _entry(name: str, suite_name: str, values: dict[str, Any]) -> Entry:
         values["page"] = f"https://huggingface.co/datasets/{values['hub']}"
     values["files"] = [published(**file) for file in values.get("files", ())]
     values.setdefault("folder", name)
-    return Entry(name=name, suite=suite_name, **values)
+    return CatalogEntry(name=name, suite=suite_name, **values)

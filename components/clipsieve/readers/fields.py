@@ -8,7 +8,7 @@ from clipsieve.io.tables import Row, Table, as_text, as_texts, image_bytes, imag
 from clipsieve.readers.labels import as_labels
 from clipsieve.readers.records import Record
 from clipsieve.readers.splits import split_in_cell
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 # In order of preference. Case and spacing do not count.
 USUAL_NAMES = {

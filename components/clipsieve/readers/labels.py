@@ -11,7 +11,7 @@ from clipsieve.errors import UserError, suggestion
 from clipsieve.io.files import File
 from clipsieve.io.tables import as_text, text_lines
 from clipsieve.readers.records import Record
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 CLASS_MARK = "{c}"
 DEFAULT_TEMPLATE = "an image of {c}"

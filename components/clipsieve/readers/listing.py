@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from clipsieve.io.files import File
 from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
 
 

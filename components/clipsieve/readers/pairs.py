@@ -10,7 +10,7 @@ from clipsieve.io.images import without_header
 from clipsieve.io.limits import MAX_CAPTION_CHARACTERS, MAX_IMAGE_BYTES, TOO_LARGE
 from clipsieve.readers.labels import caption_for
 from clipsieve.readers.records import Record
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 NO_IMAGE = "no image"
 NOT_FOUND = "image is missing"

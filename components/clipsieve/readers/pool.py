@@ -13,7 +13,7 @@ from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
 from clipsieve.readers.splits import UNKNOWN, report_left_out, split_filter, split_named, split_of, splits_of_files
 from clipsieve.settings import Settings
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
 
 BENCHMARK = "benchmark:"

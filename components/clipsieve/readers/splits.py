@@ -15,7 +15,7 @@ from clipsieve.io.files import suffix_of
 from clipsieve.io.images import may_be_image
 from clipsieve.io.tables import ParquetTable, as_text
 from clipsieve.progress import log
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 Route = tuple[str, ...]  # the names on a path that can name a split
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from clipsieve.errors import UserError
 from clipsieve.evaluation.bootstrap import Drawn, draw_folder, interval, require_same_benchmarks
-from clipsieve.settings.promote import Promote
+from clipsieve.settings.results import Promote
 
 
 class Change(TypedDict):

@@ -16,7 +16,7 @@ from clipsieve.registry.gate import Change, Changes, Verdict, figures, judge
 from clipsieve.registry.version_files import EVALUATION_TAG, IDENTITY_TAG
 from clipsieve.registry.versions import BASE_TAG, CANDIDATE, CHAMPION, Registry, open_registry
 from clipsieve.settings import Settings
-from clipsieve.settings.promote import Promote
+from clipsieve.settings.results import Promote
 
 DECISION_TAG, SUMMARY_TAG = "promotion.decision", "promotion.summary"
 REPLACED_TAG = "promotion.replaced"  # on a champion: the one before it, or "base"

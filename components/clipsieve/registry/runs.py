@@ -5,9 +5,10 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import ServiceError, redact
@@ -172,3 +173,31 @@ def _log_stage(client: "MlflowClient", run: "RunInfo", artifact: Artifact, *, wi
                 shutil.copy(file, folder)
             # By address: the client remembers where a run's files were, and a workdir can move.
             get_artifact_repository(run.artifact_uri, client.tracking_uri).log_artifacts(folder, stage)
+
+
+@dataclass(frozen=True)
+class Child:
+    name: str
+    params: Mapping[str, object]
+    metrics: Mapping[str, object]  # numbers, or mappings of them
+
+
+def log_comparison(settings: Settings, name: str, children: Sequence[Child], files: Sequence[Path] = ()) -> str | None:
+    """Returns the parent run's id, or None with tracking off. `files` go to the parent."""
+    if not settings.tracking.enabled:
+        return None
+    with mlflow_client(settings) as client:
+        parent = start_run(client, settings, name)
+        status = "FAILED"
+        try:
+            for child in children:
+                run = client.create_run(parent.experiment_id, None, {"mlflow.parentRunId": parent.run_id}, child.name)
+                metrics = [(metric, value, 0) for metric, value in numbers_in(child.metrics)]
+                log_values(client, run.info.run_id, params=child.params, metrics=metrics)
+                client.set_terminated(run.info.run_id)
+            for file in files:
+                client.log_artifact(parent.run_id, str(file))
+            status = "FINISHED"
+        finally:
+            client.set_terminated(parent.run_id, status)
+    return str(parent.run_id)

@@ -13,7 +13,7 @@ REPORT, REPORT_WITHOUT_EXAMPLES = "log/report.html", "log/without_examples/repor
 
 RUN_FILES = {
     "train": ("log/curves.csv", "log/tradeoff.csv"),
-    "evaluate": ("log/metrics.json",),
+    "evaluate": ("metrics.json",),
     "report": (REPORT_WITHOUT_EXAMPLES,),
 }
 RUN_FILES_WITH_EXAMPLES = RUN_FILES | {"report": (REPORT,)}

@@ -10,7 +10,7 @@ from PIL import Image
 
 from clipsieve.features.stored import Features
 from clipsieve.io.images import decode_image
-from clipsieve.report.run import ReportedRun
+from clipsieve.report.sample import ReportedRun
 
 PAIRS_PER_ROW = 8  # of a gallery
 PICTURE_SIDE = 160

@@ -9,8 +9,7 @@ from torch import Tensor
 from clipsieve.methods.kmeans import fit_centres, nearest_centre
 from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards
 from clipsieve.report.charts import Axis, Chart
-from clipsieve.report.run import ReportedRun
-from clipsieve.report.sample import Sample, Samples
+from clipsieve.report.sample import ReportedRun, Sample, Samples
 
 MOST_TARGET = 1000
 MOST_GROUPS, PAIRS_PER_GROUP = 8, 10

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clipsieve.report.run import ReportedRun
+from clipsieve.report.sample import ReportedRun
 
 REASON_LABELS = {
     "budget": "Beyond the budget",

@@ -1,4 +1,4 @@
-"""The pairs to look at: the first picks, the lowest scores, and some that were dropped for each reason."""
+"""The pairs to look at: the first picks, the lowest scores, some that were dropped, and the prototypes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,12 +10,12 @@ import pyarrow.dataset as ds
 
 from clipsieve.features.fates import RECORDS
 from clipsieve.features.stored import Features
-from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards
+from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards, data_url, shortened
 from clipsieve.report.coverage import nearest_cosines
 from clipsieve.report.fates import REASON_LABELS
-from clipsieve.report.run import ReportedRun
-from clipsieve.report.sample import Samples
+from clipsieve.report.sample import ReportedRun, Samples
 from clipsieve.selection.selectors import SELECTORS
+from clipsieve.synthesis.output import COLUMNS, read_pairs
 
 FAULTS = ("duplicate", "caption_mismatch", "test_copy")
 
@@ -66,3 +66,41 @@ def _dropped(run: ReportedRun, features: Features, record: Path, left_out: Path)
             yield Gallery(title, "Each beside the pair that stands for it.", dropped, originals)
         else:
             yield Gallery(title, "", cards(run, features, rows, [detail or "" for detail in shown["detail"]]))
+
+
+@dataclass(frozen=True)
+class SheetRow:
+    card: Card
+    members: int
+    flags: list[str]
+    nearest: list[Card]
+
+
+@dataclass(frozen=True)
+class ContactSheet:
+    prototypes: list[SheetRow]
+    total: int
+    generated: bool
+
+
+def contact_sheet(run: ReportedRun) -> ContactSheet | None:
+    if not run.synthesize:
+        return None
+    folder, pool = run.synthesize.path, run.pool
+    columns = [name for name in COLUMNS if name != "members" and (name != "image" or pool.has_images)]
+    pairs = read_pairs(folder, columns).to_pylist()
+    # Flagged pairs come first, so that the limit never hides one behind a sound one.
+    shown = sorted(pairs, key=lambda pair: (not pair["copy"], not pair["missed"]))[: run.most_prototypes]
+
+    uids = [uid for pair in shown for uid in pair["nearest_uids"]]
+    notes = [f"{distance:.3f}" for pair in shown for distance in pair["nearest_distances"]]
+    neighbours = iter(cards(run, pool, pool.rows_of(uids), notes))
+
+    prototypes = []
+    for pair in shown:
+        picture = data_url((folder / pair["image"]).read_bytes()) if run.with_pictures and "image" in pair else None
+        card = Card(pair["uid"], shortened(pair["caption"]), picture, f"{pair['prototype_distance']:.3f}")
+        flags = [label for flag, label in (("copy", "copy of a real image"), ("missed", "missed")) if pair[flag]]
+        nearest = [next(neighbours) for _ in pair["nearest_uids"]]
+        prototypes.append(SheetRow(card, pair["member_count"], flags, nearest))
+    return ContactSheet(prototypes, len(pairs), pairs[0]["synthetic"])

@@ -4,16 +4,12 @@ from dataclasses import replace
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from clipsieve.report.contact_sheet import contact_sheet
 from clipsieve.report.coverage import measure_coverage
-from clipsieve.report.distributions import score_chart
 from clipsieve.report.diversity import caption_deciles
 from clipsieve.report.fates import pool_fates, target_fates
-from clipsieve.report.galleries import pick_galleries
-from clipsieve.report.map import draw_map
-from clipsieve.report.results import benchmark_results, loss_chart
-from clipsieve.report.run import ReportedRun
-from clipsieve.report.sample import draw_samples
+from clipsieve.report.galleries import contact_sheet, pick_galleries
+from clipsieve.report.plots import benchmark_results, draw_map, loss_chart, score_chart
+from clipsieve.report.sample import ReportedRun, draw_samples
 
 
 def render_pages(run: ReportedRun) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The bounded samples from which the page is drawn, so that its cost does not follow the pool's size."""
+"""The run that a page shows, and the bounded samples of it that keep the page's cost from following the pool's size."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,29 @@ from torch import Tensor
 
 from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
-from clipsieve.report.run import ReportedRun
+from clipsieve.store.artifacts import Artifact
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportedRun:
+    pool: Features
+    target: Features | None
+    clean_target: Features | None  # the pairs that hygiene kept
+
+    # What each stage wrote; None for one that is no part of the run.
+    embed: Artifact
+    hygiene: Artifact | None = None
+    score: Artifact
+    select: Artifact
+    synthesize: Artifact | None = None
+    train: Artifact | None = None
+    evaluate: Artifact | None = None
+
+    selector: str
+    seed: int
+    sample_size: int
+    with_pictures: bool
+    most_prototypes: int
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,11 @@ import pyarrow.parquet as pq
 import torch
 
 from clipsieve.errors import UserError
-from clipsieve.features.batches import sample_embeddings
 from clipsieve.features.fates import Fate
-from clipsieve.features.stored import Features
+from clipsieve.features.stored import Features, sample_embeddings
 from clipsieve.selection.ranking import Candidates, Picks, best_first
 from clipsieve.selection.selectors import gate_of, selector_of
-from clipsieve.settings.select import Select
+from clipsieve.settings.curation import Select
 
 FEWEST_PAIRS = 2  # that make a contrast
 TAKEN_BACK = Fate.DUPLICATE, Fate.CAPTION_MISMATCH  # least harmful first; copies of test images never are

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.features.batches import unit_embeddings
+from clipsieve.features.stored import unit_embeddings
 from clipsieve.hardware import best_device
 from clipsieve.methods.coresets import herding, k_center
 from clipsieve.methods.coverage import in_turns, quotas

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from clipsieve.features.batches import blocks, sample_embeddings, unit_embeddings
-from clipsieve.features.stored import Features
+from clipsieve.features.stored import Features, blocks, sample_embeddings, unit_embeddings
 from clipsieve.hardware import best_device
 from clipsieve.methods import coverage
 from clipsieve.methods.blockwise import join_blocks

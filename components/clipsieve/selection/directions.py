@@ -11,8 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clipsieve.errors import UserError
-from clipsieve.features.batches import blocks, unit_embeddings
-from clipsieve.features.stored import Features
+from clipsieve.features.stored import Features, blocks, unit_embeddings
 from clipsieve.hardware import best_device
 from clipsieve.methods.chips import sketch_without_head, without_head
 from clipsieve.methods.curvature import Solution, mean_gradient, solve_exact, solve_sketched
@@ -20,7 +19,7 @@ from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
 from clipsieve.methods.heads import Heads
 from clipsieve.progress import progress
 from clipsieve.selection.scorers import Scorer
-from clipsieve.settings.sketch import Sketch
+from clipsieve.settings.curation import Sketch
 
 FILE = "sketch.safetensors"
 CHEAP_STEP = 5e8  # pairs × parameters

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from clipsieve.selection.selectors import find_row, scores_read, selector_of
-from clipsieve.settings.score import Score
-from clipsieve.settings.select import Select
+from clipsieve.settings.curation import Score, Select
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 
 from clipsieve.errors import UserError
-from clipsieve.features.batches import sample_embeddings
-from clipsieve.features.stored import Features
+from clipsieve.features.stored import Features, sample_embeddings
 from clipsieve.hardware import best_device
 from clipsieve.methods import density
 from clipsieve.methods.chips import chips_scores
@@ -24,7 +23,7 @@ from clipsieve.methods.heads import Heads
 from clipsieve.methods.normsim import neg_clip_loss, norm_sim
 from clipsieve.selection.directions import TargetSketch
 from clipsieve.selection.scorers import Scorer
-from clipsieve.settings.score import Score
+from clipsieve.settings.curation import Score
 
 QUANTILES = {"min": 0, "p05": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "max": 1}
 

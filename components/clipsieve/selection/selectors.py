@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from clipsieve.errors import UserError, suggestion
-from clipsieve.settings.select import Select
+from clipsieve.settings.curation import Select
 
 Row = TypeVar("Row")
 

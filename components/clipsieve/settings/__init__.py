@@ -5,21 +5,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from clipsieve.settings.embed import Embed, Model
-from clipsieve.settings.evaluate import Evaluate
-from clipsieve.settings.hygiene import Hygiene
-from clipsieve.settings.promote import Promote
-from clipsieve.settings.publish import Publish
-from clipsieve.settings.report import Report
-from clipsieve.settings.score import Score
+from clipsieve.settings.curation import Hygiene, Score, Select, Sketch, Synthesize
+from clipsieve.settings.inputs import Embed, Model, Source
+from clipsieve.settings.results import Evaluate, Promote, Publish, Report, Tracking, Version
 from clipsieve.settings.section import NOT_IDENTITY, Section
-from clipsieve.settings.select import Select
-from clipsieve.settings.sketch import Sketch
-from clipsieve.settings.source import Source
-from clipsieve.settings.synthesize import Synthesize
-from clipsieve.settings.tracking import Tracking
 from clipsieve.settings.train import Train
-from clipsieve.settings.version import Version
 
 
 class Settings(Section):

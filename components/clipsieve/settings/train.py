@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from clipsieve.settings.embed import Model, Precision
+from clipsieve.settings.inputs import Model, Precision
 from clipsieve.settings.section import NOT_IDENTITY, Section
 
 if TYPE_CHECKING:

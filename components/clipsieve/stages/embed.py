@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from clipsieve.errors import UserError
 from clipsieve.features.skipped import main_causes, require_readable
 from clipsieve.progress import log, progress
+from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.pairs import Shard
-from clipsieve.readers.stored import StoredShard
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.space import lazy_encoder, require_same_space
+from clipsieve.stages.model import lazy_encoder, require_same_space
 from clipsieve.store.artifacts import Artifact, Summary
 
 if TYPE_CHECKING:

@@ -13,7 +13,6 @@ from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
-    from clipsieve.evaluation.features import BenchmarkFeatures
     from clipsieve.evaluation.predictions import Predictions
     from clipsieve.evaluation.results import Results
     from clipsieve.stages.job import Job
@@ -71,10 +70,6 @@ def score_alone(job: "Job") -> "Results":
     benchmarks = named_benchmarks(job.settings)
     predictions = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder()).predict_all(benchmarks)
     return summarize(benchmarks, {"base": predictions}, job.settings.evaluate.benchmarks)
-
-
-def predict_all(job: "Job", benchmarks: Sequence[Benchmark], features: "BenchmarkFeatures") -> "dict[str, Predictions]":
-    return features.predict_all(benchmarks)
 
 
 def _predictions(job: "Job", benchmarks: Sequence[Benchmark]) -> "dict[str, dict[str, Predictions]]":

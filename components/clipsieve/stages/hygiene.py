@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
-from clipsieve.evaluation.find import named_benchmarks
+from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 

@@ -8,9 +8,9 @@ from clipsieve.errors import UserError, suggestion
 from clipsieve.models.locate import folder_identity, locate_model
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
+from clipsieve.selection.scorers import needed_scorers
 from clipsieve.settings import Settings
-from clipsieve.settings.embed import Model
-from clipsieve.settings.source import Role
+from clipsieve.settings.inputs import Model, Role
 from clipsieve.stages import (
     embed,
     evaluate,
@@ -27,6 +27,7 @@ from clipsieve.stages import (
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.graph import STAGES
 from clipsieve.store.artifacts import Artifact, Store, key_of
+from clipsieve.training.scopes import scope_named
 
 if TYPE_CHECKING:
     import numpy as np
@@ -52,6 +53,8 @@ DEFINITIONS: dict[str, Definition] = {
 
 class Job:
     def __init__(self, settings: Settings) -> None:
+        needed_scorers(settings.score, settings.select)  # these two refuse a wrong name, however early the run ends
+        scope_named(settings.train.scope)
         self.settings = settings
         self.store = Store(settings.workdir)
         self.finished: dict[str, Artifact] = {}
@@ -155,9 +158,7 @@ class Job:
             return {self.feature_key(shard): shard for shard in self.shards(role)}
 
         images = None if getattr(self.settings, role).embeddings else cache(shards_by_key)
-        features = Features(self.store, self.key("embed"), role, self.settings.seed, images)
-        vars(features)["job"] = self  # until its last readers take values
-        return features
+        return Features(self.store, self.key("embed"), role, self.settings.seed, images)
 
     def fates(self, features: "Features") -> "np.ndarray":
         """Hygiene's verdict on each row of a whole pool or target."""

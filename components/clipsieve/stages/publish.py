@@ -8,7 +8,7 @@ from clipsieve.errors import UserError, redact
 from clipsieve.registry.connection import page_url, tracking_identity
 from clipsieve.settings.public import public_settings
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.tracking import run_of
+from clipsieve.stages.runner import run_of
 from clipsieve.store.artifacts import Artifact, Summary
 
 if TYPE_CHECKING:

@@ -34,7 +34,7 @@ def key(job: "Job") -> dict[str, Any]:
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.registry.sharing import REPORT, REPORT_WITHOUT_EXAMPLES
     from clipsieve.report.page import render_pages
-    from clipsieve.report.run import ReportedRun
+    from clipsieve.report.sample import ReportedRun
 
     has_target = "target" in job.roles
     artifacts: dict[str, Any] = {stage: job.artifact(stage) for stage in job.reads("report")}

@@ -6,13 +6,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from clipsieve.errors import UserError
+from tabulate import tabulate
+
+from clipsieve.errors import UserError, redact
 from clipsieve.progress import log
+from clipsieve.registry.connection import tracking_identity, tracking_uri
+from clipsieve.registry.runs import TrackedRun
 from clipsieve.stages.job import DEFINITIONS, Job
-from clipsieve.stages.tracking import run_of
-from clipsieve.store.artifacts import Summary
+from clipsieve.store.artifacts import Summary, key_of
 from clipsieve.store.in_use import in_use
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
 
 
 @dataclass(frozen=True)
@@ -82,3 +89,27 @@ def _working_on(job: Job, stage: str) -> Iterator[None]:
         job.artifact(need)  # raises if it has not finished
     with fast_arithmetic(), run_of(job).working_on(stage):
         yield
+
+
+def run_of(job: "Job") -> TrackedRun:
+    settings = job.settings
+    inputs = job.key("embed"), job.own_key("evaluate") if job.is_on("evaluate") else None
+    key = key_of(settings.fingerprint(), inputs, tracking_identity(settings), settings.tracking.experiment)
+    return TrackedRun(settings, job.store, key)
+
+
+def print_closing_table(job: Job, results: dict[str, StageResult]) -> None:
+    """Each stage says its own result, in the `headline` of its summary. Plain text keeps paths whole for copying."""
+    rows = []
+    for stage, result in results.items():
+        took = "cached" if result.cached else f"{result.seconds:.1f} s"
+        lines = [*result.summary.get("headline", "").splitlines(), str(result.path)]
+        rows.append((stage, took, lines[0]))
+        rows += [("", "", line) for line in lines[1:]]
+    if "train" in results and not job.is_on("evaluate"):
+        rows.append(("evaluate", "off", "no benchmarks are set; set evaluate.path or evaluate.benchmarks"))
+    if job.settings.tracking.enabled:
+        rows.append(("MLflow", "", redact(tracking_uri(job.settings))))
+    if rows:
+        alignment = ("left", "right", "left")
+        print(tabulate(rows, tablefmt="plain", colalign=alignment, disable_numparse=True, preserve_whitespace=True))

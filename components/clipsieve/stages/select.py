@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from clipsieve.errors import UserError
 from clipsieve.selection.scorers import needed_scorers
 from clipsieve.selection.selectors import scores_read, selector_of, settings_in_use
-from clipsieve.settings.select import Select
+from clipsieve.settings.curation import Select
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
 

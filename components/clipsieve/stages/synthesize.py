@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.space import lazy_encoder
+from clipsieve.stages.model import lazy_encoder
 from clipsieve.store.artifacts import Summary
 from clipsieve.synthesis.decoders import DECODERS
 

@@ -11,9 +11,9 @@ from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
 from clipsieve.settings import Settings
-from clipsieve.settings.source import Role, Source
+from clipsieve.settings.inputs import Role, Source
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.space import require_same_space
+from clipsieve.stages.model import require_same_space
 from clipsieve.store.artifacts import Summary
 from clipsieve.training.recipe import RecipeRule
 from clipsieve.training.scopes import needs_images, scope_named
@@ -33,7 +33,6 @@ def unneeded(job: "Job") -> set[str]:
 
 def check(job: "Job") -> None:
     train = job.settings.train
-    scope_named(train.scope)
     if train.data == "target" and "target" not in job.roles:
         raise UserError("train.data is target, but there is none; set target.path")
     if train.data == "synthetic" and not job.is_on("synthesize"):

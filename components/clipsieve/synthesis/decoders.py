@@ -1,14 +1,19 @@
-"""The table of decoders, which turn prototypes into pairs. Imports no torch."""
+"""The table of decoders, which turn prototypes into pairs, and where their weights are. Imports no torch."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 from clipsieve.errors import UserError
-from clipsieve.settings.source import Source
-from clipsieve.settings.synthesize import Synthesize
-from clipsieve.store.artifacts import Store
-from clipsieve.synthesis.locate import drawing_key, locate_decoder
+from clipsieve.settings.curation import Synthesize
+from clipsieve.settings.inputs import Source
+from clipsieve.store.artifacts import Store, key_of
+
+NETWORKS = ("image_encoder", "image_normalizer", "text_encoder", "unet", "vae")
+WEIGHTS_SUFFIXES = (".safetensors", ".bin")
+ADVICE = "check synthesize.model, or use synthesize.decoder=nearest"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +53,48 @@ DECODERS = {
         draw_ahead="clipsieve.synthesis.drawing:generate",
     ),
 }
+
+
+def locate_decoder(name: str) -> Path:
+    scheme, _, place = name.partition(":")
+    folder = _from_hub(place) if scheme == "hf-hub" else Path(place).expanduser()
+    if missing := _missing(folder):
+        raise UserError(f"{name} is not a Stable unCLIP image pipeline: it lacks {', '.join(missing)}; {ADVICE}")
+    return folder.resolve()
+
+
+def drawing_key(settings: Synthesize, store: Store) -> object:
+    """The weights and the settings that decide what is generated from given examples."""
+    weights = weights_identity(locate_decoder(settings.model), store)
+    guidance = settings.guidance, settings.negative_prompt if settings.guidance > 1 else None
+    denoising = settings.steps, settings.noise_level, settings.scheduler
+    return weights, guidance, denoising, settings.image_size
+
+
+def weights_identity(folder: Path, store: Store) -> str:
+    """A hash of the weights, configurations and vocabularies under a pipeline's folder, or under one network's."""
+    files = (file for pattern in ("[!.]*", "[!.]*/*") for file in sorted(folder.glob(pattern)))
+    return key_of([store.digest(file) for file in files if file.suffix in (*WEIGHTS_SUFFIXES, ".json", ".txt")])
+
+
+def _missing(folder: Path) -> list[str]:
+    if not (folder / "model_index.json").is_file():
+        return ["model_index.json"]
+    return [name for name in NETWORKS if not any(file.suffix in WEIGHTS_SUFFIXES for file in folder.glob(f"{name}/*"))]
+
+
+def _from_hub(repository: str) -> Path:
+    """A downloaded revision is used without asking the Hub again, which pins it and lets pods run offline."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # a malformed name, which the download reports
+        index = try_to_load_from_cache(repository, "model_index.json")
+        if isinstance(index, str) and not _missing(Path(index).parent):
+            return Path(index).parent
+
+    from diffusers import DiffusionPipeline
+
+    try:
+        return Path(DiffusionPipeline.download(repository))
+    except (OSError, ValueError) as error:
+        raise UserError(f"hf-hub:{repository} could not be downloaded ({type(error).__name__}); {ADVICE}") from None

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from clipsieve.errors import UserError
-from clipsieve.features.batches import blocks, sample_embeddings, unit_embeddings
-from clipsieve.features.stored import Features, hash64
+from clipsieve.features.stored import Features, blocks, hash64, sample_embeddings, unit_embeddings
 from clipsieve.methods.kmeans import fit_centres, nearest_centre, sample_size
 from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
 from clipsieve.progress import log
-from clipsieve.settings.synthesize import Synthesize
+from clipsieve.settings.curation import Synthesize
 from clipsieve.store.artifacts import Store, Summary, key_of
 
 if TYPE_CHECKING:

@@ -18,9 +18,9 @@ from clipsieve.progress import log, progress
 from clipsieve.readers.pairs import content_uid
 from clipsieve.store.artifacts import key_of
 from clipsieve.synthesis.decoded import Decoded
+from clipsieve.synthesis.decoders import drawing_key
 from clipsieve.synthesis.distil import Distilled
 from clipsieve.synthesis.inspection import Finding, inspect_generated
-from clipsieve.synthesis.locate import drawing_key
 
 KIND = "generated_image"
 FILE = "image.png"

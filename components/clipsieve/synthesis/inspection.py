@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.features.batches import blocks
-from clipsieve.features.stored import Features
+from clipsieve.features.stored import Features, blocks
 from clipsieve.methods import copies
 from clipsieve.synthesis.distil import unit_vectors
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.hardware import best_device
-from clipsieve.settings.synthesize import Synthesize
+from clipsieve.settings.curation import Synthesize
 from clipsieve.store.artifacts import Store
-from clipsieve.synthesis.locate import ADVICE, locate_decoder, weights_identity
+from clipsieve.synthesis.decoders import ADVICE, locate_decoder, weights_identity
 
 SCHEDULERS = {
     "ddim": "DDIMScheduler",

@@ -20,8 +20,8 @@ from clipsieve.errors import UserError
 from clipsieve.features.stored import Features
 from clipsieve.io.images import UnreadableImage, decode_image
 from clipsieve.progress import progress
+from clipsieve.readers.formats.webdataset import TarShard
 from clipsieve.readers.pairs import Pair, Shard
-from clipsieve.readers.tars import TarShard
 
 COPY_FORMAT = 1
 IMAGES_PER_FETCH = 1024

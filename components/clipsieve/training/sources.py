@@ -15,7 +15,7 @@ from clipsieve.features.stored import ROWS_PER_GATHER, Features
 from clipsieve.methods.copies import NO_MATCH
 from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
-from clipsieve.settings.source import Role
+from clipsieve.settings.inputs import Role
 from clipsieve.settings.train import Train
 from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from clipsieve.errors import ServiceError, UserError, redact, suggestion
-from clipsieve.settings.version import Version
+from clipsieve.settings.results import Version
 from clipsieve.versioning.git import Git, GitError
 
 

@@ -1,8 +1,11 @@
 """What can be done with the files of a subset version: compare, restore and export them."""
 
+import io
 import json
+import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, count, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,10 +14,11 @@ import pyarrow.parquet as pq
 
 from clipsieve.errors import UserError
 from clipsieve.features.subsets import read_subset
+from clipsieve.io.images import extension_of
+from clipsieve.io.metadata import without_metadata
 from clipsieve.progress import progress
 from clipsieve.readers.pairs import Pair, Shard
 from clipsieve.versioning.subset_contents import CONTENT_FILE, public_uid, with_public_uids
-from clipsieve.versioning.tar_writer import write_shards
 
 
 def compare(first: Path, second: Path) -> pa.Table:
@@ -74,3 +78,27 @@ def _members(subset: Path) -> pa.Table:
     members = with_public_uids(read_subset(subset))  # older versions hold their uids as they were given
     members = members.set_column(0, "uid", members["uid"].cast(pa.large_string()))  # sorting joins the column
     return members.append_column("content", pq.read_table(subset / CONTENT_FILE)["content"])
+
+
+def write_shards(
+    folder: Path,
+    pairs: Iterable[Pair],
+    fields: Callable[[Pair], Mapping[str, object]] = lambda pair: {},
+    per_shard: int = 10_000,
+) -> int:
+    """Returns the number of pairs. Keys are running numbers, since other readers cut a key at its first dot; each
+    sample's JSON has its `uid`, its `original_id` and its `fields`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    remaining, written = iter(pairs), 0
+    for shard, first in zip(count(), remaining):
+        with tarfile.open(folder / f"{shard:05}.tar", "w") as archive:
+            for pair in chain([first], islice(remaining, per_shard - 1)):
+                image = without_metadata(pair.image)
+                record = json.dumps({**fields(pair), "uid": pair.uid, "original_id": pair.name})
+                members = {extension_of(image): image, "txt": pair.caption.encode(), "json": record.encode()}
+                for extension, content in members.items():
+                    header = tarfile.TarInfo(f"{written:09}.{extension}")
+                    header.size = len(content)
+                    archive.addfile(header, io.BytesIO(content))
+                written += 1
+    return written

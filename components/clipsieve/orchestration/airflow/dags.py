@@ -10,9 +10,8 @@ from clipsieve.orchestration.airflow import work
 from clipsieve.orchestration.airflow.approval import Approval
 from clipsieve.orchestration.airflow.params import form_params, number_schema
 from clipsieve.orchestration.airflow.task import LocalTask, Task
-from clipsieve.orchestration.deployment import Deployment, Needs, load_deployment
+from clipsieve.orchestration.deployment import PIPELINES, Deployment, Needs, load_deployment
 from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM
-from clipsieve.orchestration.pipelines import PIPELINES
 from clipsieve.stages.graph import STAGES
 
 

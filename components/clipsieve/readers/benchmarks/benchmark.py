@@ -10,7 +10,7 @@ from clipsieve.readers.catalog import Kind
 from clipsieve.readers.labels import CLASS_MARK, NO_LABEL
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Record, Split, Task, class_numbers
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
 

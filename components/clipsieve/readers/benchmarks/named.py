@@ -8,7 +8,7 @@ from clipsieve.errors import UserError, suggestion
 from clipsieve.io.files import absolute
 from clipsieve.readers.benchmarks.benchmark import Benchmark, BenchmarkShard
 from clipsieve.readers.benchmarks.discover import discover
-from clipsieve.readers.catalog import Entry, Kind, catalog, entries_named
+from clipsieve.readers.catalog import CatalogEntry, Kind, catalog, entries_named
 from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.formats.medmnist import published_name
 from clipsieve.readers.labels import CLASS_LIST, DEFAULT_TEMPLATE, TEMPLATES_FILE
@@ -16,7 +16,7 @@ from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Dataset, MissingFiles
 from clipsieve.readers.splits import split_named
 from clipsieve.settings import Settings
-from clipsieve.settings.evaluate import Evaluate
+from clipsieve.settings.results import Evaluate
 
 USUAL_METRIC = {"classification": "acc1", "multilabel": "mean_auc", "retrieval": "mean_recall_at_1"}
 # Well-known general sets, beyond the names of the general suite.
@@ -73,11 +73,11 @@ def find_benchmark(settings: Settings, name: str) -> Benchmark:
         raise UserError(f"{name} is not in the download folder; run `clipsieve benchmarks fetch {name}`") from None
 
 
-def folder_of(entry: Entry, settings: Settings) -> Path:
+def folder_of(entry: CatalogEntry, settings: Settings) -> Path:
     return (settings.evaluate.downloads or settings.workdir / "benchmarks").expanduser() / entry.folder
 
 
-def open_published(entry: Entry, settings: Settings) -> Benchmark:
+def open_published(entry: CatalogEntry, settings: Settings) -> Benchmark:
     """Raises MissingFiles if it has not been fetched, or only in part."""
     place = folder = folder_of(entry, settings)
     if entry.layout == "medmnist":
@@ -130,7 +130,7 @@ def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate) -> Benchmar
     return Benchmark(name, kind, metric, dataset.task, dataset.splits, classes, templates)
 
 
-def _namesake(name: str) -> Entry | None:
+def _namesake(name: str) -> CatalogEntry | None:
     """The published benchmark that a folder is called after: `cifar100`, `CIFAR-100` or `wds_vtab-cifar100_test`."""
     for entry in catalog().values():
         if _plain(name) in map(_plain, (entry.name, entry.name.rpartition("/")[2], entry.title, entry.folder)):

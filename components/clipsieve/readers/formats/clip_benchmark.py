@@ -14,7 +14,7 @@ from clipsieve.io.files import Digest, locate
 from clipsieve.readers.formats.webdataset import TarShard
 from clipsieve.readers.labels import flagged_labels, read_classes, read_lines, read_templates
 from clipsieve.readers.records import Dataset, MissingFiles, Record, Task, existing
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
 COUNT_FILE = "nshards.txt"

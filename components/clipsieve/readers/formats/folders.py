@@ -17,7 +17,7 @@ from clipsieve.readers.labels import CLASS_LIST, CLASS_MARK, number_labels, read
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.records import Dataset, Record
 from clipsieve.readers.splits import report_left_out, split_filter, split_named, splits_of_files, spread
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 Members = dict[str, Member]  # by their paths from the top folder
 

@@ -18,7 +18,7 @@ from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.readers.formats.parts import inline_image, read_parts
 from clipsieve.readers.pairs import Shard, Skipped, skip
 from clipsieve.readers.records import Record, class_numbers
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
 FEWEST_RECORDS, ONE_END_IN, MOST_RECORDS = 128, 512, 4096

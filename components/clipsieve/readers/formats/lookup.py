@@ -10,7 +10,7 @@ from clipsieve.errors import UserError
 from clipsieve.io.archives import Member, list_members, loose
 from clipsieve.io.files import File, absolute, find_file, is_url, list_files, suffix_of
 from clipsieve.io.images import may_be_image
-from clipsieve.io.urls import address_of
+from clipsieve.io.remote import address_of
 
 Finder = Callable[[str, str], Member | None]  # from a cell and its row, which messages name in place of the cell
 

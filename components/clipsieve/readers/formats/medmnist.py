@@ -26,7 +26,7 @@ from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Dataset, Record, Task, existing
 from clipsieve.readers.splits import report_left_out, split_filter
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
 ROWS_PER_SHARD = 4096

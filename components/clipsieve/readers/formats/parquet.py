@@ -13,7 +13,7 @@ from clipsieve.readers.fields import Columns, row_records
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Record, class_numbers
 from clipsieve.readers.splits import UNKNOWN, split_filter, splits_in
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
 ROWS_PER_SHARD = 2048  # at least; a shard is a run of row groups

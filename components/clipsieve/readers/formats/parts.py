@@ -16,7 +16,7 @@ from clipsieve.readers.labels import as_labels
 from clipsieve.readers.pairs import NOT_DOWNLOADED, NOT_TEXT
 from clipsieve.readers.records import Record
 from clipsieve.readers.splits import split_in_cell
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 # A batch is read at once, which lets requests to a server overlap.
 BATCH_RECORDS, BATCH_BYTES = 32, 2**26

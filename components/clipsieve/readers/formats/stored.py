@@ -17,7 +17,7 @@ from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import Pair, Shard, content_uid
 from clipsieve.readers.records import Record
 from clipsieve.readers.splits import report_left_out, split_filter, splits_in
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 
 @dataclass(frozen=True)

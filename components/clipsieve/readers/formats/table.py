@@ -27,7 +27,7 @@ from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_IMAGE, NOT_FOUND, Shard
 from clipsieve.readers.records import Dataset, Record, Split, Task
 from clipsieve.readers.splits import UNKNOWN, report_left_out, split_filter, split_named, split_of
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 
 # Tables too, if a path names them outright. A workbook then gets a message of its own.
 ALSO_TABLES = (".json", ".txt", ".xlsx", ".xls", ".ods")

@@ -16,7 +16,7 @@ from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import Pair, Shard, Skipped, as_pair
 from clipsieve.readers.records import Record
 from clipsieve.readers.splits import report_left_out, split_filter, spread
-from clipsieve.settings.source import Source
+from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store, key_of
 
 Sample = dict[str, Member]  # by extension

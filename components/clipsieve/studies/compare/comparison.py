@@ -1,15 +1,18 @@
-"""Runs every trial of a comparison and sums them up."""
+"""Runs and sums up the trials of a comparison. A trial trains heads on some pairs with one seed, and is stored."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from clipsieve.errors import UserError
 from clipsieve.evaluation.bootstrap import interval
 from clipsieve.features.fates import Fate
+from clipsieve.features.stored import Features
 from clipsieve.hardware import fast_arithmetic
 from clipsieve.progress import log
 from clipsieve.selection.selectors import scores_read, selector_of, settings_in_use
@@ -21,11 +24,12 @@ from clipsieve.store.in_use import in_use
 from clipsieve.studies.compare.accuracy import HeldOutRetrieval, accuracy_draws, chance_of_winning
 from clipsieve.studies.compare.output import BASE, CLEAN_POOL, POOL, TARGET, Comparison, write_csv, write_plot
 from clipsieve.studies.compare.request import Request
-from clipsieve.studies.compare.trials import TRIAL_FORMAT, WeightedPairs, run_trial
+from clipsieve.training.heads import train_heads
 from clipsieve.training.recipe import Recipe
 
 COMPARISON_FORMAT = 1
 FEWEST_HELD_OUT = 10
+TRIAL_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -123,3 +127,46 @@ def _summed_up(results: list[MethodResult], request: Request, held_out: HeldOutR
     ]
     sizes = {"held_out_pairs": len(held_out.answer_N), "captions": captions}
     return {"format": COMPARISON_FORMAT, "request": asdict(request), **sizes, "results": rows}
+
+
+@dataclass(frozen=True)
+class WeightedPairs:
+    """Pairs of one origin, in uid order."""
+
+    features: Features
+    weights: np.ndarray
+
+    @staticmethod
+    def of(features: Features, rows: np.ndarray, weights: np.ndarray | None = None) -> "WeightedPairs":
+        weights = np.ones(len(rows)) if weights is None else weights[np.argsort(rows)]
+        return WeightedPairs(features.only(rows), weights)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def identity(self) -> tuple[str, str]:
+        members = self.features.hashes.tobytes()
+        return self.features.role, hashlib.sha256(members + self.weights.tobytes()).hexdigest()
+
+
+def run_trial(job: Job, parts: list[WeightedPairs], recipe: Recipe, held_out: HeldOutRetrieval) -> np.ndarray:
+    """The count of rivals for each held-out image."""
+
+    def write(out: Path) -> None:
+        image, text, weights = _load_sample(parts, recipe)
+        np.save(out / "rivals.npy", held_out.rivals(train_heads(parts[0].features.heads, image, text, recipe, weights)))
+
+    inputs = job.artifact("embed").content, [part.identity() for part in parts], held_out.identity()
+    key = key_of(TRIAL_FORMAT, DEFINITIONS["train"].revision, inputs, asdict(recipe))
+    return np.asarray(np.load(job.store.make("compare_trial", key, write).path / "rivals.npy"))
+
+
+def _load_sample(parts: list[WeightedPairs], recipe: Recipe) -> tuple[torch.Tensor, ...]:
+    """Features and weights of as many random pairs as the steps can visit. More would only fill the memory."""
+    starts = np.cumsum([0, *map(len, parts)])
+    count = min(starts[-1], recipe.steps * recipe.batch_size)
+    drawn = np.sort(np.random.default_rng(recipe.seed).choice(starts[-1], count, replace=False))
+    loaded = []
+    for part, start, rows in zip(parts, starts, np.split(drawn, drawn.searchsorted(starts[1:-1])), strict=False):
+        loaded.append((*part.features.take(rows - start), torch.from_numpy(part.weights[rows - start]).float()))
+    return tuple(torch.cat(column) for column in zip(*loaded, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from clipsieve.registry.nested import Child
+from clipsieve.registry.runs import Child
 
 BASE, TARGET, POOL, CLEAN_POOL = "base model", "target alone", "whole pool", "clean pool"
 BASELINE_STYLES = {BASE: ":", TARGET: "-.", POOL: "-", CLEAN_POOL: "--"}

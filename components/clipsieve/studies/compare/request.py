@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from clipsieve.errors import UserError
 from clipsieve.selection.selectors import SELECTORS, find_row, scores_read
 from clipsieve.settings import Settings
+from clipsieve.settings.curation import Select
 from clipsieve.settings.load import flatten, settings_from
-from clipsieve.settings.select import Select
 
 
 @dataclass(frozen=True, kw_only=True)

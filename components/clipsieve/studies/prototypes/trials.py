@@ -12,16 +12,16 @@ from tabulate import tabulate
 from torch import Tensor
 
 from clipsieve.errors import UserError
-from clipsieve.evaluation.benchmark import Benchmark
 from clipsieve.evaluation.examples import fetch_test_images, stored_examples
 from clipsieve.evaluation.features import BenchmarkFeatures
-from clipsieve.evaluation.find import named_benchmarks
 from clipsieve.evaluation.metrics import METRICS
 from clipsieve.evaluation.zeroshot import predict, texts_of
 from clipsieve.features.stored import Features
 from clipsieve.hardware import fast_arithmetic
 from clipsieve.methods.coresets import herding, k_center
 from clipsieve.progress import progress
+from clipsieve.readers.benchmarks.benchmark import Benchmark
+from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.settings import Settings
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import check, run_pipeline
