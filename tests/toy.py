@@ -8,6 +8,7 @@ from hashlib import md5
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from perf.common import write_model as write_model
 from PIL import Image
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200), "yellow": (200, 200, 40)}
@@ -36,19 +37,6 @@ MODELS = {
     },
 }
 SQUASH = {"mean": [0.5] * 3, "std": [0.5] * 3, "interpolation": "bicubic", "resize_mode": "squash"}
-
-
-def write_model(folder, config, preprocess=None, seed=0):
-    """Random weights in a folder that open_clip loads. Returns the value for `model.name`."""
-    import open_clip
-    import torch
-    from safetensors.torch import save_model
-
-    folder.mkdir(parents=True)
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": preprocess or {}}))
-    torch.manual_seed(seed)
-    save_model(open_clip.create_model(f"local-dir:{folder}"), str(folder / "open_clip_model.safetensors"))
-    return f"local-dir:{folder}"
 
 
 def colour_image(colour, seed):

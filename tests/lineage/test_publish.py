@@ -17,7 +17,6 @@ from clipsieve.models.encoder import Encoder
 from clipsieve.registry.runs import Child, log_comparison
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.stages.runner import run_of
 
 
 def candidate(client):

@@ -24,7 +24,7 @@ SMALL = "--methods", "coverage", "random", "--fractions", 0.3, 0.1, "--seeds", 2
 @pytest.fixture
 def trained_on(monkeypatch):
     """The image features of each training."""
-    calls, train_heads = [], trials.train_heads
+    calls, train_heads = [], comparison.train_heads
 
     def watched(heads, image, *rest):
         calls.append(image)

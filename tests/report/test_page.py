@@ -156,7 +156,7 @@ def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(p
 def test_the_limit_of_the_contact_sheet_never_hides_a_flagged_pair(full_run, page, monkeypatch):
     from clipsieve.report import galleries
 
-    pairs = contact_sheet.read_pairs(page.result["synthesize"].path).to_pylist()
+    pairs = galleries.read_pairs(page.result["synthesize"].path).to_pylist()
     flagged = [pair | {"synthetic": True, "missed": row == 2, "copy": row == 3} for row, pair in enumerate(pairs)]
     monkeypatch.setattr(galleries, "read_pairs", lambda *_: pa.Table.from_pylist(flagged))
     short = Page(full_run | {"report.prototypes": 2})

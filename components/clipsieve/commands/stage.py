@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from clipsieve.stages.job import Job
-    from clipsieve.stages.runner import check, run_of, run_part, run_stage
+    from clipsieve.stages.runner import check, run_part, run_stage
 
     job, stage, results = Job(read_settings(arguments)), arguments.stage, {}
     if arguments.part is not None and not 0 <= arguments.part < arguments.parts:
@@ -33,7 +33,7 @@ def main(arguments: argparse.Namespace) -> None:
 
                 return follow(job)
             if arguments.part is None:
-                results[stage] = run_stage(job, stage).for_json() | {"mlflow_url": run_of(job).url()}
+                results[stage] = run_stage(job, stage).for_json() | {"mlflow_url": job.tracked_run().url()}
             else:
                 run_part(job, stage, arguments.part, arguments.parts)
     print(json.dumps(results))

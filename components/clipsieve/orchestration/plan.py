@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 from clipsieve.progress import log
 from clipsieve.stages.graph import STAGES
 from clipsieve.stages.job import DEFINITIONS, Job
-from clipsieve.stages.runner import check, run_of, run_stage
+from clipsieve.stages.runner import check, run_stage
 from clipsieve.store.artifacts import key_of, write_whole
 
 State = Literal["off", "cached", "due"]
@@ -31,7 +31,7 @@ def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
             count = min(most_parts, DEFINITIONS[stage].pieces(job)) if state == "due" else 0
             parts[stage] = count if count > 1 else 0
         log.info("%s: %s", stage, f"{state}, in {parts[stage]} parts" if parts.get(stage) else state)
-    run = run_of(job)
+    run = job.tracked_run()
     if job.settings.tracking.enabled:
         run.mlflow_id()  # starts it, so that there is a page to link to
     return Plan(params=str(_freeze_settings(job)), mlflow_url=run.url(), states=states, parts=parts)

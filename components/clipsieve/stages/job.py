@@ -8,6 +8,8 @@ from clipsieve.errors import UserError, suggestion
 from clipsieve.models.locate import folder_identity, locate_model
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
+from clipsieve.registry.connection import tracking_identity
+from clipsieve.registry.runs import TrackedRun
 from clipsieve.selection.scorers import needed_scorers
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Model, Role
@@ -135,6 +137,12 @@ class Job:
         """Known before anything has run. It changes whenever `key` may."""
         inputs = {need: self.planned_key(need) for need in self.reads(stage)}
         return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage))
+
+    def tracked_run(self) -> TrackedRun:
+        """The same settings on the same inputs are one run, so every pod finds it alone."""
+        inputs = self.key("embed"), self.own_key("evaluate")
+        place = tracking_identity(self.settings), self.settings.tracking.experiment
+        return TrackedRun(self.settings, self.store, key_of(self.settings.fingerprint(), inputs, *place))
 
     # What earlier stages made
 

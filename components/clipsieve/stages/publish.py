@@ -8,7 +8,6 @@ from clipsieve.errors import UserError, redact
 from clipsieve.registry.connection import page_url, tracking_identity
 from clipsieve.settings.public import public_settings
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.runner import run_of
 from clipsieve.store.artifacts import Artifact, Summary
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def run(job: "Job", out: Path) -> Summary:
         BASE_TAG: job.model_identity(base),
         "train.data": settings.train.data,
     }
-    run_id = run_of(job).mlflow_id()
+    run_id = job.tracked_run().mlflow_id()
     with open_registry(settings) as registry:
         registration = registry.register(inputs, run_id, origin, scratch=out)
     (out / REGISTRATION_FILE).write_text(json.dumps(registration, indent=1), encoding="utf-8")

@@ -12,10 +12,9 @@ from tabulate import tabulate
 
 from clipsieve.errors import UserError, redact
 from clipsieve.progress import log
-from clipsieve.registry.connection import tracking_identity, tracking_uri
-from clipsieve.registry.runs import TrackedRun
+from clipsieve.registry.connection import tracking_uri
 from clipsieve.stages.job import DEFINITIONS, Job
-from clipsieve.store.artifacts import Summary, key_of
+from clipsieve.store.artifacts import Summary
 from clipsieve.store.in_use import in_use
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def run_stage(job: Job, stage: str) -> StageResult:
         artifact = job.store.make(stage, job.key(stage), write, partial(DEFINITIONS[stage].still_holds, job))
         job.finished[stage], seconds = artifact, time.monotonic() - started
         log.info("%s: %s", stage, "cached" if cached else f"done in {seconds:.1f} s")
-        run_of(job).record(artifact)
+        job.tracked_run().record(artifact)
     return StageResult(artifact.path, cached, seconds, artifact.summary)
 
 
@@ -87,15 +86,8 @@ def _working_on(job: Job, stage: str) -> Iterator[None]:
     announce_device(stage)
     for need in job.reads(stage):
         job.artifact(need)  # raises if it has not finished
-    with fast_arithmetic(), run_of(job).working_on(stage):
+    with fast_arithmetic(), job.tracked_run().working_on(stage):
         yield
-
-
-def run_of(job: "Job") -> TrackedRun:
-    settings = job.settings
-    inputs = job.key("embed"), job.own_key("evaluate") if job.is_on("evaluate") else None
-    key = key_of(settings.fingerprint(), inputs, tracking_identity(settings), settings.tracking.experiment)
-    return TrackedRun(settings, job.store, key)
 
 
 def print_closing_table(job: Job, results: dict[str, StageResult]) -> None:
