@@ -27,7 +27,7 @@ import pandas as pd
 
 import clipsieve  # noqa: F401  (turns telemetry off before MLflow is imported)
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in (".", "tests"))
 import toy
 
 FRACTIONS = (0.1, 0.2, 0.3)

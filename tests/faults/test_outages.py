@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 import clipsieve
 import pools
@@ -217,7 +218,7 @@ def test_mlflow_taken_away_in_mid_run(clean, settings, database, command, result
     for method in ("get_run", "log_batch", "log_artifacts", "create_model_version"):
         kept = whole_run.finished(settings["workdir"])
         with monkeypatch.context() as patch:
-            patch.setattr(MlflowClient, method, refuse)
+            patch.setattr(LocalArtifactRepository if method == "log_artifacts" else MlflowClient, method, refuse)
             failed = command("run", settings=settings)
         assert (failed.status, "MLflow" in failed.err.splitlines()[-1]) == (1, True), method
         assert whole_run.finished(settings["workdir"]).items() >= kept.items()

@@ -109,7 +109,7 @@ def test_settings_that_are_only_lineage_rerun_neither_version_nor_publish(tracke
 @pytest.mark.parametrize(("fault", "status"), [(RuntimeError, "FAILED"), (KeyboardInterrupt, "KILLED")])
 def test_the_status_follows_the_worst_stage(tracked_run, client, fault, status):
     clipsieve.run(tracked_run, until="embed")
-    with pytest.raises(fault), run_of(Job(settings_from(tracked_run))).working_on("train"):
+    with pytest.raises(fault), Job(settings_from(tracked_run)).tracked_run().working_on("train"):
         assert runs(client)[0].info.status == "RUNNING"
         raise fault
     clipsieve.run(tracked_run, until="select")
@@ -122,7 +122,9 @@ def test_a_login_reaches_no_record(tracked_run, client):
     settings = tracked_run | {"tracking.ui_url": "http://me:hunter2@127.0.0.1:5000/"}
     clipsieve.run(settings)
     run = runs(client)[0].info
-    assert run_of(Job(settings_from(settings))).url() == f"http://127.0.0.1:5000/#/experiments/1/runs/{run.run_id}"
+    assert (
+        Job(settings_from(settings)).tracked_run().url() == f"http://127.0.0.1:5000/#/experiments/1/runs/{run.run_id}"
+    )
     assert not [file for file in Path("work").rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 

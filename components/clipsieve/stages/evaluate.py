@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
-from clipsieve.models.locate import folder_identity
 from clipsieve.progress import log
 from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.readers.benchmarks.named import found_and_missing, named_benchmarks
@@ -56,10 +55,7 @@ def run(job: "Job", out: Path) -> Summary:
     from clipsieve.evaluation.results import write_evaluation
 
     benchmarks = named_benchmarks(job.settings)
-    summary = write_evaluation(out, benchmarks, _predictions(job, benchmarks), job.settings.evaluate.benchmarks)
-    if "train" in job.needs("evaluate"):  # by this, the registry tells which version the scores are of
-        summary["weights"] = folder_identity(job.artifact("train").path, job.store)
-    return summary
+    return write_evaluation(out, benchmarks, _predictions(job, benchmarks), job.settings.evaluate.benchmarks)
 
 
 def score_alone(job: "Job") -> "Results":
