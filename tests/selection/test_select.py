@@ -5,7 +5,7 @@ import torch
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.selection import coresets, cover
+from clipsieve.selection import cover
 from clipsieve.selection.selectors import SELECTORS
 
 NO_HYGIENE = {"hygiene.duplicates": False, "hygiene.captions": False}
@@ -65,7 +65,7 @@ def test_coverage_avoids_captions_swapped_within_the_domain(covered, monkeypatch
 
 
 def test_every_selector_gives_the_budget_and_a_reason_for_the_rest(stored_run, output, monkeypatch):
-    monkeypatch.setattr(coresets, "PAIRS_PER_PART", 128)
+    monkeypatch.setattr(cover, "PAIRS_PER_PART", 128)
     methods = [name for name in SELECTORS if name not in ("prompt", "iwl")]
     settings = stored_run | {"score.methods": [SELECTORS[name].score or "clip" for name in methods]}
     for method in methods:

@@ -1,12 +1,10 @@
 """CHIPS (Zhuang et al., arXiv 2511.18519): alignment × learnability × relevance."""
 
-from dataclasses import replace
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
+from clipsieve.methods.gradients import ContrastiveBatch
 from clipsieve.methods.heads import Heads
 
 
@@ -14,10 +12,11 @@ def chips_scores(
     batch: ContrastiveBatch, direction: Heads, image_mean: Tensor, text_mean: Tensor, beta: float
 ) -> dict[str, Tensor]:
     """`direction` is M⁻¹u, and the means are those of the target's unit embeddings."""
+    image, text = batch.X @ F.normalize(image_mean, dim=0), batch.Y @ F.normalize(text_mean, dim=0)
     scores = {
         "alignment": batch.dot(direction),
         "learnability": learnability(batch),
-        "relevance": relevance(batch, image_mean, text_mean, beta),
+        "relevance": torch.sigmoid((1 - beta) * image + beta * text),
     }
     learnable = scores["alignment"] * scores["learnability"]
     return scores | {"alignment_learnability": learnable, "chips": learnable * scores["relevance"]}
@@ -29,19 +28,3 @@ def learnability(batch: ContrastiveBatch) -> Tensor:
     negatives = batch.C.clone().fill_diagonal_(-torch.inf)
     margin = batch.scale * (batch.C.diagonal() - torch.maximum(negatives.amax(0), negatives.amax(1)))
     return missed * (1 + torch.sigmoid(-margin))
-
-
-def relevance(batch: ContrastiveBatch, image_mean: Tensor, text_mean: Tensor, beta: float) -> Tensor:
-    image, text = batch.X @ F.normalize(image_mean, dim=0), batch.Y @ F.normalize(text_mean, dim=0)
-    return torch.sigmoid((1 - beta) * image + beta * text)
-
-
-def without_head(vector: Heads, frozen: str) -> Heads:
-    """For the ablations, in which the head `frozen`, "image" or "text", has no part."""
-    return replace(vector, **{frozen: torch.zeros_like(getattr(vector, frozen))})
-
-
-def sketch_without_head(signs: SignSketch, frozen: str) -> SignSketch:
-    b, a = getattr(signs, frozen)
-    blank = torch.zeros_like(b), a
-    return replace(signs, image=blank) if frozen == "image" else replace(signs, text=blank)

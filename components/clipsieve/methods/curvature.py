@@ -27,7 +27,7 @@ class Solution:
 def mean_gradient(batches: Iterable[ContrastiveBatch], like: Heads) -> Heads:
     total, pairs = torch.zeros_like(like.flat()), 0
     for batch in batches:
-        total += batch.sum().flat()
+        total += batch.weighted_sum(torch.ones_like(batch.C[0])).flat()
         pairs += len(batch)
     return like.shaped(total / pairs)
 
@@ -43,12 +43,11 @@ def solve_exact(
     project: Callable[[Heads], Heads] = lambda vector: vector,  # onto the parameters that `u` is confined to
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Solution:
-    pairs = sum(map(len, batches))
-    own, shared = _moment_weights(alpha, pairs)
+    pairs, squared_norms = sum(map(len, batches)), sum(float(batch.squared_norms().sum()) for batch in batches)
+    own, shared, damping = _weights(alpha, ridge, squared_norms, pairs)
     if own < 0:
         raise UserError(f"sketch.alpha {alpha} makes the curvature of {pairs} pairs indefinite; lower it")
     mean = mean_gradient(batches, u).flat()
-    damping = _damping(ridge, sum(float(batch.squared_norms().sum()) for batch in batches), pairs)
 
     def times_M(v: Tensor) -> Tensor:
         product = damping * v + shared * (mean @ v) * mean
@@ -74,21 +73,17 @@ def solve_sketched(
         total += sketches.sum(0)
         squared_norms += float(batch.squared_norms().sum())
         pairs += len(batch)
-    own, shared = _moment_weights(alpha, pairs)
-    mean, damping = total / pairs, _damping(ridge, squared_norms, pairs)
+    own, shared, damping = _weights(alpha, ridge, squared_norms, pairs)
+    mean = total / pairs
     M = second_moment.mul_(own / pairs).addr_(mean, mean, alpha=shared).add_(signs.gram(), alpha=damping)
     return Solution(signs.lift(torch.linalg.solve(M, sketched_u).to(u.image)), damping)
 
 
-def _moment_weights(alpha: float, pairs: int) -> tuple[float, float]:
-    """M's weights on mean g gᵀ and on ḡ ḡᵀ, since mean_{i≠j} g_i g_jᵀ = (N ḡ ḡᵀ − mean g gᵀ) / (N − 1)."""
-    return 1 - alpha - alpha / (pairs - 1), alpha * pairs / (pairs - 1)
-
-
-def _damping(ridge: float, squared_norms: float, pairs: int) -> float:
+def _weights(alpha: float, ridge: float, squared_norms: float, pairs: int) -> tuple[float, float, float]:
+    """M's weights on mean g gᵀ, ḡ ḡᵀ and I, since mean_{i≠j} g_i g_jᵀ = (N ḡ ḡᵀ − mean g gᵀ) / (N − 1)."""
     if not squared_norms > 0:
         raise UserError("the pool's pairs give no gradient, so CHIPS cannot rank them; check model.logit_scale")
-    return ridge * squared_norms / pairs
+    return 1 - alpha - alpha / (pairs - 1), alpha * pairs / (pairs - 1), ridge * squared_norms / pairs
 
 
 def _conjugate_gradients(

@@ -110,9 +110,6 @@ class ContrastiveBatch:
         text = self._text.H.T @ self._text.tangent(by_C.T @ self.X)
         return Heads(image, text, (by_C * self.C).sum())
 
-    def sum(self) -> Heads:
-        return self.weighted_sum(torch.ones_like(self.C[0]))
-
     def sketch(self, signs: SignSketch) -> Tensor:
         """Π g_i for every pair, B × k."""
         heads = self._image.sketch(*signs.image) + self._text.sketch(*signs.text)

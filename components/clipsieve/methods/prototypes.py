@@ -51,7 +51,13 @@ def best_aligned(cosines: np.ndarray, domains: np.ndarray, drop: float, at_least
 
 def find_prototypes(read: Read, rows: np.ndarray, count: int) -> Prototypes:
     """Exactly `count` prototypes of `rows`, which are at least as many and in random order."""
-    cells, matched = choose_cells(*_cluster(read, rows, count), count)
+    sample, centres = rows[: sample_size(count)], []
+    for side in (0, 1):  # images, then texts
+        vectors_of_side = join_blocks((pairs[side].numpy() for pairs in read(sample)), len(sample))
+        centres.append(fit_centres(torch.from_numpy(vectors_of_side), count))
+    clusters = (np.stack(list(map(nearest_centre, pairs, centres)), 1) for pairs in read(rows))
+    image_labels, text_labels = join_blocks(clusters, len(rows)).T
+    cells, matched = choose_cells(image_labels, text_labels, count)
     members = [rows[cell] for cell in cells]
     sizes = [len(cell) for cell in cells]
     member_rows, owners = np.concatenate(members), torch.from_numpy(np.repeat(np.arange(count), sizes))
@@ -112,14 +118,3 @@ def choose_cells(image_labels: np.ndarray, text_labels: np.ndarray, count: int) 
         cells.sort(key=len)
         cells += np.array_split(cells.pop(), 2)
     return sorted(cells, key=lambda cell: (-len(cell), cell[0])), int(matches.sum())
-
-
-def _cluster(read: Read, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's image cluster and text cluster."""
-    sample, centres = rows[: sample_size(count)], []
-    for side in (0, 1):
-        vectors = join_blocks((pairs[side].numpy() for pairs in read(sample)), len(sample))
-        centres.append(fit_centres(torch.from_numpy(vectors), count))
-    by_block = (np.stack(list(map(nearest_centre, pairs, centres)), 1) for pairs in read(rows))
-    labels = join_blocks(by_block, len(rows))
-    return labels[:, 0], labels[:, 1]

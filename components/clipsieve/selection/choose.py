@@ -53,25 +53,12 @@ def choose(
     options = {name: getattr(select, name) for name in selector.settings}
     picks: Picks = resolve_name(f"{__package__}.{selector.function}")(candidates, **options)
     fates[eligible] = Fate.BUDGET
-    return _fit_budget(picks, fates, budget, fill=select.fraction is not None)
 
-
-def read_scores(files: list[Path], column: str) -> np.ndarray:
-    """A value for each row of the pool."""
-    table = pq.read_table(files, columns=["uid", column])
-    # Not `sort_by`, which joins the uids into one array: 32-bit offsets end at 67 million of them.
-    scores = table[column].take(pc.sort_indices(table["uid"])).to_numpy()
-    if np.ptp(scores) <= 1e-6 * np.abs(scores).max():
-        raise UserError(f"the {column} scores are constant, so they rank nothing; check the pool")
-    return np.asarray(scores)
-
-
-def _fit_budget(picks: Picks, fates: np.ndarray, budget: int, fill: bool) -> Selection:
-    """Fill the budget, if need be with what hygiene rejected, or else stop where the useful pairs end."""
+    # A given fraction is filled, if need be with what hygiene rejected. Without one, stop where the useful pairs end.
     far, spare = np.zeros(len(fates), bool), picks.rows[:0]
     if picks.out_of_reach is not None:
         far[picks.out_of_reach] = True
-    if fill:
+    if select.fraction is not None:
         rejected = np.concatenate([best_first(np.flatnonzero(fates == fate), picks.scores) for fate in TAKEN_BACK])
         spare = rejected[: budget - len(picks.rows)]
         rows = np.concatenate([picks.rows, spare])
@@ -84,3 +71,13 @@ def _fit_budget(picks: Picks, fates: np.ndarray, budget: int, fill: bool) -> Sel
             )
     fates[rows], scores = Fate.KEPT, picks.scores[rows]
     return Selection(rows, scores, picks.weigh(scores), fates, int(far[rows].sum()), len(spare))
+
+
+def read_scores(files: list[Path], column: str) -> np.ndarray:
+    """A value for each row of the pool."""
+    table = pq.read_table(files, columns=["uid", column])
+    # Not `sort_by`, which joins the uids into one array: 32-bit offsets end at 67 million of them.
+    scores = table[column].take(pc.sort_indices(table["uid"])).to_numpy()
+    if np.ptp(scores) <= 1e-6 * np.abs(scores).max():
+        raise UserError(f"the {column} scores are constant, so they rank nothing; check the pool")
+    return np.asarray(scores)

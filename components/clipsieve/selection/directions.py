@@ -1,7 +1,7 @@
 """The directions in the heads that help the target: all that the gradient scores need to know about it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from torch import Tensor
 from clipsieve.errors import UserError
 from clipsieve.features.stored import Features, blocks, unit_embeddings
 from clipsieve.hardware import best_device
-from clipsieve.methods.chips import sketch_without_head, without_head
 from clipsieve.methods.curvature import Solution, mean_gradient, solve_exact, solve_sketched
 from clipsieve.methods.gradients import ContrastiveBatch, SignSketch
 from clipsieve.methods.heads import Heads
@@ -79,11 +78,13 @@ def _solve(pool: Features, heads: Heads, u: Heads, name: str, scorer: Scorer, se
     rows = pool.batch_rows(settings.batch_size, pool.seed)  # the batches that the score stage forms
     rows = rows[: -(-settings.sample // len(rows[-1]))]
     batches = _batches(pool, rows, heads)
-    project = partial(without_head, frozen=frozen) if frozen else lambda vector: vector
+    blank = {frozen: torch.zeros_like(getattr(u, frozen))} if frozen else {}  # an ablation gives one head no part
+    project: Callable[[Heads], Heads] = partial(replace, **blank)
     # A sketch with a row for every parameter loses nothing, but its matrix is singular.
     if settings.solver == "jl" and settings.dim < len(u.flat()) - (getattr(u, frozen).numel() if frozen else 0):
         signs = SignSketch.draw(heads, settings.dim, pool.seed)
-        signs = sketch_without_head(signs, frozen) if frozen else signs
+        if frozen:
+            getattr(signs, frozen)[0].zero_()  # blanks that head in every row of the sketch
         return solve_sketched(batches, project(u), signs, alpha=alpha, ridge=settings.ridge)
     if_cheap, if_costly = settings.tolerances
     tolerance = if_cheap if sum(map(len, rows)) * len(u.flat()) < CHEAP_STEP else if_costly

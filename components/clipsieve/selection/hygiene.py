@@ -59,9 +59,16 @@ def judge_pairs(
         embeddings, thumbnails = zip(*benchmarks.values(), strict=True)
         sources = [name for name, (_, images) in benchmarks.items() for _ in range(len(images))]
         _drop_test_copies(verdicts.values(), Images(torch.cat(embeddings), np.concatenate(thumbnails)), sources)
-    if target and settings.target_holdout:
-        held_out = _hold_out(target, settings.target_holdout)
-        _drop_test_copies(verdicts.values(), held_out, ["held-out target"] * len(held_out))
+    if target and (share := settings.target_holdout):
+        kept = target.kept()
+        if not 0 < (count := round(share * len(kept))) < len(kept):
+            problem = f"a share of {share:g} cannot be held out of {len(kept)} target pairs"
+            raise UserError(f"{problem}; give a larger target")
+        # Not the run's own order, whose first pairs the train stage keeps for validation.
+        rows = kept[target.features.only(kept).shuffled(target.features.seed + 2**33)[:count]]
+        target.drop(rows, Fate.HELD_OUT)
+        held_out, _ = next(images_and_texts(target.features, [rows], target.features.has_images))
+        _drop_test_copies(verdicts.values(), held_out, ["held-out target"] * count)
 
     # The target is the user's own statement of what is wanted, so its repeats and its captions stand.
     originals = np.arange(len(pool.features))
@@ -76,17 +83,6 @@ def judge_pairs(
         mismatched[kept] = find_mismatches(pool.features.only(kept), trusted)
         pool.drop(np.flatnonzero(mismatched[originals]), Fate.CAPTION_MISMATCH)  # with their duplicates
     return verdicts
-
-
-def _hold_out(target: Verdicts, share: float) -> Images:
-    features, kept = target.features, target.kept()
-    count = round(share * len(kept))
-    if not 0 < count < len(kept):
-        raise UserError(f"a share of {share:g} cannot be held out of {len(kept)} target pairs; give a larger target")
-    # Not the run's own order, whose first pairs the train stage keeps for validation.
-    rows = kept[features.only(kept).shuffled(features.seed + 2**33)[:count]]
-    target.drop(rows, Fate.HELD_OUT)
-    return next(images_and_texts(features, [rows], features.has_images))[0]
 
 
 def _drop_test_copies(roles: Iterable[Verdicts], tests: Images, sources: list[str]) -> None:

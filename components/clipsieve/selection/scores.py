@@ -68,9 +68,7 @@ class Block:
     def __init__(self, references: References, batches: list[np.ndarray]) -> None:
         self.references, self.rows, self.batch_count = references, np.concatenate(batches), len(batches)
         self.image, self.text = (features.to(best_device()) for features in references.pool.compact(self.rows))
-        self.cosines: list[
-            Tensor
-        ] = []  # of each batch's pairs, once a gradient score has passed them through the heads
+        self.cosines: list[Tensor] = []  # of each batch's pairs, once a gradient score has computed them
 
     @cached_property
     def embeddings(self) -> tuple[Tensor, Tensor]:

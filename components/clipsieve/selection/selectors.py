@@ -28,8 +28,8 @@ class Selector:
 SELECTORS: dict[str, Selector] = {
     "coverage": Selector(function="cover:cover", needs_target=True, reported_scores=("chips",)),
     "random": Selector(function="ranking:at_random", by_chance=True),
-    "k_center": Selector(function="coresets:by_k_center"),
-    "herding": Selector(function="coresets:by_herding"),
+    "k_center": Selector(function="cover:by_k_center"),
+    "herding": Selector(function="cover:by_herding"),
     "clip": Selector("clip", "clip_score"),
     **{name: Selector("chips", name) for name in ("chips", "alignment", "alignment_learnability")},
     **{name: Selector(name, name) for name in ("chips_image", "chips_text", "dot", "tracin", "trak", "negclip")},
