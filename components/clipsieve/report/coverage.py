@@ -1,6 +1,7 @@
 """How well the subset's images cover the target's, beside a random subset of the same size."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,22 +18,16 @@ OUTLYING_SHARE = 0.05  # of the target; an image that is further from it than th
 
 
 @dataclass(frozen=True)
-class TargetGroup:
-    typical: Card | None  # None for the images that are unlike the target
-    shares: dict[str, float]  # of the target, the subset and the pool
-
-
-@dataclass(frozen=True)
 class Coverage:
     chart: Chart
     compared: int  # pairs on each side
     medians: dict[str, float]
-    groups: list[TargetGroup]
+    groups: list[dict[str, Any]]  # each one's `shares`, and a `typical` card unless its images are unlike the target
     least_covered: list[Card]
 
     def without_examples(self) -> "Coverage":
         groups = [
-            TargetGroup(group.typical and Card("", f"Cluster {number}", None), group.shares)
+            {"typical": group["typical"] and Card("", f"Cluster {number}", None), "shares": group["shares"]}
             for number, group in enumerate(self.groups, 1)
         ]
         return replace(self, groups=groups, least_covered=[])
@@ -58,7 +53,7 @@ def measure_coverage(run: ReportedRun, samples: Samples) -> Coverage | None:
     return Coverage(chart, count, medians, _groups(run, samples, samples.target), least_covered)
 
 
-def _groups(run: ReportedRun, samples: Samples, sample: Sample) -> list[TargetGroup]:
+def _groups(run: ReportedRun, samples: Samples, sample: Sample) -> list[dict[str, Any]]:
     target = sample.image[:MOST_TARGET]
     if len(target) < 2 * PAIRS_PER_GROUP:
         return []
@@ -73,11 +68,11 @@ def _groups(run: ReportedRun, samples: Samples, sample: Sample) -> list[TargetGr
     shares = {series: labels.bincount(minlength=outside + 1) / len(labels) for series, labels in members.items()}
 
     typical = cards(run, sample.features, sample.rows[nearest_centre(centres, target).numpy()])
-    groups = [
-        TargetGroup(card, {series: float(share[number]) for series, share in shares.items()})
+    groups: list[dict[str, Any]] = [
+        {"typical": card, "shares": {series: float(share[number]) for series, share in shares.items()}}
         for number, card in enumerate([*typical, None])
     ]
-    return sorted(groups, key=lambda group: -group.shares["target"])
+    return sorted(groups, key=lambda group: -group["shares"]["target"])
 
 
 def nearest_cosines(queries: Tensor, vectors: Tensor) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,16 +14,8 @@ FEWEST_PER_DECILE = 2
 KL_CANDIDATES = 1024  # when the score stage gave no KL
 
 
-@dataclass(frozen=True)
-class Decile:
-    low: float
-    high: float
-    distinct: float  # the share of trigrams
-    words: float  # per caption
-    example: str
-
-
-def caption_deciles(samples: Samples) -> list[Decile]:
+def caption_deciles(samples: Samples) -> list[dict[str, object]]:
+    """Each one's range of KL, its share of distinct trigrams, its words per caption, and an example."""
     pool = samples.pool
     if len(pool) < DECILES * FEWEST_PER_DECILE:
         return []
@@ -37,23 +28,21 @@ def caption_deciles(samples: Samples) -> list[Decile]:
     # Within a decile, back to the sample's own order, which is random.
     parts = [np.sort(part) for part in np.array_split(np.argsort(kl, kind="stable"), DECILES)]
     groups = [[captions[place] for place in part] for part in parts]
-    lengths = [float(np.mean([len(_words(caption)) for caption in group])) for group in groups]
-    return [
-        Decile(float(kl[part].min()), float(kl[part].max()), distinct, words, shortened(group[0]))
-        for part, group, distinct, words in zip(parts, groups, distinct_trigrams(groups), lengths, strict=True)
-    ]
+    deciles = []
+    for part, group, distinct in zip(parts, groups, distinct_trigrams(groups), strict=True):
+        low, high, words = kl[part].min(), kl[part].max(), np.mean([len(_words(caption)) for caption in group])
+        deciles.append({"low": low, "high": high, "distinct": distinct, "words": words, "example": shortened(group[0])})
+    return deciles
 
 
 def distinct_trigrams(groups: Sequence[Sequence[str]]) -> list[float]:
     """For each group, the distinct share of equally many trigrams: the share falls as more are counted."""
-    trigrams = [[trigram for caption in group for trigram in _trigrams(caption)] for group in groups]
+    trigrams = [
+        [tuple(words[start : start + 3]) for words in map(_words, group) for start in range(max(1, len(words) - 2))]
+        for group in groups
+    ]
     count = min(map(len, trigrams))
     return [len(set(of_group[:count])) / count for of_group in trigrams]
-
-
-def _trigrams(caption: str) -> list[tuple[str, ...]]:
-    words = _words(caption)
-    return [tuple(words[start : start + 3]) for start in range(max(1, len(words) - 2))]
 
 
 def _words(caption: str) -> list[str]:

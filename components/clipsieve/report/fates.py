@@ -41,7 +41,5 @@ def target_fates(run: ReportedRun) -> list[FateCount]:
 
 def _left_out(dropped: dict[str, int], skipped: dict[str, int]) -> list[FateCount]:
     """Both count pairs by reason. Skipped pairs could not be read."""
-    fates = [
-        FateCount(label, dropped[reason], reason) for reason, label in REASON_LABELS.items() if dropped.get(reason)
-    ]
+    fates = [FateCount(label, dropped[name], name) for name, label in REASON_LABELS.items() if dropped.get(name)]
     return fates + [FateCount(f"Skipped: {reason}", pairs, "skipped") for reason, pairs in sorted(skipped.items())]

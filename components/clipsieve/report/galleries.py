@@ -31,17 +31,8 @@ class Gallery:
 def pick_galleries(run: ReportedRun, samples: Samples) -> list[Gallery]:
     best = samples.ranked[: 2 * PAIRS_PER_ROW]
     first = cards(run, run.pool, best, [f"rank {rank}" for rank in range(len(best))])
-    galleries = [Gallery("The best", "The first pairs that the selector took.", first), *_worst(run, samples)]
-    if run.hygiene:
-        of_pool, of_target = run.hygiene.path / RECORDS["pool"], run.hygiene.path / RECORDS["target"]
-        # The select stage may take dropped pairs back, so its own record says which stayed out.
-        galleries += _dropped(run, run.pool, of_pool, left_out=run.select.path / "left_out.parquet")
-        if run.target:
-            galleries += _dropped(run, run.target, of_target, left_out=of_target)
-    return galleries
+    galleries = [Gallery("The best", "The first pairs that the selector took.", first)]
 
-
-def _worst(run: ReportedRun, samples: Samples) -> Iterator[Gallery]:
     pool, column = samples.pool, SELECTORS[run.selector].column or "clip_score"
     measures = {column: samples.scores[column][0]}
     if samples.target:
@@ -49,7 +40,15 @@ def _worst(run: ReportedRun, samples: Samples) -> Iterator[Gallery]:
     for name, values in measures.items():
         lowest = np.argsort(values)[:PAIRS_PER_ROW]
         worst = cards(run, run.pool, pool.rows[lowest], [f"{value:.3g}" for value in values[lowest]])
-        yield Gallery(f"The worst by {name}", "The lowest in the sample of the pool.", worst)
+        galleries.append(Gallery(f"The worst by {name}", "The lowest in the sample of the pool.", worst))
+
+    if run.hygiene:
+        of_pool, of_target = run.hygiene.path / RECORDS["pool"], run.hygiene.path / RECORDS["target"]
+        # The select stage may take dropped pairs back, so its own record says which stayed out.
+        galleries += _dropped(run, run.pool, of_pool, left_out=run.select.path / "left_out.parquet")
+        if run.target:
+            galleries += _dropped(run, run.target, of_target, left_out=of_target)
+    return galleries
 
 
 def _dropped(run: ReportedRun, features: Features, record: Path, left_out: Path) -> Iterator[Gallery]:
@@ -68,22 +67,7 @@ def _dropped(run: ReportedRun, features: Features, record: Path, left_out: Path)
             yield Gallery(title, "", cards(run, features, rows, [detail or "" for detail in shown["detail"]]))
 
 
-@dataclass(frozen=True)
-class SheetRow:
-    card: Card
-    members: int
-    flags: list[str]
-    nearest: list[Card]
-
-
-@dataclass(frozen=True)
-class ContactSheet:
-    prototypes: list[SheetRow]
-    total: int
-    generated: bool
-
-
-def contact_sheet(run: ReportedRun) -> ContactSheet | None:
+def contact_sheet(run: ReportedRun) -> dict[str, object] | None:
     if not run.synthesize:
         return None
     folder, pool = run.synthesize.path, run.pool
@@ -102,5 +86,5 @@ def contact_sheet(run: ReportedRun) -> ContactSheet | None:
         card = Card(pair["uid"], shortened(pair["caption"]), picture, f"{pair['prototype_distance']:.3f}")
         flags = [label for flag, label in (("copy", "copy of a real image"), ("missed", "missed")) if pair[flag]]
         nearest = [next(neighbours) for _ in pair["nearest_uids"]]
-        prototypes.append(SheetRow(card, pair["member_count"], flags, nearest))
-    return ContactSheet(prototypes, len(pairs), pairs[0]["synthetic"])
+        prototypes.append({"card": card, "members": pair["member_count"], "flags": flags, "nearest": nearest})
+    return {"prototypes": prototypes, "total": len(pairs), "generated": pairs[0]["synthetic"]}

@@ -1,7 +1,5 @@
 """Gathers the sections and fills the templates."""
 
-from dataclasses import replace
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clipsieve.report.coverage import measure_coverage
@@ -11,10 +9,20 @@ from clipsieve.report.galleries import contact_sheet, pick_galleries
 from clipsieve.report.plots import benchmark_results, draw_map, loss_chart, score_chart
 from clipsieve.report.sample import ReportedRun, draw_samples
 
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+TEMPLATES.filters |= {
+    "thousands": "{:,}".format,
+    "percent": lambda share: "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
+    "points": "{:.1f}".format,
+    "signed": lambda value: f"{value:+.1f}".replace("-", "−"),
+}
+
 
 def render_pages(run: ReportedRun) -> tuple[str, str]:
     """The whole page, and one without any picture, caption or uid."""
-    samples, page = draw_samples(run), _templates().get_template("page.html")
+    samples, page = draw_samples(run), TEMPLATES.get_template("page.html")
     coverage, deciles = measure_coverage(run, samples), caption_deciles(samples)
     # All that the second page is given, so nothing here may hold a pair.
     figures = {
@@ -30,7 +38,7 @@ def render_pages(run: ReportedRun) -> tuple[str, str]:
         "map": draw_map(samples),
         "coverage": coverage and coverage.without_examples(),
         "score_charts": [score_chart(name, *scores) for name, scores in samples.scores.items()],
-        "deciles": [replace(decile, example="") for decile in deciles],
+        "deciles": [decile | {"example": ""} for decile in deciles],
     }
     examples = {
         "coverage": coverage,
@@ -39,20 +47,3 @@ def render_pages(run: ReportedRun) -> tuple[str, str]:
         "sheet": contact_sheet(run),
     }
     return page.render(figures | examples, with_examples=True), page.render(figures, with_examples=False)
-
-
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "thousands": "{:,}".format,
-        "percent": lambda share: "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
-        "points": "{:.1f}".format,
-        "signed": lambda value: f"{value:+.1f}".replace("-", "−"),
-    }
-    return templates

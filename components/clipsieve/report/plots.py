@@ -1,7 +1,6 @@
 """The page's plain charts: a map of the images, the spread of each score, and what training changed."""
 
 import json
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,13 +24,8 @@ MEANS = {
 MOST_POINTS = 200
 
 
-@dataclass(frozen=True)
-class Map:
-    chart: Chart
-    variance: float  # the share that the plane shows
-
-
-def draw_map(samples: Samples) -> Map:
+def draw_map(samples: Samples) -> dict[str, object]:
+    """The chart, and the share of the variance that its plane shows."""
     present = samples.present
     shown = {series: present[series].image[:most] for series, most in MOST_DOTS.items() if series in present}
     points, variance = principal_plane(torch.cat(list(shown.values())))
@@ -39,7 +33,7 @@ def draw_map(samples: Samples) -> Map:
     chart = Chart("Images on their first two principal components", x, y, width=500, height=400)
     for series, part in zip(shown, points.split([len(images) for images in shown.values()]), strict=True):
         chart.dots(part[:, 0].numpy(), part[:, 1].numpy(), series)
-    return Map(chart, variance)
+    return {"chart": chart, "variance": variance}
 
 
 def principal_plane(vectors_ND: Tensor) -> tuple[Tensor, float]:
@@ -68,12 +62,9 @@ def benchmark_results(evaluation: Artifact) -> dict[str, Any]:
 
 def loss_chart(trained: Artifact) -> Chart:
     curves = pyarrow.csv.read_csv(trained.path / "log" / "curves.csv")
-    steps, loss = (_thinned(curves[name].to_numpy()) for name in ("step", "loss"))
+    spans = np.array_split(np.arange(len(curves)), min(MOST_POINTS, len(curves)))
+    steps, loss = (np.array([curves[name].take(span).to_numpy().mean() for span in spans]) for name in ("step", "loss"))
     x, y = Axis(0, max(1, trained.summary["steps"]), "step"), Axis(0, 1.05 * float(loss.max()) or 1, ticks=4)
     chart = Chart("Training loss", x, y, height=200)
     chart.line(steps, loss, "subset")
     return chart
-
-
-def _thinned(values: np.ndarray) -> np.ndarray:
-    return np.array([part.mean() for part in np.array_split(values, min(MOST_POINTS, len(values)))])

@@ -47,10 +47,6 @@ class Sample:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
-    def uids(self) -> list[str]:
-        return list(self.features.uids.take(self.rows).to_pylist())
-
 
 @dataclass(frozen=True)
 class Samples:
@@ -79,8 +75,9 @@ def draw_samples(run: ReportedRun) -> Samples:
     target = draw(run.clean_target) if run.clean_target else None
 
     files = sorted(run.score.path.glob("*.parquet"))
-    table = pq.read_table(files, filters=pc.field("uid").isin(pool.uids + subset.uids))
-    of_pool, of_subset = (table.take(pc.index_in(side.uids, table["uid"].combine_chunks())) for side in (pool, subset))
+    uids = [run.pool.uids.take(side.rows).to_pylist() for side in (pool, subset)]
+    table = pq.read_table(files, filters=pc.field("uid").isin(uids[0] + uids[1]))
+    of_pool, of_subset = (table.take(pc.index_in(side, table["uid"].combine_chunks())) for side in uids)
     names = [name for name in table.column_names if name != "uid"]
     scores = {name: (of_pool[name].to_numpy(), of_subset[name].to_numpy()) for name in names}
     return Samples(pool, subset, target, ranked, scores)

@@ -67,10 +67,22 @@ def _write_data(folder: Path, chance: random.Random) -> None:
         return [(image, chance.choice(CELL_CAPTIONS).format(c=cell_names[label])) for image, label in cells]
 
     pool = captioned(pool_cells) + [(image, DIGIT_CAPTION.format(c=label)) for image, label in pool_digits]
-    _write_pairs(folder / "pool", _with_noise(pool, chance))
-    _write_pairs(folder / "target", captioned(target_cells))
-    _write_benchmark(folder / "benchmarks" / "solar_cells", test_cells, cell_names, CELL_PROMPT)
-    _write_benchmark(folder / "benchmarks" / "mnist", test_digits, digit_names, DIGIT_PROMPT)
+    # The noise: some captions swapped, and some pairs repeated as JPEGs of several qualities.
+    pool = [(image, chance.choice(pool)[1] if chance.random() < SWAPPED_SHARE else text) for image, text in pool]
+    for image, text in chance.sample(pool, COPIED_IMAGES):
+        pool += [(_encoded(Image.open(io.BytesIO(image)), "JPEG", quality=95 - 5 * n), text) for n in range(COPIES)]
+
+    for role, pairs in (("pool", chance.sample(pool, len(pool))), ("target", captioned(target_cells))):
+        for shard, start in enumerate(range(0, len(pairs), PAIRS_PER_SHARD)):
+            _write_tar(folder / role / f"{shard:05}.tar", pairs[start : start + PAIRS_PER_SHARD], "txt")
+
+    tests = ("solar_cells", test_cells, cell_names, CELL_PROMPT), ("mnist", test_digits, digit_names, DIGIT_PROMPT)
+    for name, images, class_names, prompt in tests:
+        benchmark = folder / "benchmarks" / name
+        _write_tar(benchmark / "test" / "0.tar", images, "cls")
+        (benchmark / "test" / "nshards.txt").write_text("1\n")
+        (benchmark / "classnames.txt").write_text("\n".join(class_names) + "\n")
+        (benchmark / "zeroshot_classification_templates.txt").write_text(prompt + "\n")
 
 
 def _cells(chance: random.Random) -> Iterator[Iterator[bytes]]:
@@ -97,30 +109,10 @@ def _deal(classes: Iterator[Iterator[bytes]], *counts: int) -> list[Labelled]:
     return sets
 
 
-def _with_noise(pairs: list[tuple[bytes, str]], chance: random.Random) -> list[tuple[bytes, str]]:
-    """Some captions swapped, and some pairs repeated as JPEGs of several qualities."""
-    pairs = [(image, chance.choice(pairs)[1] if chance.random() < SWAPPED_SHARE else text) for image, text in pairs]
-    for image, text in chance.sample(pairs, COPIED_IMAGES):
-        pairs += [(_encoded(Image.open(io.BytesIO(image)), "JPEG", quality=95 - 5 * n), text) for n in range(COPIES)]
-    return chance.sample(pairs, len(pairs))
-
-
 def _encoded(image: Image.Image, kind: str, **options: int) -> bytes:
     file = io.BytesIO()
     image.save(file, kind, **options)
     return file.getvalue()
-
-
-def _write_pairs(folder: Path, pairs: list[tuple[bytes, str]]) -> None:
-    for shard, start in enumerate(range(0, len(pairs), PAIRS_PER_SHARD)):
-        _write_tar(folder / f"{shard:05}.tar", pairs[start : start + PAIRS_PER_SHARD], "txt")
-
-
-def _write_benchmark(folder: Path, images: Labelled, names: list[str], prompt: str) -> None:
-    _write_tar(folder / "test" / "0.tar", images, "cls")
-    (folder / "test" / "nshards.txt").write_text("1\n")
-    (folder / "classnames.txt").write_text("\n".join(names) + "\n")
-    (folder / "zeroshot_classification_templates.txt").write_text(prompt + "\n")
 
 
 def _write_tar(path: Path, samples: Sequence[tuple[bytes, object]], label_extension: str) -> None:

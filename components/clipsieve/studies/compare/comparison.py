@@ -52,10 +52,18 @@ def compare(job: Job, request: Request) -> Path:
 
     with in_use(job.store.workdir):
         run_pipeline(job, "hygiene")
-        held_out, selections = _held_out(job), request.selections(job.settings)
+        target, selections = job.features("target"), request.selections(job.settings)
+        held_out = HeldOutRetrieval.of(target.only(np.flatnonzero(job.fates(target) == Fate.HELD_OUT)), target.seed)
+        if (held := len(held_out.answer_N)) < FEWEST_HELD_OUT:
+            advice = "raise --held-out, or give a larger target"
+            raise UserError(f"{held} of the target's pairs are held out, and judging needs {FEWEST_HELD_OUT}; {advice}")
+        if len(held_out.captions_CD) < 2:
+            advice = "give a more varied target"
+            raise UserError(f"the held-out pairs all have one caption, so no answer can be wrong; {advice}")
         pairs = job.artifact("embed").summary["pool"]["pairs"]
         if min(select.budget(pairs) for select in selections) < 2:
             raise UserError(f"training needs two of the pool's {pairs:,} pairs; raise the smallest of --fractions")
+
         stages = ["embed", "hygiene"]
         if any(map(scores_read, selections)):
             run_pipeline(job, "score")
@@ -66,32 +74,19 @@ def compare(job: Job, request: Request) -> Path:
         return job.store.make("compare", key, write).path
 
 
-def _held_out(job: Job) -> HeldOutRetrieval:
-    target = job.features("target")
-    held_out = HeldOutRetrieval.of(target.only(np.flatnonzero(job.fates(target) == Fate.HELD_OUT)), job.settings.seed)
-    if (count := len(held_out.answer_N)) < FEWEST_HELD_OUT:
-        raise UserError(
-            f"{count} of the target's pairs are held out, and judging needs {FEWEST_HELD_OUT}; "
-            "raise --held-out, or give a larger target"
-        )
-    if len(held_out.captions_CD) < 2:
-        raise UserError("the held-out pairs all have one caption, so no answer can be wrong; give a more varied target")
-    return held_out
-
-
 def _run_trials(job: Job, request: Request, held_out: HeldOutRetrieval) -> Iterator[MethodResult]:
     pool, whole_target = job.features("pool"), job.features("target")
     target = WeightedPairs.of(whole_target, np.flatnonzero(job.fates(whole_target) == Fate.KEPT))
     seeds = range(job.settings.seed, job.settings.seed + request.seeds)
 
     def trained(method: str, fraction: float | None, pairs_by_seed: list[WeightedPairs]) -> MethodResult:
-        log.info("compare: %s, %s pairs", method, f"{len(pairs_by_seed[0]):,}")
+        log.info("compare: %s, %s pairs", method, f"{len(pairs_by_seed[0].features):,}")
         beside = [target] if request.with_target and method != TARGET else []
         rivals = [
-            run_trial(job, [pairs, *beside], Recipe(steps=request.steps, seed=seed), held_out)
+            _run_trial(job, [pairs, *beside], Recipe(steps=request.steps, seed=seed), held_out)
             for pairs, seed in zip(pairs_by_seed, seeds, strict=True)
         ]
-        return MethodResult(method, fraction, len(pairs_by_seed[0]), np.stack(rivals))
+        return MethodResult(method, fraction, len(pairs_by_seed[0].features), np.stack(rivals))
 
     for select in request.selections(job.settings):
         # The luck of its draw is part of what `random` offers. The other selectors give one subset.
@@ -141,32 +136,25 @@ class WeightedPairs:
         weights = np.ones(len(rows)) if weights is None else weights[np.argsort(rows)]
         return WeightedPairs(features.only(rows), weights)
 
-    def __len__(self) -> int:
-        return len(self.features)
 
-    def identity(self) -> tuple[str, str]:
-        members = self.features.hashes.tobytes()
-        return self.features.role, hashlib.sha256(members + self.weights.tobytes()).hexdigest()
-
-
-def run_trial(job: Job, parts: list[WeightedPairs], recipe: Recipe, held_out: HeldOutRetrieval) -> np.ndarray:
+def _run_trial(job: Job, parts: list[WeightedPairs], recipe: Recipe, held_out: HeldOutRetrieval) -> np.ndarray:
     """The count of rivals for each held-out image."""
 
     def write(out: Path) -> None:
-        image, text, weights = _load_sample(parts, recipe)
+        # As many random pairs as the steps can visit. More would only fill the memory.
+        starts = np.cumsum([0, *(len(part.features) for part in parts)])
+        count = min(starts[-1], recipe.steps * recipe.batch_size)
+        drawn = np.sort(np.random.default_rng(recipe.seed).choice(starts[-1], count, replace=False))
+        loaded = []
+        for part, start, rows in zip(parts, starts, np.split(drawn, drawn.searchsorted(starts[1:-1])), strict=False):
+            loaded.append((*part.features.take(rows - start), torch.from_numpy(part.weights[rows - start]).float()))
+        image, text, weights = (torch.cat(column) for column in zip(*loaded, strict=True))
         np.save(out / "rivals.npy", held_out.rivals(train_heads(parts[0].features.heads, image, text, recipe, weights)))
 
-    inputs = job.artifact("embed").content, [part.identity() for part in parts], held_out.identity()
+    members = [
+        (part.features.role, hashlib.sha256(part.features.hashes.tobytes() + part.weights.tobytes()).hexdigest())
+        for part in parts
+    ]
+    inputs = job.artifact("embed").content, members, held_out.identity()
     key = key_of(TRIAL_FORMAT, DEFINITIONS["train"].revision, inputs, asdict(recipe))
     return np.asarray(np.load(job.store.make("compare_trial", key, write).path / "rivals.npy"))
-
-
-def _load_sample(parts: list[WeightedPairs], recipe: Recipe) -> tuple[torch.Tensor, ...]:
-    """Features and weights of as many random pairs as the steps can visit. More would only fill the memory."""
-    starts = np.cumsum([0, *map(len, parts)])
-    count = min(starts[-1], recipe.steps * recipe.batch_size)
-    drawn = np.sort(np.random.default_rng(recipe.seed).choice(starts[-1], count, replace=False))
-    loaded = []
-    for part, start, rows in zip(parts, starts, np.split(drawn, drawn.searchsorted(starts[1:-1])), strict=False):
-        loaded.append((*part.features.take(rows - start), torch.from_numpy(part.weights[rows - start]).float()))
-    return tuple(torch.cat(column) for column in zip(*loaded, strict=True))

@@ -16,7 +16,6 @@ MARKERS = "osD^v"
 INTERVAL = "low", "value", "high"
 
 Comparison = dict[str, Any]  # the contents of `compare.json`
-Row = dict[str, Any]
 
 
 def as_table(comparison: Comparison) -> str:
@@ -89,7 +88,7 @@ def _conditions(comparison: Comparison) -> str:
     )
 
 
-def _flat(row: Row) -> Row:
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
     flat = {name: row[name] for name in ("method", "fraction", "pairs")}
     for name in ("accuracy", "against_pool"):
         flat |= {name: row[name]["value"], f"{name}_low": row[name]["low"], f"{name}_high": row[name]["high"]}

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-import pyarrow as pa
 import torch
 from tabulate import tabulate
 from torch import Tensor
@@ -16,17 +15,15 @@ from clipsieve.evaluation.examples import fetch_test_images, stored_examples
 from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.evaluation.metrics import METRICS
 from clipsieve.evaluation.zeroshot import predict, texts_of
-from clipsieve.features.stored import Features
 from clipsieve.hardware import fast_arithmetic
 from clipsieve.methods.coresets import herding, k_center
 from clipsieve.progress import progress
-from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.settings import Settings
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import check, run_pipeline
 from clipsieve.stages.synthesize import source_features
-from clipsieve.studies.prototypes.student import Backbone, Student, train_student
+from clipsieve.studies.prototypes.student import Backbone, train_student
 from clipsieve.synthesis.distil import unit_vectors
 from clipsieve.synthesis.output import read_pairs
 
@@ -42,18 +39,6 @@ class TrialResult:
     recalls: dict[str, list[float]]  # in points, one for each seed
 
 
-@dataclass(frozen=True)
-class _RetrievalTest:
-    benchmark: Benchmark
-    examples: pa.Table
-    images: list[bytes]
-    text: Tensor
-
-    def recalls(self, student: Student) -> dict[str, float]:
-        rows = predict(self.benchmark, self.examples, *student.features(self.images, self.text), student.heads)
-        return {name: 100 * float(METRICS["retrieval"][name](rows, np.ones((1, len(rows))))[0]) for name in RECALLS}
-
-
 @fast_arithmetic()
 def run_trials(
     settings: Settings, sizes: Sequence[int], seeds: int, backbone_name: str, steps: int, train_backbone: bool
@@ -67,7 +52,12 @@ def run_trials(
     benchmarks = [benchmark for benchmark in named_benchmarks(settings) if benchmark.task == "retrieval"]
     if not benchmarks:
         raise UserError("there is no retrieval benchmark to score on; set evaluate.path to images with captions")
-    backbone, tests = Backbone.load(backbone_name, settings.embed.precision), list(_tests(largest, benchmarks))
+    backbone, store, tests = Backbone.load(backbone_name, settings.embed.precision), largest.store, []
+    features = BenchmarkFeatures(store, settings.embed, largest.model_folder())
+    for benchmark in benchmarks:
+        examples = stored_examples(store, benchmark)
+        text = features.heads.embed_text(features.texts(texts_of(benchmark, examples), benchmark.name))
+        tests.append((benchmark, examples, fetch_test_images(store, benchmark, range(len(examples))), text))
 
     recalls: dict[tuple[str, int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with progress("trials", len(jobs), "rounds") as advance:
@@ -76,9 +66,11 @@ def run_trials(
             for method, images, text in _training_sets(trial):
                 seed = trial.settings.seed
                 student = train_student(backbone, images, text, steps=steps, seed=seed, train_backbone=train_backbone)
-                for test in tests:
-                    for name, value in test.recalls(student).items():
-                        recalls[test.benchmark.name, len(images), method][name].append(value)
+                for benchmark, examples, test_images, test_text in tests:
+                    rows = predict(benchmark, examples, *student.features(test_images, test_text), student.heads)
+                    for name in RECALLS:
+                        recall = METRICS["retrieval"][name](rows, np.ones((1, len(rows))))[0]
+                        recalls[benchmark.name, len(images), method][name].append(100 * float(recall))
             advance(1)
     return [TrialResult(*key, dict(recalls[key])) for key in sorted(recalls, key=lambda key: key[:2])]
 
@@ -102,27 +94,16 @@ def _trial_job(settings: Settings, pairs: int, seed: int) -> Job:
     return Job(settings.model_copy(update={"synthesize": synthesize, "tracking": tracking, "seed": seed % 2**32}))
 
 
-def _tests(job: Job, benchmarks: Sequence[Benchmark]) -> Iterator[_RetrievalTest]:
-    features = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder())
-    for benchmark in benchmarks:
-        examples = stored_examples(job.store, benchmark)
-        text = features.heads.embed_text(features.texts(texts_of(benchmark, examples), benchmark.name))
-        yield _RetrievalTest(benchmark, examples, fetch_test_images(job.store, benchmark, range(len(examples))), text)
-
-
 def _training_sets(job: Job) -> Iterator[tuple[str, list[bytes], Tensor]]:
     """For each method: its name, its images, and the embeddings of their captions."""
     source, count, folder = source_features(job), job.settings.synthesize.pairs, job.artifact("synthesize").path
     candidates = source.shuffled(job.settings.seed)[:BASELINE_CANDIDATES]
     vectors = torch.cat([torch.cat(block, 1) for block in unit_vectors(source, candidates)])
     picks = {"random": torch.arange(count), "herding": herding(vectors, count), "k-center": k_center(vectors, count)}
-    for method, places in picks.items():
-        rows = candidates[places.numpy()]
-        yield method, source.images(rows), _text(source, rows)
-    pairs = read_pairs(folder, ["image", "caption_uid"])
-    images = [(folder / name).read_bytes() for name in pairs["image"].to_pylist()]
-    yield job.settings.synthesize.decoder, images, _text(source, source.rows_of(pairs["caption_uid"].to_pylist()))
-
-
-def _text(source: Features, rows: np.ndarray) -> Tensor:
-    return torch.cat([text for _, text in unit_vectors(source, rows)])
+    rows = {method: candidates[places.numpy()] for method, places in picks.items()}
+    images = {method: source.images(picked) for method, picked in rows.items()}
+    decoder, pairs = job.settings.synthesize.decoder, read_pairs(folder, ["image", "caption_uid"])
+    rows[decoder] = source.rows_of(pairs["caption_uid"].to_pylist())
+    images[decoder] = [(folder / name).read_bytes() for name in pairs["image"].to_pylist()]
+    for method, picked in rows.items():
+        yield method, images[method], torch.cat([text for _, text in unit_vectors(source, picked)])
