@@ -89,6 +89,7 @@ def _verify(arguments: argparse.Namespace, settings: "Settings") -> None:
 
 def _score(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Measure model.name on the benchmarks that the settings name, with no pool and no training."""
+    from clipsieve.stages.evaluate import score_alone
     from clipsieve.stages.job import Job
     from clipsieve.stages.runner import check
 
@@ -99,7 +100,6 @@ def _score(arguments: argparse.Namespace, settings: "Settings") -> None:
     with redirect_stdout(sys.stderr):
         from clipsieve.evaluation.results import results_table
         from clipsieve.hardware import fast_arithmetic
-        from clipsieve.stages.evaluate import score_alone
 
         with fast_arithmetic():
             results = score_alone(job)

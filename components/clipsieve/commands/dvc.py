@@ -21,14 +21,11 @@ def main(arguments: argparse.Namespace) -> None:
         print(render(), end="")
         return
     settings, project = load_settings(DEFAULT_PARAMS), Path.cwd()
-    with chdir(_original(project)):
+    # A queued experiment runs in a copy of the repository. Relative paths must still find the pool and the store.
+    copy = next((parent for parent in (project, *project.parents) if (parent / ".dvc").is_dir()), None)
+    original = Path(os.environ.get("DVC_ROOT", copy), project.relative_to(copy)) if copy else project
+    with chdir(original):
         if arguments.stage == PLAN:
             write_plan(Job(settings), project)
         else:
             reproduce(Job(settings), arguments.stage, project)
-
-
-def _original(folder: Path) -> Path:
-    """A queued experiment runs in a copy of the repository. Relative paths must still find the pool and the store."""
-    copy = next((parent for parent in (folder, *folder.parents) if (parent / ".dvc").is_dir()), None)
-    return Path(os.environ.get("DVC_ROOT", copy), folder.relative_to(copy)) if copy else folder

@@ -2,13 +2,9 @@
 
 import argparse
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import UserError
-
-if TYPE_CHECKING:
-    from clipsieve.store.gc import Folder, Sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from rich.filesize import decimal
+
     from clipsieve.store.artifacts import Store
     from clipsieve.store.gc import carry_out, plan_sweep
     from clipsieve.store.in_use import alone_in
@@ -32,30 +30,21 @@ def main(arguments: argparse.Namespace) -> None:
         raise UserError(f"no run has used {store.workdir}; name the workdir with -p or -s workdir=PATH")
     with alone_in(store.workdir) if arguments.delete else nullcontext():
         sweep = plan_sweep(store, arguments.keep_runs, arguments.keep_days)
-        _show(sweep)
+        used, recent, freed = (
+            f"{decimal(sum(folder.size for folder in folders))} in {len(folders):,} folders"
+            for folders in (sweep.used, sweep.recent, sweep.freed)
+        )
+        lines = [f"{decimal(folder.size):>10}  {folder.path}" for folder in sweep.freed]
+        if sweep.forgotten:
+            lines.append(f"Runs to let go: {len(sweep.forgotten)}. MLflow keeps their records and their models.")
+        lines.append(f"In use: {used}. Runs kept: {sweep.kept_runs}; --keep-runs or --keep-days lets old ones go.")
+        if sweep.recent:
+            lines.append(f"Kept for an interrupted run to resume from: {recent}; --keep-days lets that go.")
+        print(*lines, sep="\n", flush=True)
         if arguments.delete:
             carry_out(sweep)
-            print(f"Freed {_total(sweep.freed)}.")
+            print(f"Freed {freed}.")
         elif sweep.freed or sweep.forgotten:
-            print(f"Nothing was changed. Add --delete to free {_total(sweep.freed)}.")
+            print(f"Nothing was changed. Add --delete to free {freed}.")
         else:
             print("There is nothing to free.")
-
-
-def _show(sweep: "Sweep") -> None:
-    from rich.filesize import decimal
-
-    for folder in sweep.freed:
-        print(f"{decimal(folder.size):>10}  {folder.path}")
-    if sweep.forgotten:
-        print(f"Runs to let go: {len(sweep.forgotten)}. MLflow keeps their records and their models.")
-    print(f"In use: {_total(sweep.used)}. Runs kept: {sweep.kept_runs}; --keep-runs or --keep-days lets old ones go.")
-    if sweep.recent:
-        print(f"Kept for an interrupted run to resume from: {_total(sweep.recent)}; --keep-days lets that go.")
-    print(end="", flush=True)
-
-
-def _total(folders: "list[Folder]") -> str:
-    from rich.filesize import decimal
-
-    return f"{decimal(sum(folder.size for folder in folders))} in {len(folders):,} folders"

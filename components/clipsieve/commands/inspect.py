@@ -6,14 +6,8 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from clipsieve.commands import add_settings_arguments, read_settings
-
-if TYPE_CHECKING:
-    from clipsieve.features.estimate import Estimate
-    from clipsieve.readers.listing import Found
-    from clipsieve.readers.survey import Survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.features.estimate import measured_estimate, usual_estimate
+    from rich.filesize import decimal
+    from tabulate import tabulate
+
+    from clipsieve.features.estimate import estimate_embedding
     from clipsieve.models.locate import locate_model
     from clipsieve.readers.pool import find_pool
     from clipsieve.readers.survey import survey
@@ -36,29 +33,18 @@ def main(arguments: argparse.Namespace) -> None:
     settings, role = read_settings(arguments), "target" if arguments.target else "pool"
     found = find_pool(getattr(settings, role).model_copy(update={"path": arguments.path}), role, settings)
     if arguments.list:
-        return _list(found)
+        for shard in found.shards:
+            for item in shard.read():
+                print(json.dumps({key: value for key, value in vars(item).items() if key not in ("image", "locator")}))
+        return
     findings, pairs = survey(found)
-    if arguments.measure and pairs and not findings.stored_bytes:
-        with redirect_stdout(sys.stderr):
-            model = locate_model(settings.model, Store(settings.workdir))
-            estimate = measured_estimate(findings, pairs, model, settings.embed)
-    else:
-        estimate = usual_estimate(findings)
+    measure = arguments.measure and pairs and not findings.stored_bytes
+    with redirect_stdout(sys.stderr):
+        model = locate_model(settings.model, Store(settings.workdir)) if measure else None
+        estimate = estimate_embedding(findings, pairs, model, settings.embed)
     if arguments.json:
         print(json.dumps(asdict(findings) | {"estimate": asdict(estimate)}, indent=1))
-    else:
-        _show(findings, estimate)
-
-
-def _list(found: "Found") -> None:
-    for shard in found.shards:
-        for item in shard.read():
-            print(json.dumps({key: value for key, value in vars(item).items() if key not in ("image", "locator")}))
-
-
-def _show(findings: "Survey", estimate: "Estimate") -> None:
-    from rich.filesize import decimal
-    from tabulate import tabulate
+        return
 
     spread = "{least} to {most} {unit}, median {median}"
     cut = "" if estimate.cut_captions is None else f"; {estimate.cut_captions:.0%} pass the token limit and are cut"

@@ -83,7 +83,10 @@ def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project
         changes = compare(before, after)
     uids = {name: changes.filter(pc.field("change") == name)["uid"] for name in CHANGES}
     counts = {name: len(uids[name]) for name in CHANGES}
-    old, new = _facts(first), _facts(second)
+    old, new = (
+        {"pool": record["pool"]["identity"], "synthetic pairs": record["synthetic_pairs"]} | record["settings"]
+        for record in (first.record, second.record)
+    )
     differing = {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
     named = {name: uids[name].to_pylist() for name in CHANGES if name != "kept"} if arguments.uids else {}
     if arguments.json:
@@ -131,11 +134,6 @@ def _export(arguments: argparse.Namespace, settings: "Settings", project: "Proje
     with fetched(project, version) as files:
         export(files, pool, out, per_shard=arguments.pairs_per_shard, check_content=from_images)
     print(f"{version.tag}: {version.record['pairs']:,} pairs as shards, in {out}")
-
-
-def _facts(version: "SubsetVersion") -> dict[str, object]:
-    record = version.record
-    return {"pool": record["pool"]["identity"], "synthetic pairs": record["synthetic_pairs"]} | record["settings"]
 
 
 def _resolve(reference: str, settings: "Settings", project: "Project") -> "SubsetVersion":

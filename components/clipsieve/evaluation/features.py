@@ -5,7 +5,7 @@ a model that differs only in its heads never does, and new prompts cost no pass 
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clipsieve.errors import UserError
@@ -21,6 +20,7 @@ from clipsieve.evaluation.examples import stored_examples
 from clipsieve.evaluation.predictions import PREDICTIONS_FORMAT, Predictions
 from clipsieve.evaluation.zeroshot import predict, texts_of
 from clipsieve.features.embedding import encode_images
+from clipsieve.features.stored import read_heads, write_heads
 from clipsieve.methods.heads import Heads
 from clipsieve.models.locate import folder_identity
 from clipsieve.progress import progress
@@ -46,7 +46,7 @@ class BenchmarkFeatures:
 
     def images(self, benchmark: Benchmark) -> Tensor:
         """A row for each row of `stored_examples`, in fp32."""
-        return _load(self._image_folder(benchmark) / "image.npy")
+        return torch.from_numpy(np.load(self._image_folder(benchmark) / "image.npy")).float()
 
     def thumbnails(self, benchmark: Benchmark) -> np.ndarray:
         """16 × 16 grey versions of what the model saw."""
@@ -61,40 +61,36 @@ class BenchmarkFeatures:
                     advance(len(features[-1]))
             self._save(out / "text.npy", torch.cat(features), label)
 
-        return _load(self._store.make("benchmark_texts", self._key(texts), write).path / "text.npy")
+        stored = self._store.make("benchmark_texts", self._key(texts), write)
+        return torch.from_numpy(np.load(stored.path / "text.npy")).float()
 
-    def predictions(self, benchmark: Benchmark, heads: Heads | None = None) -> pa.Table:
-        """Through `heads`, or through the model's own, in which case they are stored too."""
+    def predict_all(self, benchmarks: Sequence[Benchmark], heads: Heads | None = None) -> dict[str, Predictions]:
+        """By benchmark: through `heads`, or through the model's own, in which case they are stored too."""
 
-        def compute(heads: Heads | None) -> pa.Table:
+        def compute(benchmark: Benchmark) -> pa.Table:
             examples = stored_examples(self._store, benchmark)
             image, text = self.images(benchmark), self.texts(texts_of(benchmark, examples), benchmark.name)
             return predict(benchmark, examples, image, text, heads or self.heads)
 
-        if heads:
-            return compute(heads)
-        key = self._key([PREDICTIONS_FORMAT, benchmark.identity(self._store.digest)])
-        stored = self._store.make(
-            "benchmark_predictions", key, lambda out: pq.write_table(compute(None), out / ROWS_FILE)
-        )
-        return pq.read_table(stored.path / ROWS_FILE)
+        def write(benchmark: Benchmark, out: Path) -> None:
+            pq.write_table(compute(benchmark), out / ROWS_FILE)
 
-    def predict_all(self, benchmarks: Sequence[Benchmark], heads: Heads | None = None) -> dict[str, Predictions]:
-        """By benchmark, each with what it was measured on."""
         found = {}
         for benchmark in benchmarks:
             name, identity = benchmark.name, benchmark.identity(self._store.digest)
-            rows = self.predictions(benchmark, heads)
+            if heads:
+                rows = compute(benchmark)
+            else:
+                key = self._key([PREDICTIONS_FORMAT, identity])
+                stored = self._store.make("benchmark_predictions", key, partial(write, benchmark))
+                rows = pq.read_table(stored.path / ROWS_FILE)
             found[name] = Predictions(name, identity, benchmark.kind, benchmark.task, benchmark.metric, rows)
         return found
 
     @cached_property
     def heads(self) -> Heads:
-        def write(out: Path) -> None:
-            tensors = {name: tensor.contiguous() for name, tensor in vars(self._encoder.heads).items()}
-            save_file(tensors, out / "heads.safetensors")
-
-        return read_heads(self._store.make("model_heads", key_of(FEATURES_FORMAT, self.identity), write).path)
+        key = key_of(FEATURES_FORMAT, self.identity)
+        return read_heads(self._store.make("model_heads", key, lambda out: write_heads(out, self._encoder.heads)).path)
 
     @cached_property
     def _encoder(self) -> "Encoder":
@@ -131,11 +127,3 @@ class BenchmarkFeatures:
         if not features.isfinite().all():
             raise UserError(f"the model gave non-finite features for {label}; try embed.precision=fp32")
         np.save(file, features.numpy())
-
-
-def read_heads(folder: Path) -> Heads:
-    return Heads(**load_file(folder / "heads.safetensors"))
-
-
-def _load(file: Path) -> Tensor:
-    return torch.from_numpy(np.load(file)).float()

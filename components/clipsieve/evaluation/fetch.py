@@ -5,7 +5,6 @@ import json
 import tarfile
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from huggingface_hub import HfApi, RepoFile, snapshot_download
@@ -17,10 +16,8 @@ from clipsieve.io.retry import Refused, with_retries
 from clipsieve.readers.benchmarks.benchmark import checked_examples
 from clipsieve.readers.benchmarks.named import folder_of, open_published
 from clipsieve.readers.catalog import CatalogEntry, PublishedFile
+from clipsieve.settings import Settings
 from clipsieve.store.artifacts import write_whole
-
-if TYPE_CHECKING:
-    from clipsieve.settings import Settings
 
 LISTING_FILE = ".hub-files.json"  # the Hub's checksums, kept so that `verify` needs no network
 LISTING_FORMAT = 1
@@ -40,16 +37,6 @@ def fetch(entry: CatalogEntry, folder: Path, side: int) -> None:
                 _unpack(folder / file.name)
     if by_hand := [file.name for file in files if not file.url and fault_of(file, folder)]:
         raise UserError(f"download {' and '.join(by_hand)} from {entry.page} by hand, into {folder}")
-
-
-def expected_files(entry: CatalogEntry, folder: Path, side: int) -> list[PublishedFile]:
-    """Without asking the Hub: none for a set of its that came into the folder by other means."""
-    if not (entry.hub and (folder / LISTING_FILE).is_file()):
-        return entry.files_at(side)
-    listing = json.loads((folder / LISTING_FILE).read_bytes())
-    if listing["format"] != LISTING_FORMAT:
-        raise UserError(f"{folder / LISTING_FILE} was written by another clipsieve; fetch the benchmark again")
-    return [PublishedFile(name=name, checksum=checksum) for name, checksum in listing["checksums"].items()]
 
 
 def fault_of(file: PublishedFile, folder: Path) -> str | None:
@@ -119,10 +106,15 @@ def _unpack(archive: Path) -> None:
                 members.extract(member, archive.parent, filter="data")
 
 
-def verify(entry: CatalogEntry, settings: "Settings") -> str:
+def verify(entry: CatalogEntry, settings: Settings) -> str:
     """Says what was checked, or raises UserError."""
     folder = folder_of(entry, settings)
-    files = expected_files(entry, folder, settings.evaluate.medmnist_side)
+    files = entry.files_at(settings.evaluate.medmnist_side)
+    if entry.hub and (folder / LISTING_FILE).is_file():  # a set that came by other means has no listing
+        listing = json.loads((folder / LISTING_FILE).read_bytes())
+        if listing["format"] != LISTING_FORMAT:
+            raise UserError(f"{folder / LISTING_FILE} was written by another clipsieve; fetch the benchmark again")
+        files = [PublishedFile(name=name, checksum=checksum) for name, checksum in listing["checksums"].items()]
     if faults := [fault for file in files if (fault := fault_of(file, folder))]:
         raise UserError(f"in {folder}, {', '.join(faults)}")
     benchmark = open_published(entry, settings)

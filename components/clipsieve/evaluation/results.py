@@ -92,37 +92,33 @@ def _part(title: str, entries: Sequence[CatalogEntry], found: Mapping[str, Predi
 def _benchmark(benchmark: Benchmark, models: Models, drawn: Draws) -> Results:
     predictions = {model: found[benchmark.name] for model, found in models.items()}
     base = predictions["base"]
+    once = np.ones((1, len(base.rows)))
+    metrics = {name: metric for name, metric in METRICS[benchmark.task].items() if _is_reported(name, benchmark)}
     result: Results = {
         "kind": benchmark.kind,
         "task": benchmark.task,
         "metric": benchmark.metric,
         "examples": len(base.rows),
         **_scores(drawn, [benchmark.name]),
-        "metrics": {model: _all_metrics(benchmark, predictions[model]) for model in models},
+        "metrics": {
+            model: {name: 100 * float(metric(predictions[model].rows, once)[0]) for name, metric in metrics.items()}
+            for model in models
+        },
         "identity": base.identity,
         "classes": benchmark.classes,
         "templates": benchmark.templates,
     }
     if benchmark.task == "multilabel":
-        once = np.ones((1, len(base.rows)))
         areas = {model: 100 * auc_by_label(predictions[model].rows, once)[0] for model in models}
         result["auc_by_label"] = {model: [None if np.isnan(auc) else auc for auc in areas[model]] for model in models}
         result["undefined_labels"] = list(compress(benchmark.classes, np.isnan(areas["base"])))
     return result
 
 
-def _all_metrics(benchmark: Benchmark, predictions: Predictions) -> dict[str, float]:
-    def applies(metric: str) -> bool:
-        if (benchmark.metric, metric) == ("worst_region_acc1", "worst_group_acc1"):  # the one in published tables
-            return True
-        return not (metric.startswith("worst_") or (metric == "acc5" and len(benchmark.classes) < 5))
-
-    once = np.ones((1, len(predictions.rows)))
-    return {
-        name: 100 * float(metric(predictions.rows, once)[0])
-        for name, metric in METRICS[benchmark.task].items()
-        if name == benchmark.metric or applies(name)
-    }
+def _is_reported(metric: str, benchmark: Benchmark) -> bool:
+    is_published_figure = (benchmark.metric, metric) == ("worst_region_acc1", "worst_group_acc1")
+    says_little = metric.startswith("worst_") or (metric == "acc5" and len(benchmark.classes) < 5)
+    return metric == benchmark.metric or is_published_figure or not says_little
 
 
 def headline(results: Results) -> str:

@@ -17,8 +17,6 @@ from clipsieve.readers.benchmarks.benchmark import Benchmark
 
 SCORES_PER_BLOCK = 2**24
 
-Columns = dict[str, object]
-
 
 def texts_of(benchmark: Benchmark, examples: pa.Table) -> list[str]:
     """All that the text tower must encode, in the order that `predict` expects."""
@@ -33,11 +31,15 @@ def predict(benchmark: Benchmark, examples: pa.Table, image: Tensor, text: Tenso
         columns = _retrieve(examples, image, text)
     else:
         classifier = F.normalize(text.view(len(benchmark.classes), len(benchmark.templates), -1).mean(1), dim=-1)
-        columns = (_score_labels if benchmark.task == "multilabel" else _classify)(examples, image, classifier)
+        if benchmark.task == "multilabel":
+            scores = pa.FixedSizeListArray.from_arrays((image @ classifier.T).flatten().numpy(), len(classifier))
+            columns = {"labels": examples["labels"], "scores": scores}
+        else:
+            columns = _classify(examples, image, classifier)
     return pa.table({"name": examples["name"]} | columns)
 
 
-def _classify(examples: pa.Table, image: Tensor, classifier: Tensor) -> Columns:
+def _classify(examples: pa.Table, image: Tensor, classifier: Tensor) -> dict[str, object]:
     labels = torch.tensor(pc.list_flatten(examples["labels"]).to_numpy())
     predicted, ranks = [], []
     for rows, scores in _score_blocks(image, classifier):
@@ -51,12 +53,7 @@ def _classify(examples: pa.Table, image: Tensor, classifier: Tensor) -> Columns:
     }
 
 
-def _score_labels(examples: pa.Table, image: Tensor, classifier: Tensor) -> Columns:
-    scores = (image @ classifier.T).flatten().numpy()
-    return {"labels": examples["labels"], "scores": pa.FixedSizeListArray.from_arrays(scores, len(classifier))}
-
-
-def _retrieve(examples: pa.Table, image: Tensor, text: Tensor) -> Columns:
+def _retrieve(examples: pa.Table, image: Tensor, text: Tensor) -> dict[str, object]:
     """For each image: the rank of its best own caption among all, and its own rank for each of its captions."""
     captions = examples["captions"].combine_chunks()
     owners = torch.tensor(pc.list_parent_indices(captions).to_numpy())
@@ -71,7 +68,7 @@ def _retrieve(examples: pa.Table, image: Tensor, text: Tensor) -> Columns:
     }
 
 
-def _associate(examples: pa.Table, image: Tensor, cue: Tensor) -> Columns:
+def _associate(examples: pa.Table, image: Tensor, cue: Tensor) -> dict[str, object]:
     """Each puzzle's candidates are ranked by its cue, and as many are picked as it has true associations."""
     scores = (image * cue).sum(1).numpy()
     is_true = pc.list_value_length(examples["labels"]).to_numpy() > 0

@@ -23,35 +23,34 @@ class Estimate:
     seconds: float
     disk_bytes: int
     basis: str
-    cut_captions: float | None = None  # the share that passes the token limit
+    cut_captions: float | None  # the share that passes the token limit
 
 
-def usual_estimate(survey: Survey) -> Estimate:
+def estimate_embedding(survey: Survey, pairs: Sequence[Pair], model: Path | None, settings: Embed) -> Estimate:
+    """Times `model` on `pairs`. Without one, gives the usual figures."""
+    rate: float
+    cut = None
     if survey.stored_bytes:
-        return _scaled(survey, STORED_PAIRS_PER_SECOND, survey.stored_bytes, "copying the stored embeddings")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    basis = f"the default model on {cores} CPU cores; --measure times yours, on a GPU if there is one"
-    return _scaled(survey, USUAL_PAIRS_PER_CORE_SECOND * cores, 2 * USUAL_FEATURES, basis)
+        rate, feature_bytes, basis = STORED_PAIRS_PER_SECOND, survey.stored_bytes, "copying the stored embeddings"
+    elif model is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        rate, feature_bytes = USUAL_PAIRS_PER_CORE_SECOND * cores, 2 * USUAL_FEATURES
+        basis = f"the default model on {cores} CPU cores; --measure times yours, on a GPU if there is one"
+    else:
+        from clipsieve.hardware import fast_arithmetic
+        from clipsieve.models.encoder import Encoder
 
-
-def measured_estimate(survey: Survey, pairs: Sequence[Pair], model: Path, settings: Embed) -> Estimate:
-    from clipsieve.hardware import fast_arithmetic
-    from clipsieve.models.encoder import Encoder
-
-    encoder = Encoder(model, settings.precision, settings.batch_size)
-    timed = list(islice(cycle(pairs), 4 * encoder.batch_size))
-    with fast_arithmetic():  # as in a run
-        encoder.image_files([pairs[0].image])  # the first pass sets kernels up
-        encoder.captions([""])
-        started = time.perf_counter()
-        image = encoder.image_files(pair.image for pair in timed)
-        text = encoder.captions([f"{number} {pair.caption}" for number, pair in enumerate(timed)])
-        rate = len(timed) / (time.perf_counter() - started)
-    feature_bytes = (image.shape[1] + text.shape[1]) * (4 if settings.precision == "fp32" else 2)
-    cut = float(encoder.inputs.is_cut([pair.caption for pair in pairs]).mean())
-    return _scaled(survey, rate, feature_bytes, f"{rate:,.1f} pairs/s, measured on {encoder.device.type}", cut)
-
-
-def _scaled(survey: Survey, rate: float, feature_bytes: int, basis: str, cut: float | None = None) -> Estimate:
+        encoder = Encoder(model, settings.precision, settings.batch_size)
+        timed = list(islice(cycle(pairs), 4 * encoder.batch_size))
+        with fast_arithmetic():  # as in a run
+            encoder.image_files([pairs[0].image])  # the first pass sets kernels up
+            encoder.captions([""])
+            started = time.perf_counter()
+            image = encoder.image_files(pair.image for pair in timed)
+            text = encoder.captions([f"{number} {pair.caption}" for number, pair in enumerate(timed)])
+            rate = len(timed) / (time.perf_counter() - started)
+        feature_bytes = (image.shape[1] + text.shape[1]) * (4 if settings.precision == "fp32" else 2)
+        cut = float(encoder.inputs.is_cut([pair.caption for pair in pairs]).mean())
+        basis = f"{rate:,.1f} pairs/s, measured on {encoder.device.type}"
     per_pair = feature_bytes + survey.caption_bytes + OTHER_BYTES_PER_PAIR
     return Estimate(survey.items / rate, round(survey.items * per_pair), basis, cut)

@@ -1,6 +1,8 @@
-"""Joins the shards of stored features into one index in uid order, and accounts for every pair that is not in it."""
+"""Joins the shards of stored features into one index in uid order, and accounts for every pair that is not in it.
 
-import json
+Cached runs ask how many pairs may be unreadable too, so this imports no torch.
+"""
+
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from safetensors.torch import save_file
 
 from clipsieve.errors import UserError
-from clipsieve.features.skipped import REPEAT
-from clipsieve.features.stored import HEADS_FILE, SHARDS_FILE, SKIPPED_SCHEMA
-from clipsieve.methods.heads import Heads
+from clipsieve.readers.pairs import NOT_DOWNLOADED
 from clipsieve.store.artifacts import Artifact, Summary
 
+REPEAT = "exact repeat of a pair with the same uid"
+ALWAYS_TOLERATED = 10  # unreadable pairs; in a small pool a single one is already a large share
+SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
 LARGE_SKIPPED = pa.schema(dict.fromkeys(SKIPPED_SCHEMA.names, pa.large_string()))  # sorting joins each column
 
 
@@ -31,13 +33,6 @@ def write_index(out: Path, role: str, shards: Sequence[Artifact], names: Sequenc
         "cut_captions": sum(shard.summary["cut_captions"] for shard in shards),
         "reasons": dict(Counter(skipped["reason"].to_pylist())),
     }
-
-
-def write_shards_and_heads(out: Path, shards: Mapping[str, Sequence[Artifact]], heads: Heads) -> None:
-    """What `Features` needs beside the index: the shards that it counts, by role, and the heads that they enter."""
-    keys = {role: [shard.key for shard in stored] for role, stored in shards.items()}
-    (out / SHARDS_FILE).write_text(json.dumps(keys))
-    save_file({name: tensor.contiguous() for name, tensor in vars(heads).items()}, out / HEADS_FILE)
 
 
 def build_index(folders: Sequence[Path], names: Sequence[str], role: str) -> tuple[pa.Table, pa.Table]:
@@ -64,3 +59,18 @@ def _placed(folder: Path, shard: int) -> pa.Table:
     pairs = pairs.set_column(0, "uid", pairs["uid"].cast(pa.large_string()))  # 128M uids pass 2 GB
     pairs = pairs.append_column("shard", pa.array(np.full(len(pairs), shard, np.int32)))
     return pairs.append_column("place", pa.array(np.arange(len(pairs), dtype=np.int32)))
+
+
+def require_readable(role: str, kept: int, reasons: Mapping[str, int], max_unreadable: float) -> None:
+    """`reasons` counts the skipped pairs."""
+    read = kept + sum(reasons.values())
+    unreadable = sum(count for reason, count in reasons.items() if reason not in (REPEAT, NOT_DOWNLOADED))
+    if not kept or unreadable > max(ALWAYS_TOLERATED, max_unreadable * read):
+        advice = "mend them, or raise embed.max_unreadable" if kept else f"check {role}.path"
+        raise UserError(
+            f"{unreadable:,} of the {role}'s {read:,} pairs are unreadable ({main_causes(reasons)}); {advice}"
+        )
+
+
+def main_causes(reasons: Mapping[str, int]) -> str:
+    return ", ".join(f"{reason}: {count:,}" for reason, count in Counter(reasons).most_common(3))

@@ -18,10 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clipsieve.errors import UserError
+from clipsieve.features.index import SKIPPED_SCHEMA
 from clipsieve.io.rows import row_file
 from clipsieve.methods.blockwise import join_blocks
 from clipsieve.methods.heads import Heads
@@ -31,12 +32,11 @@ from clipsieve.store.artifacts import Store
 
 # Opening a shard costs as much as reading twenty rows from it, so rows are gathered this many at a time.
 ROWS_PER_GATHER = 16384
+ROWS_PER_BLOCK = 2048
 
 SHARDS_FILE, HEADS_FILE = "shards.json", "heads.safetensors"
-SKIPPED_SCHEMA = pa.schema({"uid": pa.string(), "reason": pa.string()})
 
 ImageShards = Callable[[], Mapping[str, Shard]]  # by the key of their features
-ROWS_PER_BLOCK = 2048
 
 
 class Features:
@@ -66,7 +66,7 @@ class Features:
     @cached_property
     def heads(self) -> Heads:
         """The heads that the features enter. Loads no model."""
-        return Heads(**load_file(self._embed / HEADS_FILE))
+        return read_heads(self._embed)
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""
@@ -173,6 +173,14 @@ class Features:
 
 def _read_column(file: Path, name: str) -> pa.ChunkedArray:
     return pq.ParquetFile(file).read([name])[name]
+
+
+def read_heads(folder: Path) -> Heads:
+    return Heads(**load_file(folder / HEADS_FILE))
+
+
+def write_heads(folder: Path, heads: Heads) -> None:
+    save_file({name: tensor.contiguous() for name, tensor in vars(heads).items()}, folder / HEADS_FILE)
 
 
 def hash64(data: bytes) -> int:

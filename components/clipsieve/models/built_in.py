@@ -26,19 +26,14 @@ def save_built_in(name: str, pretrained: str, out: Path) -> None:
         model = open_clip.create_model(name, pretrained, force_quick_gelu=config.get("quick_gelu", False))
     except RuntimeError as error:
         raise UserError(f"{name} could not load {pretrained} ({str(error)[:200]}); check model.pretrained") from None
-    preprocess = open_clip.get_model_preprocess_cfg(model) | ({} if tag else _usual_preprocessing(name, tags))
+    preprocess = open_clip.get_model_preprocess_cfg(model)
+    if not tag and (published := [open_clip.get_pretrained_cfg(name, other) for other in tags]):
+        # A bare weights file names no preprocessing. Take what all published weights of its architecture agree on.
+        for key in ("mean", "std", "interpolation", "resize_mode"):
+            if all(key in other and other[key] == published[0][key] for other in published):
+                preprocess = preprocess | {key: published[0][key]}
 
     save_model(model, str(out / WEIGHTS_FILE))
     (out / CONFIG_FILE).write_text(json.dumps({"model_cfg": config, "preprocess_cfg": preprocess}, indent=2))
     if config["text_cfg"].get("hf_tokenizer_name"):
         open_clip.get_tokenizer(name).save_pretrained(out)
-
-
-def _usual_preprocessing(name: str, tags: list[str]) -> dict[str, object]:
-    """A bare weights file names no preprocessing. Take what all published weights of its architecture agree on."""
-    published = [open_clip.get_pretrained_cfg(name, tag) for tag in tags]
-    return {
-        key: published[0][key]
-        for key in ("mean", "std", "interpolation", "resize_mode")
-        if published and all(key in config and config[key] == published[0][key] for config in published)
-    }

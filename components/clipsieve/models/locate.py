@@ -18,7 +18,7 @@ WEIGHTS_PATTERNS = (WEIGHTS_FILE, "open_clip_pytorch_model.bin", "*.safetensors"
 def locate_model(model: Model, store: Store) -> Path:
     scheme, _, place = model.name.partition(":")
     if scheme not in ("hf-hub", "local-dir"):
-        return _built_in(model, store)
+        return _built_in(model.name, model.pretrained, store)
     if model.pretrained:
         raise UserError(f"the model {model.name} has its own weights; unset model.pretrained")
     folder = _from_hub(place) if scheme == "hf-hub" else Path(place).expanduser()
@@ -84,15 +84,14 @@ def _from_hub(repository: str) -> Path:
     return folder
 
 
-def _built_in(model: Model, store: Store) -> Path:
-    if not model.pretrained:
-        raise UserError(f"the model {model.name} has no weights; set model.pretrained, or use hf-hub: or local-dir:")
+def _built_in(name: str, pretrained: str | None, store: Store) -> Path:
+    if not pretrained:
+        raise UserError(f"the model {name} has no weights; set model.pretrained, or use hf-hub: or local-dir:")
 
     def write(out: Path) -> None:
         from clipsieve.models.built_in import save_built_in
 
-        save_built_in(model.name, model.pretrained or "", out)
+        save_built_in(name, pretrained, out)
 
-    weights = Path(model.pretrained)
-    key = key_of(model.name, store.digest(weights) if weights.is_file() else model.pretrained)
-    return store.make("base_model", key, write).path
+    weights = store.digest(Path(pretrained)) if Path(pretrained).is_file() else pretrained
+    return store.make("base_model", key_of(name, weights), write).path

@@ -27,8 +27,11 @@ class PackedInference(TorchFunctionMode):
                         self._fuse(linear, gelu)
 
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.linear and not kwargs and _is_stored(args[1]):
-            return self._linear(*args)
+        if func is F.linear and not kwargs:
+            # A parameter, or rows of one: open_clip cuts a single matrix into those of queries, keys and values.
+            weight = args[1]
+            if isinstance(weight, nn.Parameter) or (isinstance(weight._base, nn.Parameter) and weight.is_contiguous()):
+                return self._linear(*args)
         if func is F.scaled_dot_product_attention and len(args) == 3 and _is_plain(*args, **(kwargs or {})):
             return _plain_attention(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
@@ -46,11 +49,6 @@ class PackedInference(TorchFunctionMode):
             x, self._packed[key], bias, "gelu" if gelu else "none", [], gelu
         )
         return result
-
-
-def _is_stored(weight: Tensor) -> bool:
-    """A parameter, or rows of one: open_clip cuts a single matrix into those of queries, keys and values."""
-    return isinstance(weight, nn.Parameter) or (isinstance(weight._base, nn.Parameter) and weight.is_contiguous())
 
 
 def _is_plain(

@@ -32,7 +32,8 @@ class ShortTowers:
 
     def image(self, pixels: Tensor) -> Tensor:
         if self._pools_a_patch:
-            _keep_one_token(self._backbone.visual.transformer, pixels.new_zeros(len(pixels), dtype=torch.long), None)
+            transformer, first = self._backbone.visual.transformer, pixels.new_zeros(len(pixels), dtype=torch.long)
+            transformer.forward = partial(_one_token_everywhere, list(transformer.resblocks), first, None)
         features: Tensor = self._backbone.encode_image(pixels)
         return features
 
@@ -44,7 +45,8 @@ class ShortTowers:
 
     def text(self, tokens: Tensor, length: int) -> Tensor:
         if self._pools_a_word:
-            _keep_one_token(self._text.transformer, self._pooled_places(tokens), length)
+            transformer, places = self._text.transformer, self._pooled_places(tokens)
+            transformer.forward = partial(_one_token_everywhere, list(transformer.resblocks), places, length)
         features: Tensor = self._backbone.encode_text(tokens)
         return features
 
@@ -57,10 +59,6 @@ class ShortTowers:
 def _is_plain(tower: Any) -> bool:
     blocks = getattr(getattr(tower, "transformer", None), "resblocks", ())
     return {type(block) for block in blocks} == {ResidualAttentionBlock}
-
-
-def _keep_one_token(transformer: Any, places: Tensor, length: int | None) -> None:
-    transformer.forward = partial(_one_token_everywhere, list(transformer.resblocks), places, length)
 
 
 def _one_token_everywhere(

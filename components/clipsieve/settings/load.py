@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 
 from clipsieve.errors import UserError, suggestion
@@ -38,8 +37,13 @@ def settings_from(values: Mapping[str, object]) -> Settings:
         branch[name] = value
     try:
         return Settings.model_validate(tree)
-    except ValidationError as error:
-        raise UserError(_wrong_value(error.errors()[0])) from None
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    if error["type"] == "value_error" and isinstance(error["input"], dict):  # a conflict within a section
+        raise UserError(str(error["ctx"]["error"]))
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    advice = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    raise UserError(f"{key} is {error['input']!r}; {advice.replace('a valid tuple', 'a list, like [a, b]')}")
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, object]:
@@ -70,19 +74,16 @@ def setting_fields(section: type[Section] = Settings, prefix: str = "") -> Itera
             yield prefix + name, field
 
 
-def flatten(values: Mapping[str, object]) -> dict[str, object]:
+def flatten(values: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Nested settings by dotted key. A section with nothing under it sets nothing."""
-    known = dict(setting_fields())
-
-    def walk(branch: Mapping[str, object], prefix: str) -> Iterator[tuple[str, object]]:
-        for name, value in branch.items():
-            key = f"{prefix}{name}"
-            if isinstance(value, Mapping) and key not in known:
-                yield from walk(value, f"{key}.")
-            elif value is not None or not any(setting.startswith(f"{key}.") for setting in known):
-                yield key, value
-
-    return dict(walk(values, ""))
+    known, flat = dict(setting_fields()), {}
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key not in known:
+            flat |= flatten(value, f"{key}.")
+        elif value is not None or not any(setting.startswith(f"{key}.") for setting in known):
+            flat[key] = value
+    return flat
 
 
 def _parse_yaml(text: str | bytes, origin: str) -> object:
@@ -100,11 +101,3 @@ def unknown_key(key: str, known: list[str]) -> str:
     same_name = [setting for setting in known if setting.endswith(f".{key}")]
     hint = f"did you mean {' or '.join(same_name)}?" if same_name else suggestion(key, known)
     return f"unknown setting {key}; {hint if hint.endswith('?') else '`clipsieve settings --all` lists them'}"
-
-
-def _wrong_value(error: ErrorDetails) -> str:
-    if error["type"] == "value_error" and isinstance(error["input"], dict):  # a conflict within a section
-        return str(error["ctx"]["error"])
-    key = ".".join(part for part in error["loc"] if isinstance(part, str))
-    advice = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"{key} is {error['input']!r}; {advice.replace('a valid tuple', 'a list, like [a, b]')}"

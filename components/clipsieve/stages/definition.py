@@ -30,6 +30,6 @@ class Definition:
     # Whether what a finished output says of the world outside the store, such as a tag, is still so.
     still_holds: Callable[["Job", Artifact], bool] = lambda job, artifact: True
     # For a stage that fans out: does share `part` of `parts` ahead, for `run` to find in the store.
-    run_part: Callable[["Job", int, int], None] | None = None
+    run_part: Callable[["Job", int, int], object] | None = None
     # How many pieces are left to share out. A wrong count costs only time, since `run` does whatever is missing.
     pieces: Callable[["Job"], int] = lambda job: 0

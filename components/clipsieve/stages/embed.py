@@ -1,5 +1,6 @@
 """embed: the pool and the target go through the backbone once, shard by shard."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
-from clipsieve.features.skipped import main_causes, require_readable
+from clipsieve.features.index import main_causes, require_readable, write_index
 from clipsieve.progress import log, progress
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.pairs import Shard
@@ -51,7 +52,7 @@ def run_part(job: "Job", part: int, parts: int) -> None:
 
 
 def run(job: "Job", out: Path) -> Summary:
-    from clipsieve.features.index import write_index, write_shards_and_heads
+    from clipsieve.features.stored import SHARDS_FILE, write_heads
 
     encoder = _checked_encoder(job)
     summary: Summary = {}
@@ -64,7 +65,8 @@ def run(job: "Job", out: Path) -> Summary:
         if counts["skipped"]:
             causes = main_causes(counts["reasons"])
             log.warning("embed: %d pairs of the %s are skipped and listed (%s)", counts["skipped"], role, causes)
-    write_shards_and_heads(out, stored, _heads(job, encoder, chain(*stored.values())))
+    (out / SHARDS_FILE).write_text(json.dumps({role: [shard.key for shard in stored[role]] for role in stored}))
+    write_heads(out, _heads(job, encoder, chain(*stored.values())))
     return summary | {"headline": "\n".join(HEADLINE.format(role=role, **summary[role]) for role in job.roles)}
 
 

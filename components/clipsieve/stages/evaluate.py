@@ -1,12 +1,10 @@
 """evaluate: the base and the adapted model side by side, on every benchmark that the settings name."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
 from clipsieve.progress import log
-from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.readers.benchmarks.named import found_and_missing, named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
@@ -47,15 +45,10 @@ def pieces(job: "Job") -> int:
     return len(named_benchmarks(job.settings))
 
 
-def run_part(job: "Job", part: int, parts: int) -> None:
-    _predictions(job, named_benchmarks(job.settings)[part::parts])
-
-
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.evaluation.results import write_evaluation
 
-    benchmarks = named_benchmarks(job.settings)
-    return write_evaluation(out, benchmarks, _predictions(job, benchmarks), job.settings.evaluate.benchmarks)
+    return write_evaluation(out, named_benchmarks(job.settings), run_part(job, 0, 1), job.settings.evaluate.benchmarks)
 
 
 def score_alone(job: "Job") -> "Results":
@@ -68,11 +61,27 @@ def score_alone(job: "Job") -> "Results":
     return summarize(benchmarks, {"base": predictions}, job.settings.evaluate.benchmarks)
 
 
-def _predictions(job: "Job", benchmarks: Sequence[Benchmark]) -> "dict[str, dict[str, Predictions]]":
-    """Those of the `base` model and, if the run trains one, of the `adapted` model."""
-    from clipsieve.evaluation.features import BenchmarkFeatures, read_heads
+def predict_champion(job: "Job", weights: Path, out: Path) -> None:
+    """For `promote`: write the predictions of a registered model on today's benchmarks."""
+    from clipsieve.evaluation.features import BenchmarkFeatures
+    from clipsieve.evaluation.predictions import write_predictions
+    from clipsieve.hardware import fast_arithmetic
 
-    settings = job.settings
+    if not is_on(job):
+        raise UserError("--evaluate-champion needs benchmarks; give the evaluate settings of the candidate's run")
+    check(job)
+    with fast_arithmetic():
+        features = BenchmarkFeatures(job.store, job.settings.embed, weights)
+        for predictions in features.predict_all(named_benchmarks(job.settings)).values():
+            write_predictions(out, predictions)
+
+
+def run_part(job: "Job", part: int, parts: int) -> "dict[str, dict[str, Predictions]]":
+    """The predictions of the `base` model on this share and, if the run trains one, those of the `adapted` model."""
+    from clipsieve.evaluation.features import BenchmarkFeatures
+    from clipsieve.features.stored import read_heads
+
+    settings, benchmarks = job.settings, named_benchmarks(job.settings)[part::parts]
     features = BenchmarkFeatures(job.store, settings.embed, job.model_folder(settings.train.base_model(settings)))
     base = features.predict_all(benchmarks)
     if "train" not in job.needs("evaluate"):

@@ -1,6 +1,6 @@
 """The graph of stages. The local runner, DVC, Airflow and Kubeflow are all rendered from it."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,6 @@ class Stage:
     name: str
     about: str
     needs: tuple[str, ...] = ()
-    _: KW_ONLY
     gpu: bool = False
     fans_out: bool = False
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from clipsieve.errors import UserError
 from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.definition import Definition
+from clipsieve.stages.model import model_features
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ def key(job: "Job") -> object:
 
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.selection.hygiene import judge_pairs
-    from clipsieve.stages.model import model_features
 
     tests = {}
     if _checks_benchmarks(job) and (benchmarks := named_benchmarks(job.settings)):

@@ -1,6 +1,7 @@
 """One run's settings, with the inputs and artifacts that they name. Stages take their values from it."""
 
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,19 +14,6 @@ from clipsieve.registry.runs import TrackedRun
 from clipsieve.selection.scorers import needed_scorers
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Model, Role
-from clipsieve.stages import (
-    embed,
-    evaluate,
-    hygiene,
-    publish,
-    report,
-    score,
-    select,
-    sketch,
-    synthesize,
-    train,
-    version,
-)
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.graph import STAGES
 from clipsieve.store.artifacts import Artifact, Store, key_of
@@ -38,19 +26,8 @@ if TYPE_CHECKING:
 
 FEATURES_FORMAT = 1
 
-DEFINITIONS: dict[str, Definition] = {
-    "embed": embed.DEFINITION,
-    "hygiene": hygiene.DEFINITION,
-    "sketch": sketch.DEFINITION,
-    "score": score.DEFINITION,
-    "select": select.DEFINITION,
-    "synthesize": synthesize.DEFINITION,
-    "train": train.DEFINITION,
-    "evaluate": evaluate.DEFINITION,
-    "report": report.DEFINITION,
-    "version": version.DEFINITION,
-    "publish": publish.DEFINITION,
-}
+# Each stage of the graph is the module of its name.
+DEFINITIONS: dict[str, Definition] = {name: import_module(f"clipsieve.stages.{name}").DEFINITION for name in STAGES}
 
 
 class Job:
@@ -130,7 +107,7 @@ class Job:
 
     def key(self, stage: str) -> str:
         """Follows what earlier stages wrote, so a change that leaves their output as it was reruns nothing more."""
-        inputs = {need: self.artifact(need).content for need in self.reads(stage)}
+        inputs = {need: artifact.content for need, artifact in self.inputs(stage).items()}
         return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage))
 
     def planned_key(self, stage: str) -> str:
@@ -153,6 +130,10 @@ class Job:
             self.finished[stage] = artifact
         return self.finished.get(stage)
 
+    def inputs(self, stage: str) -> dict[str, Artifact]:
+        """All that `stage` reads. Raises UserError if any has not finished."""
+        return {need: self.artifact(need) for need in self.reads(stage)}
+
     def artifact(self, stage: str) -> Artifact:
         if artifact := self.find(stage):
             return artifact
@@ -162,10 +143,8 @@ class Job:
         """Every readable pair of the pool or the target."""
         from clipsieve.features.stored import Features
 
-        def shards_by_key() -> dict[str, Shard]:
-            return {self.feature_key(shard): shard for shard in self.shards(role)}
-
-        images = None if getattr(self.settings, role).embeddings else cache(shards_by_key)
+        shards_by_key = cache(lambda: {self.feature_key(shard): shard for shard in self.shards(role)})
+        images = None if getattr(self.settings, role).embeddings else shards_by_key
         return Features(self.store, self.key("embed"), role, self.settings.seed, images)
 
     def fates(self, features: "Features") -> "np.ndarray":

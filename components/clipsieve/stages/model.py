@@ -78,12 +78,8 @@ def require_same_space(job: "Job", other_way: str | None, encoder: "Callable[[],
 
 
 def _compare(job: "Job", shard: StoredShard, encoder: "Callable[[], Encoder]", _out: Path) -> Summary:
-    from clipsieve.features.agreement import caption_agreement
-    from clipsieve.features.embedding import copy_embeddings
+    from clipsieve.features.embedding import caption_agreement, copy_embeddings
 
     stored = job.store.make("features", job.feature_key(shard), partial(copy_embeddings, shard))
-    return {
-        "width": stored.summary["widths"][0],
-        "model_width": encoder().heads.image.shape[1],
-        "cosine": caption_agreement(stored.path, encoder()),
-    }
+    cosine = caption_agreement(stored.path, encoder())
+    return {"width": stored.summary["widths"][0], "model_width": encoder().heads.image.shape[1], "cosine": cosine}

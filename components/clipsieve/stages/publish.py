@@ -36,15 +36,16 @@ def key(job: "Job") -> object:
 def still_holds(job: "Job", artifact: Artifact) -> bool:
     from clipsieve.registry.versions import open_registry
 
+    registration = json.loads((artifact.path / REGISTRATION_FILE).read_bytes())
     with open_registry(job.settings) as registry:
-        return registry.is_candidate(json.loads((artifact.path / REGISTRATION_FILE).read_bytes()), _inputs(job))
+        return registry.is_candidate(registration, job.inputs("publish"))
 
 
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.code_version import code_tags
     from clipsieve.registry.versions import BASE_TAG, CANDIDATE, open_registry
 
-    settings, inputs = job.settings, _inputs(job)
+    settings, inputs = job.settings, job.inputs("publish")
     for stage in ("train", "evaluate"):
         if stage in inputs and not inputs[stage].is_intact():
             raise UserError(f"the output of {stage} is damaged; remove {inputs[stage].path} and run again")
@@ -64,10 +65,6 @@ def run(job: "Job", out: Path) -> Summary:
     page = page_url(settings, f"models/{name}/versions/{number}")
     headline = f"registered models:/{name}/{number} as @{CANDIDATE}" + (f"\n{page}" if page else "")
     return {"name": name, "version": number, "uri": f"models:/{name}/{number}", "headline": headline}
-
-
-def _inputs(job: "Job") -> dict[str, Artifact]:
-    return {stage: job.artifact(stage) for stage in job.reads("publish")}
 
 
 DEFINITION = Definition(revision=2, is_on=is_on, unneeded=unneeded, key=key, still_holds=still_holds, run=run)

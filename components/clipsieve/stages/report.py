@@ -10,10 +10,6 @@ if TYPE_CHECKING:
     from clipsieve.stages.job import Job
 
 
-def is_on(job: "Job") -> bool:
-    return job.settings.report.enabled
-
-
 def unneeded(job: "Job") -> set[str]:
     return set() if job.settings.report.results else {"train", "evaluate"}
 
@@ -37,7 +33,7 @@ def run(job: "Job", out: Path) -> Summary:
     from clipsieve.report.sample import ReportedRun
 
     has_target = "target" in job.roles
-    artifacts: dict[str, Any] = {stage: job.artifact(stage) for stage in job.reads("report")}
+    artifacts: dict[str, Any] = job.inputs("report")
     reported = ReportedRun(
         pool=job.features("pool"),
         target=job.features("target") if has_target else None,
@@ -54,4 +50,4 @@ def run(job: "Job", out: Path) -> Summary:
     return {"pictures": pictures, "headline": f"open {REPORT} ({holds})"}
 
 
-DEFINITION = Definition(revision=2, is_on=is_on, unneeded=unneeded, key=key, run=run)
+DEFINITION = Definition(revision=2, is_on=lambda job: job.settings.report.enabled, unneeded=unneeded, key=key, run=run)

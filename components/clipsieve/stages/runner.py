@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
@@ -16,9 +15,6 @@ from clipsieve.registry.connection import tracking_uri
 from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.store.artifacts import Summary
 from clipsieve.store.in_use import in_use
-
-if TYPE_CHECKING:
-    from clipsieve.stages.job import Job
 
 
 @dataclass(frozen=True)
@@ -84,8 +80,7 @@ def _working_on(job: Job, stage: str) -> Iterator[None]:
     from clipsieve.hardware import announce_device, fast_arithmetic  # a cached run imports no torch
 
     announce_device(stage)
-    for need in job.reads(stage):
-        job.artifact(need)  # raises if it has not finished
+    job.inputs(stage)  # raises if one has not finished
     with fast_arithmetic(), job.tracked_run().working_on(stage):
         yield
 

@@ -8,6 +8,7 @@ from clipsieve.errors import UserError
 from clipsieve.progress import progress
 from clipsieve.selection.scorers import needed_scorers
 from clipsieve.stages.definition import Definition
+from clipsieve.stages.model import embed_prompt
 from clipsieve.stages.select import NO_TARGET, check_target
 from clipsieve.store.artifacts import Summary, key_of
 
@@ -46,19 +47,14 @@ def run(job: "Job", out: Path) -> Summary:
     from clipsieve.selection.scores import gather_scores
 
     headline = ", ".join(needed_scorers(job.settings.score, job.settings.select))
-    return {"headline": headline, **gather_scores(_score_blocks(job, 0, 1), out)}
+    return {"headline": headline, **gather_scores(run_part(job, 0, 1), out)}
 
 
-def run_part(job: "Job", part: int, parts: int) -> None:
-    _score_blocks(job, part, parts)
-
-
-def _score_blocks(job: "Job", part: int, parts: int) -> list[Path]:
-    """The file of each block in this share."""
+def run_part(job: "Job", part: int, parts: int) -> list[Path]:
+    """Score the blocks of this share, and give the file of each."""
     import numpy as np
 
     from clipsieve.selection.scores import Block, References
-    from clipsieve.stages.model import embed_prompt
 
     settings, pool = job.settings, job.features("pool")
     references = References(

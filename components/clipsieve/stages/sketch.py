@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 CHECKPOINTS, STEPS_BETWEEN_CHECKPOINTS = 3, 50  # for TracIn
 
 
-def is_on(job: "Job") -> bool:
-    return bool(_gradient_scorers(job))
-
-
 def key(job: "Job") -> object:
     settings, scorers, recipes = job.settings.sketch, _gradient_scorers(job), _checkpoint_recipes(job)
     used = {"batch_size", "sample"} if recipes else {"batch_size"}
@@ -66,4 +62,4 @@ def _checkpoint_recipes(job: "Job") -> list[Recipe]:
 
 
 # The score stage's check shows a missing target here too, when the run ends with this stage.
-DEFINITION = Definition(is_on=is_on, check=score.check, key=key, run=run)
+DEFINITION = Definition(is_on=lambda job: bool(_gradient_scorers(job)), check=score.check, key=key, run=run)

@@ -24,10 +24,6 @@ def unneeded(job: "Job") -> set[str]:
     return set() if is_on(job) and job.settings.synthesize.source == "subset" else {"select"}
 
 
-def unread(job: "Job") -> set[str]:
-    return {"hygiene"} if job.settings.synthesize.source == "subset" else set()
-
-
 def check(job: "Job") -> None:
     settings, available = job.settings.synthesize, 0
     DECODERS[settings.decoder].check(settings, job.settings.pool)
@@ -90,7 +86,7 @@ DEFINITION = Definition(
     revision=2,
     is_on=is_on,
     unneeded=unneeded,
-    unread=unread,
+    unread=lambda job: {"hygiene"} if job.settings.synthesize.source == "subset" else (),
     check=check,
     key=key,
     pieces=pieces,

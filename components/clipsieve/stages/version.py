@@ -43,8 +43,7 @@ def run(job: "Job", out: Path) -> Summary:
     from clipsieve.versioning.subset_contents import write_contents, write_prototypes
 
     project, name = open_project(job.settings.version), str(job.settings.version.name)
-    select = job.artifact("select")
-    synthesize = job.artifact("synthesize") if "synthesize" in job.reads("version") else None
+    select, synthesize = job.artifact("select"), job.inputs("version").get("synthesize")
     with tempfile.TemporaryDirectory(dir=out) as side:
         data = Path(side, data_path(name))
         data.mkdir(parents=True)
