@@ -76,7 +76,8 @@ def setting_fields(section: type[Section] = Settings, prefix: str = "") -> Itera
 
 def flatten(values: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Nested settings by dotted key. A section with nothing under it sets nothing."""
-    known, flat = dict(setting_fields()), {}
+    known = dict(setting_fields())
+    flat: dict[str, object] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and key not in known:
