@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from clipsieve.errors import UserError
 from clipsieve.io.files import Digest, File, is_litter, parsing
 
-ARCHIVES = (".tar", ".zip")
 MAX_HEADER_BYTES = 2**20
 REQUESTS_AT_ONCE = 16
 MEMBERS_PER_READ = 256
@@ -52,9 +51,17 @@ def loose(file: File) -> Member:
 def list_members(files: Iterable[File]) -> Iterator[Member]:
     """The files, with each archive replaced by what it holds."""
     for file in files:
-        if file.suffix in ARCHIVES:
-            members = walk_tar(file) if file.suffix == ".tar" else _walk_zip(file)
-            yield from (member for member in members if not member.is_litter)
+        if file.suffix == ".tar":
+            yield from (member for member in walk_tar(file) if not member.is_litter)
+        elif file.suffix == ".zip":
+            for entry in _zip(file).infolist():
+                if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise UserError(
+                        f"{file.name} is encrypted, or packed by a method other than deflate; unpack it first"
+                    )
+                member = Member(file, entry.file_size, entry.filename)
+                if not (entry.is_dir() or member.is_litter):
+                    yield member
         else:
             yield loose(file)
 
@@ -83,8 +90,15 @@ def read_members(members: Sequence[Member]) -> list[bytes]:
     for member in dict.fromkeys(members):
         if member.is_in_stream:
             in_streams[member.file].append(member)
-    for file, wanted in in_streams.items():
-        contents.update(_read_in_one_pass(file, wanted))
+    for file, wanted in in_streams.items():  # each in one pass
+        stream, position, data = file.open(), 0, b""
+        with parsing(file):
+            for member in sorted(wanted, key=lambda member: member.offset):
+                if member.offset >= position:  # else a hard link to the one before
+                    for start in range(position, member.offset, 2**22):
+                        stream.read(min(2**22, member.offset - start))
+                    data, position = stream.read(member.size), member.offset + member.size
+                contents[member] = data
     rest = [member for member in dict.fromkeys(members) if member not in contents]
     if any(member.file.is_remote for member in rest):
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
@@ -129,14 +143,6 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _walk_zip(file: File) -> Iterator[Member]:
-    for entry in _zip(file).infolist():
-        if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise UserError(f"{file.name} is encrypted, or packed by a method other than deflate; unpack it first")
-        if not entry.is_dir():
-            yield Member(file, entry.file_size, entry.filename)
-
-
 @lru_cache(maxsize=16)
 def _zip(file: File) -> zipfile.ZipFile:
     """Kept open, since the directory of a million members takes seconds to read."""
@@ -149,14 +155,3 @@ def _read(member: Member) -> bytes:
         with parsing(member.file), _zip(member.file).open(member.inner) as stream:
             return stream.read(member.size)
     return member.file.read(member.offset, member.size)
-
-
-def _read_in_one_pass(file: File, members: Sequence[Member]) -> Iterator[tuple[Member, bytes]]:
-    stream, position, data = file.open(), 0, b""
-    with parsing(file):
-        for member in sorted(members, key=lambda member: member.offset):
-            if member.offset >= position:  # else a hard link to the one before
-                for start in range(position, member.offset, 2**22):
-                    stream.read(min(2**22, member.offset - start))
-                data, position = stream.read(member.size), member.offset + member.size
-            yield member, data

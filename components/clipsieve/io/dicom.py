@@ -24,7 +24,16 @@ warnings.filterwarnings("ignore", module="pydicom")
 
 def render_dicom(data: bytes) -> Image.Image:
     """Of several frames, the middle one."""
-    _check_inflated_size(data)
+    stream = io.BytesIO(data)
+    stream.seek(132)
+    syntax = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2).TransferSyntaxUID
+    if syntax.is_deflated:  # pydicom would inflate it whole, whatever its size
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        size = len(inflater.decompress(stream.read(), 2**24))
+        while inflater.unconsumed_tail and not inflater.eof:
+            if (size := size + len(inflater.decompress(inflater.unconsumed_tail, 2**24))) > MAX_IMAGE_BYTES:
+                raise UnreadableImage(TOO_LARGE)
+
     dataset = pydicom.dcmread(io.BytesIO(data))
     if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise UnreadableImage("DICOM file without an image")
@@ -43,18 +52,6 @@ def render_dicom(data: bytes) -> Image.Image:
     values = apply_modality_lut(pixels, _for_frame(dataset, frame, "PixelValueTransformationSequence"))
     grey = _windowed(values, _for_frame(dataset, frame, "FrameVOILUTSequence"))
     return Image.fromarray(255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey)
-
-
-def _check_inflated_size(data: bytes) -> None:
-    stream = io.BytesIO(data)
-    stream.seek(132)
-    syntax = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2).TransferSyntaxUID
-    if syntax.is_deflated:  # pydicom would inflate it whole, whatever its size
-        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        size = len(inflater.decompress(stream.read(), 2**24))
-        while inflater.unconsumed_tail and not inflater.eof:
-            if (size := size + len(inflater.decompress(inflater.unconsumed_tail, 2**24))) > MAX_IMAGE_BYTES:
-                raise UnreadableImage(TOO_LARGE)
 
 
 def _require_codec(dataset: pydicom.Dataset) -> None:

@@ -15,7 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple, Protocol, cast
@@ -23,7 +23,7 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 from braceexpand import braceexpand
 
 from clipsieve.errors import ServiceError, UserError, redact
-from clipsieve.io.remote import address_of, filesystem_of, is_web, list_objects, signed_like, size_and_version
+from clipsieve.io.remote import address_of, filesystem_of, is_web, signed_like, size_and_version
 from clipsieve.io.retry import ABSENT, Refused, with_retries
 
 BYTES_PER_COPY = 2**26
@@ -81,7 +81,7 @@ class File(NamedTuple):
         try:
             return with_retries(self.path, self._read_exactly, start, size)
         except ABSENT:
-            raise self._changed() from None
+            raise _changed(self) from None
 
     def open(self) -> IO[bytes]:
         """Its contents, inflated. The stream of a compressed file cannot seek."""
@@ -106,10 +106,6 @@ class File(NamedTuple):
                     return found
         return None
 
-    def confirm_unchanged(self) -> None:
-        if find_file(self.path) != self:
-            raise self._changed()
-
     def _read_exactly(self, start: int, size: int) -> bytes:
         if self.is_remote:
             data = filesystem_of(self.path).cat_file(self.path, start=start, end=start + size)
@@ -118,15 +114,12 @@ class File(NamedTuple):
         else:
             with open(self.path, "rb") as stream:  # noqa: PTH123  (a Path costs more than a small read)
                 if _local(self.path, os.fstat(stream.fileno())) != self:
-                    raise self._changed()
+                    raise _changed(self)
                 stream.seek(start)
                 data = stream.read(size)
         if len(data) != size:
             raise OSError(f"{len(data):,} bytes came in place of {size:,}")
         return data
-
-    def _changed(self) -> ServiceError:
-        return ServiceError(f"{self.name} was changed or removed while it was being read")
 
 
 def is_url(path: str) -> bool:
@@ -199,7 +192,8 @@ def local_copy(file: File) -> Iterator[File]:
         with parsing(file):
             shutil.copyfileobj(file.open(), copy, BYTES_PER_COPY)
         copy.flush()
-        file.confirm_unchanged()
+        if find_file(file.path) != file:
+            raise _changed(file)
         yield locate(copy.name)
 
 
@@ -239,6 +233,10 @@ class _Stream(io.RawIOBase):
         return len(data)
 
 
+def _changed(file: File) -> ServiceError:
+    return ServiceError(f"{file.name} was changed or removed while it was being read")
+
+
 def _local(path: str, status: os.stat_result) -> File:
     return File(path, status.st_size, str(status.st_mtime_ns))
 
@@ -275,9 +273,16 @@ def _list_remote(url: str) -> list[File]:
         return [file]
     if is_web(url):  # a web server lists nothing
         return []
-    root = fixed_part(url)
-    return [
-        File(address, *size_and_version(address, info))
-        for address, info in list_objects(url).items()
-        if not any(map(is_litter, address.removeprefix(root).split("/")))
-    ]
+    filesystem, root, is_glob = filesystem_of(url), fixed_part(url), glob.has_magic(url)
+    search = partial(filesystem.glob if is_glob else filesystem.find, detail=True)
+    found: dict[str, dict[str, Any]] = {}
+    for pattern in [url, f"{url}/**"] if is_glob and not url.endswith("**") else [url]:  # a glob may match folders
+        with suppress(*ABSENT):
+            found |= with_retries(url, search, pattern)
+    files = []
+    for path, info in found.items():
+        address = filesystem.unstrip_protocol(path)
+        is_file = info["type"] == "file" and not path.endswith("/")
+        if is_file and not any(map(is_litter, address.removeprefix(root).split("/"))):
+            files.append(File(address, *size_and_version(address, info)))
+    return files

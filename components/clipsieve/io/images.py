@@ -107,9 +107,13 @@ def stretch(values: np.ndarray, low: float | None = None, high: float | None = N
 
 def _render(data: bytes, enough: int | None) -> Image.Image:
     image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-    check_size(*image.size)
-    if enough:
-        _decode_smaller(image, enough)
+    width, height = image.size
+    check_size(width, height)
+    # JPEG can leave out its finest frequencies. Only whole fractions are used, so that no pixel shifts.
+    for shrink in (8, 4, 2):
+        if enough and min(width, height) >= shrink * enough and width % shrink == height % shrink == 0:
+            image.draft(None, (width // shrink, height // shrink))
+            break
     inverted = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
     low_bytes = _low_bytes(image, data)
     _load_upright(image)
@@ -124,15 +128,6 @@ def _render(data: bytes, enough: int | None) -> Image.Image:
         page.paste(layer, mask=layer)
         return page
     return image.convert("RGB")
-
-
-def _decode_smaller(image: Image.Image, enough: int) -> None:
-    """JPEG can leave out its finest frequencies. Only whole fractions are used, so that no pixel shifts."""
-    width, height = image.size
-    for shrink in (8, 4, 2):
-        if min(width, height) >= shrink * enough and width % shrink == height % shrink == 0:
-            image.draft(None, (width // shrink, height // shrink))
-            return
 
 
 def _load_upright(image: Image.Image) -> None:

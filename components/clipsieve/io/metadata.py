@@ -20,19 +20,13 @@ _WEBP_EXIF_AND_XMP_FLAGS = 0b1100
 
 def without_metadata(data: bytes) -> bytes:
     """JPEG, PNG and WebP keep their compressed pixels. Other files, and those that EXIF turns, become a PNG."""
-    stripped = None if is_dicom(data) else _stripped(data)
+    signatures = {rb"\xff\xd8": _stripped_jpeg, rb"\x89PNG": _stripped_png, rb"(?s)RIFF....WEBP": _stripped_webp}
+    strip = next((strip for signature, strip in signatures.items() if re.match(signature, data)), None)
+    stripped = strip(data) if strip and not is_dicom(data) else None
     if stripped == data:
         return data
     picture = np.asarray(decode_image(data))
     return stripped if stripped and np.array_equal(np.asarray(decode_image(stripped)), picture) else as_png(picture)
-
-
-def _stripped(data: bytes) -> bytes | None:
-    if data.startswith(b"\xff\xd8"):
-        return _stripped_jpeg(data)
-    if data.startswith(b"\x89PNG"):
-        return _stripped_png(data)
-    return _stripped_webp(data) if data.startswith(b"RIFF") and data[8:12] == b"WEBP" else None
 
 
 def _stripped_jpeg(data: bytes) -> bytes | None:

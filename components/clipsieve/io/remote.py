@@ -1,19 +1,13 @@
 """Files on object stores and web servers. A link's login and query let a reader in, but do not name the file."""
 
-import glob
 import hashlib
 import re
-from contextlib import suppress
-from functools import partial
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from clipsieve.errors import UserError, redact
-from clipsieve.io.retry import ABSENT, with_retries
 
 BYTES_HASHED_WITH_A_DATE = 2**22
-
-Info = dict[str, Any]  # what fsspec says of a file
 
 
 def is_web(path: str) -> bool:
@@ -56,7 +50,7 @@ def filesystem_of(url: str) -> Any:
     return filesystem
 
 
-def size_and_version(url: str, info: Info) -> tuple[int, str, int]:
+def size_and_version(url: str, info: dict[str, Any]) -> tuple[int, str, int]:
     """The third value is how many bytes must be hashed as well, where the version may outlast the contents."""
     if (size := info.get("size")) is None:
         raise UserError(f"the server gives no size for {redact(url)}; download it first")
@@ -69,18 +63,3 @@ def size_and_version(url: str, info: Info) -> tuple[int, str, int]:
         return size, version, 0
     # A web server's date counts whole seconds, and copying tools keep it.
     return size, version, BYTES_HASHED_WITH_A_DATE if any(marks) else size
-
-
-def list_objects(url: str) -> dict[str, Info]:
-    """By their URLs, the files in an object store's folder, or those that a glob matches and all in its folders."""
-    filesystem, is_glob = filesystem_of(url), glob.has_magic(url)
-    search = partial(filesystem.glob if is_glob else filesystem.find, detail=True)
-    found: dict[str, Info] = {}
-    for pattern in [url, f"{url}/**"] if is_glob and not url.endswith("**") else [url]:
-        with suppress(*ABSENT):
-            found |= with_retries(url, search, pattern)
-    return {
-        filesystem.unstrip_protocol(path): info
-        for path, info in found.items()
-        if info["type"] == "file" and not path.endswith("/")
-    }

@@ -5,7 +5,6 @@ window, so its cost per row grows with the pool.
 """
 
 import os
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -15,11 +14,13 @@ import numpy as np
 ROWS_PER_READ = 65536  # Linux cuts a read short at 2 GB
 
 
-@dataclass(frozen=True)
 class RowFile:
-    path: Path
-    start: int  # of the first row, in bytes
-    row: np.dtype  # of a whole row, shape included
+    """A file in C order that never changes."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.path = folder / f"{name}.npy"
+        mapped = np.load(self.path, mmap_mode="r")
+        self.start, self.row = mapped.offset, np.dtype((mapped.dtype, mapped.shape[1:]))
 
     def read(self, places: np.ndarray) -> np.ndarray:
         """Neighbouring places come in one read, so ascending ones are fastest."""
@@ -35,9 +36,4 @@ class RowFile:
         return rows
 
 
-@lru_cache(maxsize=2**18)
-def row_file(folder: Path, name: str) -> RowFile:
-    """For a file in C order that never changes. Parsing its header costs as much as reading a hundred rows."""
-    path = folder / f"{name}.npy"
-    mapped = np.load(path, mmap_mode="r")
-    return RowFile(path, mapped.offset, np.dtype((mapped.dtype, mapped.shape[1:])))
+row_file = lru_cache(maxsize=2**18)(RowFile)  # parsing a header costs as much as reading a hundred rows

@@ -167,18 +167,15 @@ class _SeparatedTable(Table):
     def __init__(self, file: File, encoding: str, expected: set[str]) -> None:
         self.file, self._encoding = file, encoding
         csv.field_size_limit(MAX_RECORD_BYTES)
-        candidates = (
-            (number, separator, [cell.strip() for cell in cells])
-            for number, line in enumerate(islice(text_lines(file, encoding), LINES_SEARCHED))
-            for separator in SEPARATORS
-            for cells in csv.reader([line[: 2**16]], delimiter=separator, skipinitialspace=True)
-        )
-
-        def likeness(candidate: tuple[int, str, list[str]]) -> tuple[int, bool, int]:
-            number, _, cells = candidate
-            return len(expected.intersection(map(plain, cells))), sum(map(bool, cells)) > 1, -number
-
-        self._header_line, self._separator, self.columns = max(candidates, key=likeness, default=(0, ",", []))
+        self._header_line, self._separator, self.columns = 0, ",", []
+        best = (-1, False)  # the header is the first line with most expected names, and with several cells
+        for number, line in enumerate(islice(text_lines(file, encoding), LINES_SEARCHED)):
+            for separator in SEPARATORS:
+                cells = next(csv.reader([line[: 2**16]], delimiter=separator, skipinitialspace=True))
+                cells = [cell.strip() for cell in cells]
+                likeness = len(expected.intersection(map(plain, cells))), sum(map(bool, cells)) > 1
+                if likeness > best:
+                    best, self._header_line, self._separator, self.columns = likeness, number, separator, cells
         self._quoting: Any = csv.QUOTE_MINIMAL
         if self._separator == "\t":  # most tools write TSV without quoting, so a caption may start with a quote
             try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Literal
 
 from clipsieve.errors import UserError, suggestion
 
@@ -53,7 +53,17 @@ class CatalogEntry:
 @cache
 def suite(name: str) -> list[CatalogEntry]:
     data = tomllib.loads(files("clipsieve.readers").joinpath("suites", f"{name}.toml").read_text(encoding="utf-8"))
-    return [_entry(key, name, data["defaults"] | values) for key, values in data["benchmarks"].items()]
+    entries = []
+    for key, given in data["benchmarks"].items():
+        values = {"folder": key} | data["defaults"] | given
+        if "hub" in values:
+            values["page"] = f"https://huggingface.co/datasets/{values['hub']}"
+        for file in given.get("files", ()):
+            if not file.pop("by_hand", False):
+                file.setdefault("url", f"{values['page']}/files/{file['name']}?download=1")  # Zenodo's form
+        values["files"] = [PublishedFile(**file) for file in given.get("files", ())]
+        entries.append(CatalogEntry(name=key, suite=name, **values))
+    return entries
 
 
 def catalog() -> dict[str, CatalogEntry]:
@@ -70,16 +80,3 @@ def entries_named(names: Iterable[str]) -> list[CatalogEntry]:
             raise UserError(f"there is no benchmark or suite {name}; {advice}")
         chosen |= {entry.name: entry for entry in (suite(name) if name in SUITES else [catalog()[name]])}
     return list(chosen.values())
-
-
-def _entry(name: str, suite_name: str, values: dict[str, Any]) -> CatalogEntry:
-    def published(by_hand: bool = False, **file: Any) -> PublishedFile:
-        if not by_hand:
-            file.setdefault("url", f"{values['page']}/files/{file['name']}?download=1")  # Zenodo's form
-        return PublishedFile(**file)
-
-    if "hub" in values:
-        values["page"] = f"https://huggingface.co/datasets/{values['hub']}"
-    values["files"] = [published(**file) for file in values.get("files", ())]
-    values.setdefault("folder", name)
-    return CatalogEntry(name=name, suite=suite_name, **values)

@@ -1,10 +1,9 @@
 """Which column or JSON key holds each field of a record, and the rows of a table as records."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from clipsieve.io.tables import Row, Table, as_text, as_texts, image_bytes, image_path, plain
+from clipsieve.io.tables import Row, Table, as_text, as_texts, image_bytes, image_path
 from clipsieve.readers.labels import as_labels
 from clipsieve.readers.records import Record
 from clipsieve.readers.splits import split_in_cell
@@ -38,13 +37,6 @@ def column_for(field: str, table: Table, source: Source, role: str, *, required:
     if required or getattr(source, f"{field}_column", None):
         return table.require(field, *names_for(field, source), setting=f"{role}.{field}_column")
     return table.column(*names_for(field, source))
-
-
-def values_of(fields: Iterable[str], columns: Mapping[str, Any], source: Source) -> Iterator[Any]:
-    """Each field's value in a JSON object, or None."""
-    values = {plain(name): value for name, value in columns.items()}
-    for field in fields:
-        yield next((values[name] for name in map(plain, names_for(field, source)) if name in values), None)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from clipsieve.io.tables import as_text, text_lines
 from clipsieve.readers.records import Record
 from clipsieve.settings.inputs import Source
 
+Names = Sequence[str] | None
+
 CLASS_MARK = "{c}"
 DEFAULT_TEMPLATE = "an image of {c}"
 CLASS_LIST = "classnames.txt"
@@ -41,17 +43,15 @@ def caption_for(labels: Sequence[str] | None, image: bytes, source: Source) -> s
     return template.replace(CLASS_MARK, names) if names else ""
 
 
-def with_class_names(source: Source, names: Sequence[str]) -> Source:
-    """The user's own names come first."""
-    return source if source.class_names else source.model_copy(update={"class_names": tuple(names)})
-
-
-def with_class_list(source: Source, file: File) -> Source:
-    """With the names in the `classnames.txt` beside `file` or a folder up, if there is one."""
-    for folder in (file.address.rsplit("/", levels)[0] for levels in (1, 2)):
-        if not folder.endswith("/") and (found := file.neighbour(f"{folder}/{CLASS_LIST}")):
-            return with_class_names(source, [line.strip() for line in text_lines(found, source.encoding)])
-    return source
+def with_class_names(source: Source, file: File, stored: Names = None, published: Names = None) -> Source:
+    """The user's own come first, then those `stored` in `file`, then a `classnames.txt` beside it or a folder up."""
+    folders = (file.address.rsplit("/", levels)[0] for levels in (1, 2))
+    lists = (file.neighbour(f"{folder}/{CLASS_LIST}") for folder in folders if not folder.endswith("/"))
+    found = next(filter(None, lists), None)
+    listed = [line.strip() for line in text_lines(found, source.encoding)] if found else []
+    if source.class_names or (stored is None and published is None and not found):
+        return source
+    return source.model_copy(update={"class_names": tuple(stored or listed or published or ())})
 
 
 def _wording(label: str, source: Source) -> str:

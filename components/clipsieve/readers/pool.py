@@ -5,13 +5,13 @@ from collections import Counter
 from pathlib import Path
 
 from clipsieve.errors import UserError, redact
-from clipsieve.io.files import File, find_file, fixed_part, is_url, list_files
+from clipsieve.io.files import find_file, fixed_part, is_url, list_files
 from clipsieve.progress import log
 from clipsieve.readers.benchmarks.named import benchmark_shards
 from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
-from clipsieve.readers.splits import UNKNOWN, report_left_out, split_filter, split_named, split_of, splits_of_files
+from clipsieve.readers.splits import UNKNOWN, SplitFilter, report_left_out, split_named, split_of, splits_of_files
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
@@ -35,10 +35,16 @@ def find_pool(source: Source, role: str, settings: Settings | None = None, store
         raise UserError(f"{role}.path {redact(path)} does not exist or is empty; check the path")
     root = fixed_part(path)
     source = _guard_test_split(root, source, role)
+    folder, _, name = root.rpartition("/")
     if [file.address for file in files] == [root]:
-        root = root.rpartition("/")[0]
+        root = folder
     else:
-        files = _of_wanted_splits(files, root, source, role)
+        outer = [name] if source.split and split_named(name) == source.split else []  # `val/train/` is then a class
+        splits = splits_of_files([file.address.removeprefix(f"{root}/") for file in files], source, outer)
+        wanted = SplitFilter(source, role, splits)
+        files = [file for file, split in zip(files, splits, strict=True) if wanted.keeps(split)]
+        has_data = any(file.suffix not in (".txt", ".md", "") for file in files)
+        report_left_out(wanted.left_out, role, root, "files", kept=has_data)
     listing = Listing(root, files, source.model_copy(update={"path": redact(path)}), role, store)
     for known in FORMATS.values():
         if found := known.shards(listing):
@@ -77,18 +83,6 @@ def _is_split_folder(folder: str) -> bool:
     if is_url(folder) or find_file(f"{folder}/nshards.txt"):
         return True
     return len({split_of([path.name]) for path in Path(folder).parent.iterdir()} - {None}) > 1
-
-
-def _of_wanted_splits(files: list[File], root: str, source: Source, role: str) -> list[File]:
-    name = root.rpartition("/")[2]
-    outer = [name] if source.split and split_named(name) == source.split else []  # `val/train/` is then a class
-    splits = splits_of_files([file.address.removeprefix(f"{root}/") for file in files], source, outer)
-    wanted = split_filter(source, role, splits)
-    kept = [file for file, split in zip(files, splits, strict=True) if wanted.keeps(split)]
-    report_left_out(
-        wanted.left_out, role, root, "files", kept=any(file.suffix not in (".txt", ".md", "") for file in kept)
-    )
-    return kept
 
 
 def _require_a_pair(found: Found, source: Source, role: str) -> None:

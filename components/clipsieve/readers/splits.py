@@ -7,8 +7,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import suffix_of
@@ -74,13 +73,11 @@ def splits_of_files(paths: Sequence[str], source: Source, outer: Sequence[str] =
         routes.append((*folders, *([] if kind in ("image", *_BESIDE_IMAGES) else [name])))
         kinds[routes[-1]].add(kind)
     strays = set() if outer else _beside_known_splits(kinds, source)
-
-    @cache
-    def split(route: Route) -> str | None:
+    splits = {}
+    for route in kinds:
         is_stray = any(route[:depth] in strays for depth in range(1, len(route) + 1))
-        return split_of([*outer, *route]) or (UNKNOWN if is_stray else None)
-
-    return list(map(split, routes))
+        splits[route] = split_of([*outer, *route]) or (UNKNOWN if is_stray else None)
+    return [splits[route] for route in routes]
 
 
 @lru_cache(maxsize=4096)
@@ -108,26 +105,20 @@ def _beside_known_splits(kinds: dict[Route, set[str]], source: Source) -> set[Ro
     return strays
 
 
-@dataclass
 class SplitFilter:
-    """Keeps what belongs to the wanted splits or to none, and counts the rest."""
+    """Keeps what belongs to the wanted splits or to none, and counts the rest. Filters may count in one `left_out`."""
 
-    wanted: tuple[str, ...]
-    left_out: Counter[str] = field(default_factory=Counter)
+    def __init__(self, source: Source, role: str, present: Iterable[str | None], left_out: Counter[str] | None = None):
+        # `present` is gone through only if the choice depends on it.
+        wanted = source.split or ("val" if role == "target" and "val" in present else "train")
+        self.wanted = tuple(wanted.split("+"))
+        self.left_out = Counter[str]() if left_out is None else left_out
 
     def keeps(self, split: str | None, count: int = 1) -> bool:
         if split is None or split in self.wanted:
             return True
         self.left_out[split] += count
         return False
-
-
-def split_filter(
-    source: Source, role: str, present: Iterable[str | None], left_out: Counter[str] | None = None
-) -> SplitFilter:
-    """`present` is gone through only if the choice depends on it. Filters may count in one `left_out`."""
-    wanted = source.split or ("val" if role == "target" and "val" in present else "train")
-    return SplitFilter(tuple(wanted.split("+")), Counter() if left_out is None else left_out)
 
 
 def report_left_out(left_out: Counter[str], role: str, place: str, unit: str, *, kept: bool) -> None:

@@ -1,6 +1,5 @@
 """What a sample of a pool shows, in seconds and without a model."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,7 +13,7 @@ from clipsieve.readers.formats.listed import ListedShard
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.formats.webdataset import TarShard
 from clipsieve.readers.listing import Found
-from clipsieve.readers.pairs import Pair, Shard, Skipped
+from clipsieve.readers.pairs import Pair, Shard, Skipped, skip
 
 SHARDS_SAMPLED, ITEMS_PER_SHARD = 4, 100
 PIXELS_PER_SHARD = 50_000_000  # about a second of decoding
@@ -49,7 +48,8 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     filled = [shard for shard in found.shards if isinstance(shard, TarShard) or shard.count()]
     chosen = [filled[place] for place in sorted(set(np.linspace(0, len(filled) - 1, SHARDS_SAMPLED, dtype=int)))]
     seen = [sample for shard in chosen for sample in _sample(shard)]
-    pairs = [item for item, _ in seen if isinstance(item, Pair)]
+    readable = [(item, size) for item, size in seen if isinstance(item, Pair)]
+    pairs = [pair for pair, _ in readable]
     result = Survey(found.format, len(found.shards), *_count(found.shards, chosen, pairs), len(seen))
 
     skipped = [item for item, _ in seen if isinstance(item, Skipped)]
@@ -58,10 +58,10 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
         contents.setdefault(pair.uid, set()).add((pair.caption, pair.image))
     skipped += [Skipped(uid, "one uid for different pairs") for uid, distinct in contents.items() if len(distinct) > 1]
     result.problems = _tally(skipped, len(seen))
-    listed = (item for shard in found.shards if isinstance(shard, ListedShard) for item in shard.known_problems())
-    result.problems |= _tally(listed, result.items)
+    listed = (record for shard in found.shards if isinstance(shard, ListedShard) for record in shard.listed())
+    known = (skip(record.uid or record.name, record.problem) for record in listed if record.problem)
+    result.problems |= _tally(known, result.items)  # these need no file read, so all are counted
 
-    readable = [(item, size) for item, size in seen if isinstance(item, Pair)]
     for pair, size in readable[:: max(1, len(readable) // EXAMPLES)][:EXAMPLES]:
         result.examples.append({"uid": pair.uid, "name": pair.name, "image": _shape(size), "caption": pair.caption})
     if pairs:
@@ -110,12 +110,10 @@ def _count(shards: Sequence[Shard], chosen: Sequence[Shard], pairs: Sequence[Pai
 
 
 def _tally(skipped: Iterable[Skipped], of: int) -> dict[str, Problem]:
-    counts: Counter[str] = Counter()
-    examples: dict[str, str] = {}
+    problems: dict[str, Problem] = {}
     for item in skipped:
-        counts[item.reason] += 1
-        examples.setdefault(item.reason, item.uid)
-    return {reason: Problem(examples[reason], count, of) for reason, count in counts.most_common()}
+        problems.setdefault(item.reason, Problem(item.uid, of=of)).count += 1
+    return {reason: problems[reason] for reason in sorted(problems, key=lambda reason: -problems[reason].count)}
 
 
 def _spread(ordered: list) -> dict:

@@ -49,27 +49,24 @@ class Benchmark:
 
 
 def checked_examples(benchmark: Benchmark, split: str) -> list[Example]:
-    examples = []
+    examples, count = [], len(benchmark.classes)
     for record in benchmark.splits[split].records():
-        examples.append(Example(record.name, record.locator, class_numbers(record), record.captions, record.subgroup))
-        if fault := _fault(benchmark, examples[-1]):
-            raise UserError(f"{record.origin} {fault}")
+        labels = class_numbers(record)
+        if benchmark.task in ("retrieval", "association"):
+            if not record.captions:
+                raise UserError(f"{record.origin} has no caption; give it one")
+        elif benchmark.task == "classification" and not labels:
+            raise UserError(f"{record.origin} has no label; give it one, or remove it")
+        elif not all(0 <= label < count for label in labels):
+            raise UserError(
+                f"{record.origin} has a label beyond the {count} class names; give one a line, for labels from 0"
+            )
+        elif benchmark.metric.startswith("worst_") and record.subgroup is None:
+            raise UserError(f"{record.origin} has no group, which {benchmark.metric} needs; fetch the published files")
+        examples.append(Example(record.name, record.locator, labels, record.captions, record.subgroup))
     if not examples:
         raise UserError(f"the {split} split of {benchmark.name} holds no images; restore or remove it")
     return examples
-
-
-def _fault(benchmark: Benchmark, example: Example) -> str | None:
-    if benchmark.task in ("retrieval", "association"):
-        return None if example.captions else "has no caption; give it one"
-    if benchmark.task == "classification" and not example.labels:
-        return "has no label; give it one, or remove it"
-    count = len(benchmark.classes)
-    if not all(0 <= label < count for label in example.labels):
-        return f"has a label beyond the {count} class names; give one a line, for labels from 0"
-    if benchmark.metric.startswith("worst_") and example.group is None:
-        return f"has no group, which {benchmark.metric} needs; fetch the published files"
-    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +88,15 @@ class BenchmarkShard(Shard):
         return len(self._examples)
 
     def records(self) -> Iterator[Record]:
+        """Each has its own first caption, or its classes in one of the templates, taken in turn."""
+        classes, templates = self.benchmark.classes, self.benchmark.templates
         images = self.images([example.locator for example in self._examples])
         for number, (example, image) in enumerate(zip(self._examples, images, strict=True)):
-            yield Record(example.name, [self._caption(example, number)], locator=example.locator, image=image)
+            captions = example.captions[:1]
+            if not captions:
+                names = " and ".join(classes[label] for label in example.labels) if example.labels else NO_LABEL
+                captions = [templates[number % len(templates)].replace(CLASS_MARK, names)]
+            yield Record(example.name, captions, locator=example.locator, image=image)
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         return self.benchmark.splits[self.split].images(locators)
@@ -101,10 +104,3 @@ class BenchmarkShard(Shard):
     @cached_property
     def _examples(self) -> list[Example]:
         return checked_examples(self.benchmark, self.split)
-
-    def _caption(self, example: Example, number: int) -> str:
-        """Its own first caption, or its classes in one of the templates, taken in turn."""
-        if example.captions:
-            return example.captions[0]
-        names = " and ".join(self.benchmark.classes[label] for label in example.labels) if example.labels else NO_LABEL
-        return self.benchmark.templates[number % len(self.benchmark.templates)].replace(CLASS_MARK, names)

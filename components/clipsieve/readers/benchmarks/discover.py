@@ -22,8 +22,9 @@ def discover(path: Path, named: bool = True) -> Iterator[tuple[Path, Dataset]]:
         yield path, open_dataset()
         return
     subfolders = list(filter(Path.is_dir, _inside(path)))
+    images = (file for folder in subfolders for file in _inside(folder) if file.is_file() and may_be_image(file.name))
     # Deeper down, unmarked folders of images could as well be one class's patients as one benchmark's classes.
-    if named and not any(map(_opener, subfolders)) and any(map(_holds_images, subfolders)):
+    if named and not any(map(_opener, subfolders)) and any(images):
         yield path, folders.open_dataset(path)
         return
     tables = [file for file in _tables(path) if table.read_header(file).column(*USUAL_NAMES["image"])]
@@ -44,7 +45,7 @@ def _opener(path: Path) -> Callable[[], Dataset] | None:
             return partial(known.dataset, path)
     tables, subfolders = _tables(path), list(filter(Path.is_dir, _inside(path)))
     split_folders = [folder for folder in subfolders if split_named(folder.name)]
-    if by_split := [file for file in chain(tables, *map(_tables, split_folders)) if table.split_of_table(file, path)]:
+    if by_split := [*(file for file in tables if split_named(file.name)), *chain(*map(_tables, split_folders))]:
         return partial(table.open_dataset, path, *by_split)
     # A class may be called `train`, so only a test folder marks a benchmark.
     if any(split_named(folder.name) == "test" and not _opener(folder) for folder in subfolders) and not tables:
@@ -63,10 +64,6 @@ def _opener(path: Path) -> Callable[[], Dataset] | None:
 
 def _inside(path: Path) -> list[Path]:
     return sorted(child for child in path.iterdir() if not is_litter(child.name)) if path.is_dir() else []
-
-
-def _holds_images(folder: Path) -> bool:
-    return any(file.is_file() and may_be_image(file.name) for file in _inside(folder))
 
 
 def _tables(folder: Path) -> list[Path]:

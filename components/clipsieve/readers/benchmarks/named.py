@@ -112,7 +112,10 @@ def own_benchmarks(settings: Evaluate) -> list[Benchmark]:
 def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate) -> Benchmark:
     name = place.name if place.is_dir() else place.parent.name if split_named(place.stem) else place.stem
     is_medmnist = place.suffix == ".npz"
-    entry = _namesake(published_name(place.name) if is_medmnist else name)
+    # The published benchmark that it is called after: `cifar100`, `CIFAR-100` or `wds_vtab-cifar100_test`.
+    called = _plain(published_name(place.name) if is_medmnist else name)
+    spellings = ((known, (key, key.rpartition("/")[2], known.title, known.folder)) for key, known in catalog().items())
+    entry = next((known for known, names in spellings if called in map(_plain, names)), None)
     kind: Kind = "general" if _plain(name) in ALSO_GENERAL else entry.kind if entry else "domain"
     kind = "general" if name in settings.general else "domain" if name in settings.domain else kind
     classes, templates = dataset.classes, dataset.templates
@@ -128,14 +131,6 @@ def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate) -> Benchmar
     if entry and entry.folder == name and name.startswith("wds_") and dataset.task == "classification":
         metric = entry.metric  # it is the published set, as DataComp saves it
     return Benchmark(name, kind, metric, dataset.task, dataset.splits, classes, templates)
-
-
-def _namesake(name: str) -> CatalogEntry | None:
-    """The published benchmark that a folder is called after: `cifar100`, `CIFAR-100` or `wds_vtab-cifar100_test`."""
-    for entry in catalog().values():
-        if _plain(name) in map(_plain, (entry.name, entry.name.rpartition("/")[2], entry.title, entry.folder)):
-            return entry
-    return None
 
 
 def _plain(name: str) -> str:

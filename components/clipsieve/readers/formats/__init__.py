@@ -5,17 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from clipsieve.readers.formats import (
-    chestxray14,
-    clip_benchmark,
-    folders,
-    medmnist,
-    micro_bench,
-    stored,
-    table,
-    webdataset,
-    zipped,
-)
+from clipsieve.readers.formats import clip_benchmark, folders, medmnist, published, stored, table, webdataset
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.records import Dataset
 
@@ -37,9 +27,9 @@ FORMATS = {
     "table": Format(table.open_shards, table.open_dataset, table.is_dataset),
     "medmnist": Format(medmnist.open_shards, medmnist.open_dataset, medmnist.is_dataset),
     "folders": Format(folders.open_shards, folders.open_dataset),
-    "chestxray14": Format(dataset=chestxray14.open_dataset),
-    "micro_bench": Format(dataset=micro_bench.open_dataset),
-    "captioned_zip": Format(dataset=partial(zipped.open_dataset, "retrieval", zipped.captioned)),
-    "winogavil": Format(dataset=partial(zipped.open_dataset, "association", zipped.winogavil)),
-    "lc25000": Format(dataset=partial(zipped.open_dataset, "classification", zipped.lc25000)),
+    "chestxray14": Format(dataset=published.open_chestxray14),
+    "micro_bench": Format(dataset=published.open_micro_bench),
+    "captioned_zip": Format(dataset=partial(published.open_zip, "retrieval", published.captioned)),
+    "winogavil": Format(dataset=partial(published.open_zip, "association", published.winogavil)),
+    "lc25000": Format(dataset=partial(published.open_zip, "classification", published.lc25000)),
 }

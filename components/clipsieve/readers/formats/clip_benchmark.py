@@ -33,7 +33,7 @@ def open_dataset(folder: Path) -> Dataset:
         raise UserError(f"{type_file} says {task!r}; it should say one of {', '.join(ANSWERS)}")
     names = ["test", *(name for name in ("train", "val") if (folder / name / COUNT_FILE).is_file())]
     splits = {name: TarSplit(folder / name, task) for name in names}
-    splits["test"].tars()
+    splits["test"].tars()  # fails now if a shard is missing
     if task == "retrieval":
         return Dataset(task, splits)
     return Dataset(task, splits, read_classes(folder), read_templates(folder))

@@ -13,10 +13,10 @@ from clipsieve.io.images import IMAGE_EXTENSIONS, may_be_image
 from clipsieve.io.tables import TABLES
 from clipsieve.readers.formats.listed import ListedSplit, cut_into_shards
 from clipsieve.readers.formats.parts import failed_downloads, splits_in_json, with_parts
-from clipsieve.readers.labels import CLASS_LIST, CLASS_MARK, number_labels, read_templates, with_class_list
+from clipsieve.readers.labels import CLASS_LIST, CLASS_MARK, number_labels, read_templates, with_class_names
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.records import Dataset, Record
-from clipsieve.readers.splits import report_left_out, split_filter, split_named, splits_of_files, spread
+from clipsieve.readers.splits import SplitFilter, report_left_out, split_named, splits_of_files, spread
 from clipsieve.settings.inputs import Source
 
 Members = dict[str, Member]  # by their paths from the top folder
@@ -43,7 +43,13 @@ def captioned_records(members: Members, source: Source) -> list[Record]:
         is_caption = suffix_of(name) in text_suffixes and not name.rpartition("/")[2].lower().startswith(NOT_CAPTIONS)
         if is_caption and member not in paired:
             records.append(Record(name))
-    return [*records, *_failed_downloads(members, source)]
+    stems = defaultdict(list)
+    for name in members:
+        stems[name.rpartition("/")[0]].append(_stem(name))
+    for folder, names in stems.items():
+        if (table := members.get(f"{folder}.parquet")) and not table.inner:
+            records += failed_downloads(table.file, names, source)
+    return records
 
 
 def class_records(members: Members, level: int | None) -> Iterator[Record]:
@@ -54,13 +60,24 @@ def class_records(members: Members, level: int | None) -> Iterator[Record]:
 
 
 def open_shards(listing: Listing) -> Found | None:
-    source, members = listing.source, _members_of_wanted_splits(listing)
-    if not members:
+    source = listing.source
+    files = [file for file in listing.files if file.suffix != ".tar" or not source.image_column]
+    members = {member.path.removeprefix(f"{listing.root}/"): member for member in list_members(files)}
+    if not any(map(may_be_image, members)):
         return None
+    # The loose files have been chosen by their splits already.
+    in_archives = [name for name, member in members.items() if member.inner]
+    is_asked_for = len(files) == 1 and not split_named(files[0].address.rpartition("/")[2])
+    paths = [members[name].inner if is_asked_for else name for name in in_archives]
+    split_by_name = dict(zip(in_archives, splits_of_files(paths, source), strict=True))
+    wanted = SplitFilter(source, listing.role, split_by_name.values())
+    members = {name: members[name] for name in sorted(members) if wanted.keeps(split_by_name.get(name))}
+    report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=any(map(may_be_image, members)))
+
     if not source.templates and (records := captioned_records(members, source)):
         if any(splits_in_json(spread(records, RECORDS_SAMPLED), source)):
             present = splits_in_json(records, source)
-            splits = split_filter(source, listing.role, present)
+            splits = SplitFilter(source, listing.role, present)
             records, source = list(compress(records, map(splits.keeps, present))), source.with_splits(splits.wanted)
             report_left_out(splits.left_out, listing.role, source.path or "", "samples", kept=bool(records))
         return Found("images with caption files", cut_into_shards(records, listing.root, source))
@@ -69,7 +86,7 @@ def open_shards(listing: Listing) -> Found | None:
     if listing.doubts and not (source.templates or source.class_level or source.class_names):
         return None  # folder names would make captions, but the user more likely meant the table
     images = list(filter(may_be_image, members))
-    source = with_class_list(source, members[images[0]].file)
+    source = with_class_names(source, members[images[0]].file)
     level = source.class_level - 1 if source.class_level else _class_level(images, listing)
     listing.note_unread([member.file for name, member in members.items() if "/" in name and not may_be_image(name)])
     return Found("a folder for each class", cut_into_shards(class_records(members, level), listing.root, source))
@@ -77,8 +94,14 @@ def open_shards(listing: Listing) -> Found | None:
 
 def open_dataset(folder: Path) -> Dataset:
     """`CLASS/*.png`, or `test/CLASS/*.png` beside `train` and `val`."""
+    found = [(split, path) for path in sorted(folder.iterdir()) if path.is_dir() and (split := split_named(path.name))]
+    found = found if "test" in dict(found) else [("test", folder)]
+    roots = dict(found)
+    for split, path in found:
+        if roots[split] != path:
+            raise UserError(f"{path.name} and {roots[split].name} in {folder} name the same split; join or rename them")
     splits = {}
-    for split, root in _split_folders(folder).items():
+    for split, root in roots.items():
         members = {Path(file.path).relative_to(root).as_posix(): loose(file) for file in list_files(str(root))}
         splits[split] = list(class_records(members, level=0))
         for record in splits[split]:
@@ -92,22 +115,6 @@ def open_dataset(folder: Path) -> Dataset:
     classes = number_labels(list(chain(*splits.values())), folder)
     listed = {split: ListedSplit(records) for split, records in splits.items()}
     return Dataset("classification", listed, classes, read_templates(folder))
-
-
-def _members_of_wanted_splits(listing: Listing) -> Members:
-    """Empty if there are no images. The loose files have been chosen by their splits already."""
-    files = [file for file in listing.files if file.suffix != ".tar" or not listing.source.image_column]
-    members = {member.path.removeprefix(f"{listing.root}/"): member for member in list_members(files)}
-    if not any(map(may_be_image, members)):
-        return {}
-    in_archives = [name for name, member in members.items() if member.inner]
-    is_asked_for = len(files) == 1 and not split_named(files[0].address.rpartition("/")[2])
-    paths = [members[name].inner if is_asked_for else name for name in in_archives]
-    splits = dict(zip(in_archives, splits_of_files(paths, listing.source), strict=True))
-    wanted = split_filter(listing.source, listing.role, splits.values())
-    members = {name: members[name] for name in sorted(members) if wanted.keeps(splits.get(name))}
-    report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=any(map(may_be_image, members)))
-    return members
 
 
 def _class_level(images: Iterable[str], listing: Listing) -> int | None:
@@ -133,26 +140,6 @@ def _class_level(images: Iterable[str], listing: Listing) -> int | None:
             f"into a folder for each class, or set {role}.templates"
         )
     return next(iter(forks), None)
-
-
-def _split_folders(folder: Path) -> dict[str, Path]:
-    found = [(split, path) for path in sorted(folder.iterdir()) if path.is_dir() and (split := split_named(path.name))]
-    roots = dict(found)
-    if "test" not in roots:
-        return {"test": folder}
-    for split, path in found:
-        if roots[split] != path:
-            raise UserError(f"{path.name} and {roots[split].name} in {folder} name the same split; join or rename them")
-    return roots
-
-
-def _failed_downloads(members: Members, source: Source) -> Iterator[Record]:
-    stems = defaultdict(list)
-    for name in members:
-        stems[name.rpartition("/")[0]].append(_stem(name))
-    for folder, names in stems.items():
-        if (table := members.get(f"{folder}.parquet")) and not table.inner:
-            yield from failed_downloads(table.file, names, source)
 
 
 def _stem(name: str) -> str:

@@ -16,7 +16,7 @@ from operator import attrgetter
 from clipsieve.io.archives import Member, members_identity, read_members, stream_members
 from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.readers.formats.parts import inline_image, read_parts
-from clipsieve.readers.pairs import Shard, Skipped, skip
+from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Record, class_numbers
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
@@ -39,20 +39,21 @@ class ListedShard(Shard):
         return f"{self.place} (part {self.number})"
 
     def identity(self, digest: Digest) -> str:
-        records = self._listed()
-        values = hashlib.sha256(ascii([_identifying_values(record) for record in records]).encode()).hexdigest()
+        """Stored features are found by these values, so their order and spelling must stay as they are."""
+        records, values = self.listed(), []
+        for record in records:
+            kinds = ["record" if kind == "json" else kind for kind in record.parts]
+            caption = record.captions[0] if record.captions else ""
+            label = None if record.labels is None else "|".join(record.labels)
+            values.append((record.name, kinds, record.uid, caption, label, record.base64, record.problem))
         files = members_identity([member for record in records for member in record.parts.values()], digest)
-        return f"{values} {files}{self.source.reading()}"
+        return f"{hashlib.sha256(ascii(values).encode()).hexdigest()} {files}{self.source.reading()}"
 
     def count(self) -> int:
         return self.size
 
-    def known_problems(self) -> list[Skipped]:
-        """The skips that are known without reading any file."""
-        return [skip(record.uid or record.name, record.problem) for record in self._listed() if record.problem]
-
     def records(self) -> Iterator[Record]:
-        records = self._listed()
+        records = self.listed()
         streams = {member.file for record in records for member in record.parts.values() if member.is_in_stream}
         with ExitStack() as stack:
             copies = {file: stack.enter_context(local_copy(file)) for file in streams}
@@ -65,12 +66,13 @@ class ListedShard(Shard):
             yield from read_parts(records, self.source)
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
-        records = self._listed()
+        records = self.listed()
         wanted = [records[int(locator)] for locator in locators]
         files = iter(read_members([record.parts["image"] for record in wanted if not record.base64]))
         return (inline_image(record) if record.base64 else next(files) for record in wanted)
 
-    def _listed(self) -> list[Record]:
+    def listed(self) -> list[Record]:
+        """With their parts still unread."""
         records = []
         for *values, problem, base64, places in json.loads(zlib.decompress(self.packed)):
             record = Record(*values)
@@ -97,24 +99,13 @@ def cut_into_shards(records: Iterable[Record], place: str, source: Source) -> li
         stream = image.file if image and image.is_in_stream else None
         run = runs[stream]
         run.append(record)
-        if stream is None and len(run) >= FEWEST_RECORDS and (len(run) == MOST_RECORDS or _ends_shard(record)):
-            close(run)
+        if stream is None and len(run) >= FEWEST_RECORDS:
+            mark = int.from_bytes(hashlib.sha256(ascii(record.name).encode()).digest()[:4])
+            if len(run) == MOST_RECORDS or mark % ONE_END_IN == 0:
+                close(run)
     for run in filter(None, runs.values()):
         close(run)
     return shards
-
-
-def _ends_shard(record: Record) -> bool:
-    mark = hashlib.sha256(ascii(record.name).encode()).digest()
-    return int.from_bytes(mark[:4]) % ONE_END_IN == 0
-
-
-def _identifying_values(record: Record) -> tuple:
-    """Stored features are found by these, so their order and spelling must stay as they are."""
-    kinds = ["record" if kind == "json" else kind for kind in record.parts]
-    caption = record.captions[0] if record.captions else ""
-    label = None if record.labels is None else "|".join(record.labels)
-    return record.name, kinds, record.uid, caption, label, record.base64, record.problem
 
 
 @dataclass(frozen=True)

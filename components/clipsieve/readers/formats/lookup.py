@@ -49,6 +49,7 @@ def _by_path(base: str) -> Finder:
 
 def _by_name(place: str, column: str) -> Finder:
     members = [member for member in list_members(list_files(place)) if may_be_image(member.path)]
+    by_path = {"/".join(_parts(member.path.removeprefix(address_of(place)))): member for member in members}
 
     @cache
     def by_ending(depth: int, extension: bool) -> dict[str, list[Member]]:
@@ -58,17 +59,13 @@ def _by_name(place: str, column: str) -> Finder:
             endings.setdefault("/".join(_parts(path)[-depth:]), []).append(member)
         return endings
 
-    @cache
-    def by_path_from_place() -> dict[str, Member]:
-        return {"/".join(_parts(member.path.removeprefix(address_of(place)))): member for member in members}
-
     def find(cell: str, row: str) -> Member | None:
         parts = _parts(cell)
         if not parts or not _may_be_path(cell):
             return None
         was_absolute = cell[0] in "/\\" or parts[0].endswith(":")
         for start in range(len(parts) if was_absolute else 1):  # the pool may have moved since
-            if member := by_path_from_place().get("/".join(parts[start:])):
+            if member := by_path.get("/".join(parts[start:])):
                 return member
         ending = "/".join(parts)
         matches = by_ending(len(parts), True).get(ending) or by_ending(len(parts), False).get(ending, [])

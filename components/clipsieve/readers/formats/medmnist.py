@@ -14,18 +14,11 @@ from clipsieve.io.files import Digest, File, locate
 from clipsieve.io.images import as_png
 from clipsieve.io.limits import MAX_PIXELS
 from clipsieve.readers.catalog import catalog
-from clipsieve.readers.labels import (
-    caption_for,
-    flagged_labels,
-    read_classes,
-    read_templates,
-    with_class_list,
-    with_class_names,
-)
+from clipsieve.readers.labels import caption_for, flagged_labels, read_classes, read_templates, with_class_names
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Dataset, Record, Task, existing
-from clipsieve.readers.splits import report_left_out, split_filter
+from clipsieve.readers.splits import SplitFilter, report_left_out
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
@@ -62,11 +55,9 @@ class ArraySplit:
                 name, labels=_labels(labels[row]), split=self.name, origin=f"{name} in {file}", locator=str(row)
             )
 
-    def pixels(self) -> np.ndarray:
-        return load_array(self.file, f"{self.name}_images")
-
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
-        return (as_png(self.pixels()[int(row)]) for row in locators)
+        pixels = load_array(self.file, f"{self.name}_images")
+        return (as_png(pixels[int(row)]) for row in locators)
 
 
 @dataclass(frozen=True)
@@ -89,7 +80,7 @@ class ArrayShard(Shard):
         return len(self.rows)
 
     def records(self) -> Iterator[Record]:
-        pixels = self.split.pixels()
+        pixels = load_array(self.split.file, f"{self.split.name}_images")
         for row, record in zip(self.rows, self.split.records(self.rows), strict=True):
             record.image, record.pixels = as_png(pixels[row]), pixels[row].tobytes()
             yield record
@@ -99,10 +90,28 @@ class ArrayShard(Shard):
 
 
 def open_shards(listing: Listing) -> Found | None:
+    shards: list[Shard] = []
     files = [
         file for file in listing.with_suffix(".npz") if any(name.endswith("_images") for name in array_names(file))
     ]
-    shards = [shard for file in files for shard in _file_shards(file, listing.source, listing.role)]
+    for file in files:
+        present, published = _splits_in(file), catalog().get(published_name(file.address))
+        splits, earlier = SplitFilter(listing.source, listing.role, present), len(shards)
+        source = with_class_names(listing.source, file, published=published.classes if published else None)
+        source = source.with_splits(splits.wanted)
+        if published and not source.templates:
+            source = source.model_copy(update={"templates": tuple(published.templates)})
+        for name in filter(splits.keeps, present):
+            split = ArraySplit(file, name)
+            rows, labels = split.checked_rows(), read_array(file, f"{name}_labels")
+            for classes in np.unique(labels, axis=0):
+                caption_for(_labels(classes), b"", source)  # refuses a class without a name now, not in mid-run
+            for start in rows[::ROWS_PER_SHARD]:
+                part = slice(start, start + ROWS_PER_SHARD)
+                is_odd = labels.dtype == bool if labels[0].size == 1 else not np.isin(labels[part], (0, 1)).all()
+                shards.append(ArrayShard(split, rows[part], source, is_odd))
+        if len(shards) == earlier:
+            report_left_out(splits.left_out, listing.role, file.name, "array", kept=False)
     return Found("MedMNIST", shards, has_pairs=bool(shards)) if files else None
 
 
@@ -122,28 +131,6 @@ def open_dataset(path: Path) -> Dataset:
 def published_name(path: str) -> str:
     """`pathmnist` for `data/pathmnist_224.npz`."""
     return re.sub(r"(_\d+)?\.npz$", "", path.rpartition("/")[2].lower())
-
-
-def _file_shards(file: File, source: Source, role: str) -> list[Shard]:
-    present = _splits_in(file)
-    splits = split_filter(source, role, present)
-    source = with_class_list(source, file).with_splits(splits.wanted)
-    if published := catalog().get(published_name(file.address)):
-        templates = source.templates or tuple(published.templates)
-        source = with_class_names(source, published.classes).model_copy(update={"templates": templates})
-    shards: list[Shard] = []
-    for name in filter(splits.keeps, present):
-        split = ArraySplit(file, name)
-        rows, labels = split.checked_rows(), read_array(file, f"{name}_labels")
-        for classes in np.unique(labels, axis=0):
-            caption_for(_labels(classes), b"", source)  # refuses a class without a name now, not in mid-run
-        for start in rows[::ROWS_PER_SHARD]:
-            part = slice(start, start + ROWS_PER_SHARD)
-            is_odd = labels.dtype == bool if labels[0].size == 1 else not np.isin(labels[part], (0, 1)).all()
-            shards.append(ArrayShard(split, rows[part], source, is_odd))
-    if not shards:
-        report_left_out(splits.left_out, role, file.name, "array", kept=False)
-    return shards
 
 
 def _splits_in(file: File) -> list[str]:

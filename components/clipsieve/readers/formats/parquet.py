@@ -12,7 +12,7 @@ from clipsieve.io.tables import ParquetTable, Table, image_bytes
 from clipsieve.readers.fields import Columns, row_records
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Record, class_numbers
-from clipsieve.readers.splits import UNKNOWN, split_filter, splits_in
+from clipsieve.readers.splits import UNKNOWN, SplitFilter, splits_in
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
@@ -94,7 +94,7 @@ def class_names_in(table: Table, column: str) -> list[str]:
 def parquet_shards(
     table: ParquetTable, columns: Columns, source: Source, role: str, left_out: Counter[str]
 ) -> list[Shard]:
-    splits = split_filter(source, role, splits_in(table), left_out)
+    splits = SplitFilter(source, role, splits_in(table), left_out)
     source = source.with_splits(splits.wanted)
     shards: list[Shard] = []
     first, size, last, unknown = 0, 0, table.metadata.num_row_groups - 1, left_out[UNKNOWN]

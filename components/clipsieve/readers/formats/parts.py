@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from clipsieve.io.archives import Member, read_members
 from clipsieve.io.files import File
 from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES, TOO_LARGE
-from clipsieve.io.tables import ParquetTable, as_text, as_texts
-from clipsieve.readers.fields import names_for, values_of
+from clipsieve.io.tables import ParquetTable, as_text, as_texts, plain
+from clipsieve.readers.fields import names_for
 from clipsieve.readers.labels import as_labels
 from clipsieve.readers.pairs import NOT_DOWNLOADED, NOT_TEXT
 from clipsieve.readers.records import Record
@@ -34,7 +34,15 @@ def with_parts(record: Record, parts: Mapping[str, Member | None]) -> Record:
 
 def read_parts(records: Sequence[Record], source: Source, *, with_images: bool = True) -> Iterator[Record]:
     """Each record, filled in from its parts. They are copies, so that `records` never holds the images."""
-    for batch in _batches(records):
+    batches: list[list[Record]] = [[]]
+    size = 0
+    for record in records:
+        if len(batches[-1]) == BATCH_RECORDS or size >= BATCH_BYTES:
+            batches.append([])
+            size = 0
+        batches[-1].append(record)
+        size += sum(member.size for member in record.parts.values())
+    for batch in batches:
         wanted = [[kind for kind in record.parts if with_images or kind != "image"] for record in batch]
         members = [record.parts[kind] for record, kinds in zip(batch, wanted, strict=True) for kind in kinds]
         contents = iter(read_members(members))
@@ -69,18 +77,6 @@ def inline_image(record: Record) -> bytes:
         return b""
 
 
-def _batches(records: Sequence[Record]) -> Iterator[list[Record]]:
-    batch: list[Record] = []
-    size = 0
-    for record in records:
-        batch.append(record)
-        size += sum(member.size for member in record.parts.values())
-        if len(batch) == BATCH_RECORDS or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
-
-
 def _filled(listed: Record, contents: dict[str, bytes], source: Source) -> Record:
     record = Record(**vars(listed))
     record.image = inline_image(record) if record.base64 else contents.get("image", b"")
@@ -92,23 +88,23 @@ def _filled(listed: Record, contents: dict[str, bytes], source: Source) -> Recor
     except UnicodeError:
         record.problem = record.problem or NOT_TEXT
     if contents.get("json"):
-        _add_json(record, contents["json"], source)
+        try:
+            columns = json.loads(contents["json"])
+        except (ValueError, RecursionError):
+            record.problem = "JSON record is damaged"
+            return record
+        record.columns = columns if isinstance(columns, dict) else {}
+        values = {plain(name): value for name, value in record.columns.items()}
+        uid, split, caption, label = (
+            next((values[name] for name in map(plain, names_for(field, source)) if name in values), None)
+            for field in ("uid", "split", "caption", "label")
+        )
+        record.name = as_text(record.columns.get("original_id")) or record.name
+        record.uid, record.split = as_text(uid), split_in_cell(as_text(split))
+        record.captions = [*record.captions, *as_texts(caption)]
+        # Captioned pools have fields such as `category` too, so one counts as the class only if classes are expected.
+        if record.labels == [""] or (source.templates and record.labels is None):
+            record.labels = as_labels(label)
     if "npy" in contents:
         record.columns = {**record.columns, "npy": contents["npy"]}
     return record
-
-
-def _add_json(record: Record, content: bytes, source: Source) -> None:
-    try:
-        columns = json.loads(content)
-    except (ValueError, RecursionError):
-        record.problem = "JSON record is damaged"
-        return
-    record.columns = columns if isinstance(columns, dict) else {}
-    uid, split, caption, label = values_of(("uid", "split", "caption", "label"), record.columns, source)
-    record.name = as_text(record.columns.get("original_id")) or record.name
-    record.uid, record.split = as_text(uid), split_in_cell(as_text(split))
-    record.captions = [*record.captions, *as_texts(caption)]
-    # Captioned pools have fields such as `category` too, so one counts as the class only if classes are expected.
-    if record.labels == [""] or (source.templates and record.labels is None):
-        record.labels = as_labels(label)

@@ -16,7 +16,7 @@ from clipsieve.readers.fields import column_for
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import Pair, Shard, content_uid
 from clipsieve.readers.records import Record
-from clipsieve.readers.splits import report_left_out, split_filter, splits_in
+from clipsieve.readers.splits import SplitFilter, report_left_out, splits_in
 from clipsieve.settings.inputs import Source
 
 
@@ -66,6 +66,7 @@ class StoredShard(Shard):
 
 
 def open_shards(listing: Listing) -> Found | None:
+    """Checks all that the headers can show."""
     source, role, tables = listing.source, listing.role, listing.with_suffix(".parquet")
     if not source.embeddings:
         return None
@@ -75,30 +76,25 @@ def open_shards(listing: Listing) -> Found | None:
             f"beside them, or unset {role}.embeddings"
         )
     by_address, left_out, shards = {file.address: file for file in listing.files}, Counter[str](), []
-    for table in tables:
-        arrays = by_address.get(table.beside(".npz")) or table.neighbour(table.beside(".npz"))
-        shard = _open(table, arrays, source, role, left_out)
-        if shard.size or not shard.splits:
-            shards.append(shard)
+    for file in tables:
+        arrays = by_address.get(file.beside(".npz")) or file.neighbour(file.beside(".npz"))
+        if arrays is None:
+            raise UserError(
+                f"{file.name} has no .npz file beside it; add {file.beside('.npz')}, or unset {role}.embeddings"
+            )
+        table = ParquetTable(file)
+        rows = table.metadata.num_rows
+        for name in (f"{source.embeddings}_img", f"{source.embeddings}_txt"):
+            if len(shape := array_shape(arrays, name)) != 2 or shape[0] != rows:
+                raise UserError(
+                    f"{name} in {arrays.name} has the shape {shape}, but its table has {rows} rows; "
+                    "give one vector a row"
+                )
+        caption = str(column_for("caption", table, source, role, required=True))
+        splits = SplitFilter(source, role, splits_in(table), left_out)
+        size = rows - sum(not splits.keeps(split) for split in splits_in(table))
+        uid = column_for("uid", table, source, role)
+        if size or not rows:
+            shards.append(StoredShard(file, arrays, size, caption, uid, source, splits.wanted if size < rows else ()))
     report_left_out(left_out, role, source.path or "", "rows", kept=bool(shards))
     return Found("stored embeddings", shards)
-
-
-def _open(file: File, arrays: File | None, source: Source, role: str, left_out: Counter[str]) -> StoredShard:
-    """Checks all that the headers can show."""
-    if arrays is None:
-        raise UserError(
-            f"{file.name} has no .npz file beside it; add {file.beside('.npz')}, or unset {role}.embeddings"
-        )
-    table = ParquetTable(file)
-    rows = table.metadata.num_rows
-    for name in (f"{source.embeddings}_img", f"{source.embeddings}_txt"):
-        if len(shape := array_shape(arrays, name)) != 2 or shape[0] != rows:
-            raise UserError(
-                f"{name} in {arrays.name} has the shape {shape}, but its table has {rows} rows; give one vector a row"
-            )
-    caption = str(column_for("caption", table, source, role, required=True))
-    splits = split_filter(source, role, splits_in(table), left_out)
-    size = rows - sum(not splits.keeps(split) for split in splits_in(table))
-    uid = column_for("uid", table, source, role)
-    return StoredShard(file, arrays, size, caption, uid, source, splits.wanted if size < rows else ())

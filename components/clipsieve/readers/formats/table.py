@@ -15,18 +15,11 @@ from clipsieve.readers.formats.listed import ListedSplit, cut_into_shards
 from clipsieve.readers.formats.lookup import image_finder, is_link
 from clipsieve.readers.formats.parquet import ParquetSplit, class_names_in, holding_images, parquet_shards
 from clipsieve.readers.formats.parts import with_parts
-from clipsieve.readers.labels import (
-    CLASS_MARK,
-    NO_LABEL,
-    number_labels,
-    read_templates,
-    with_class_list,
-    with_class_names,
-)
+from clipsieve.readers.labels import CLASS_MARK, NO_LABEL, number_labels, read_templates, with_class_names
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_IMAGE, NOT_FOUND, Shard
 from clipsieve.readers.records import Dataset, Record, Split, Task
-from clipsieve.readers.splits import UNKNOWN, report_left_out, split_filter, split_named, split_of
+from clipsieve.readers.splits import UNKNOWN, SplitFilter, report_left_out, split_named, split_of
 from clipsieve.settings.inputs import Source
 
 # Tables too, if a path names them outright. A workbook then gets a message of its own.
@@ -52,8 +45,10 @@ def open_shards(listing: Listing) -> Found | None:
                     f"{file.name} has no images, but a .npz file beside it; set {role}.embeddings to its prefix"
                 )
     listing.doubts += unread.values()
+    texts = {file.address for file in listing.with_suffix(".txt") if not (source.templates or source.label_column)}
+    caption_files = (file.beside(".txt") in texts for file in listing.files if may_be_image(file.address))
     # Beside captions, a table of classes only describes the same images once more.
-    chosen = [table for table in tables if tables[table].caption] or ([] if _has_caption_files(listing) else [*tables])
+    chosen = [table for table in tables if tables[table].caption] or ([] if texts and any(caption_files) else [*tables])
     if not chosen:
         return None
     series = {_without_numbers(table.file) for table in chosen}
@@ -79,13 +74,6 @@ def _columns_of_pairs(table: Table, source: Source, role: str) -> Columns:
     return Columns(image, caption, None if caption else label, *others)
 
 
-def _has_caption_files(listing: Listing) -> bool:
-    texts = {file.address for file in listing.with_suffix(".txt")}
-    if listing.source.templates or listing.source.label_column or not texts:
-        return False
-    return any(file.beside(".txt") in texts for file in listing.files if may_be_image(file.address))
-
-
 def _without_numbers(file: File) -> str:
     """The same for `part-1.csv` and `part-2.csv`."""
     return re.sub(r"\d+", "", file.address)
@@ -94,7 +82,7 @@ def _without_numbers(file: File) -> str:
 def _table_shards(table: Table, columns: Columns, source: Source, role: str, left_out: Counter[str]) -> list[Shard]:
     """Counts the rows of other splits in `left_out`."""
     if columns.label:
-        source = with_class_list(with_class_names(source, class_names_in(table, columns.label)), table.file)
+        source = with_class_names(source, table.file, stored=class_names_in(table, columns.label))
     if parquet := holding_images(table, columns.image):
         return parquet_shards(parquet, columns, source, role, left_out)
 
@@ -123,7 +111,7 @@ def _table_shards(table: Table, columns: Columns, source: Source, role: str, lef
     sample = [image_path(row[columns.image]) for row in islice(table.rows([columns.image]), CELLS_SAMPLED)]
     names_files = any(cell and not _BASE64.fullmatch(cell) for cell in sample)
     find = image_finder(table.file, columns.image, sample, source.images) if names_files else None
-    splits = split_filter(source, role, (record.split for record in records()), left_out)
+    splits = SplitFilter(source, role, (record.split for record in records()), left_out)
     wanted = (with_image(record, number) for number, record in enumerate(records(), 1) if splits.keeps(record.split))
     return cut_into_shards(wanted, table.file.name, source.with_splits(splits.wanted))
 
@@ -136,11 +124,6 @@ def read_header(file: Path) -> Table:
     return open_table(locate(file), known_names(Source()))
 
 
-def split_of_table(file: Path, folder: Path) -> str | None:
-    """`test.csv` and `test/metadata.csv` hold the test split."""
-    return split_named(file.relative_to(folder).parts[0])
-
-
 def open_dataset(path: Path, *files: Path) -> Dataset:
     """One table; or a folder, and the tables in it that hold its splits. The folder has the class names."""
     folder, files = (path, files) if files else (path.parent, (path,))
@@ -148,8 +131,12 @@ def open_dataset(path: Path, *files: Path) -> Dataset:
     labelled = any(table.column(*USUAL_NAMES["label"]) for table in tables)
     found: dict[str, tuple[Table, Columns, list[Record]]] = {}
     for file, table in zip(files, tables, strict=True):
-        columns = _columns_of_answers(table, labelled=labelled)
-        for split, records in _images_by_split(table, columns, split_of_table(file, folder) or "test").items():
+        image = table.require("image", *USUAL_NAMES["image"])
+        answer = table.require("label or caption", *USUAL_NAMES["label"], *(() if labelled else USUAL_NAMES["caption"]))
+        caption, label = (None, answer) if labelled else (answer, None)
+        columns = Columns(image, caption, label, split=table.column("split"))
+        usual_split = split_named(file.relative_to(folder).parts[0]) or "test"  # of `val.csv` or `val/metadata.csv`
+        for split, records in _images_by_split(table, columns, usual_split).items():
             if split in found:
                 raise UserError(
                     f"{file} and {found[split][0].file.name} both hold the {split} split; join them into one"
@@ -167,12 +154,6 @@ def open_dataset(path: Path, *files: Path) -> Dataset:
             record.labels = [label for label in record.labels or () if label.lower() != NO_LABEL]
     classes = number_labels(records, folder)
     return Dataset(task, {split: _as_split(*parts) for split, parts in found.items()}, classes, read_templates(folder))
-
-
-def _columns_of_answers(table: Table, *, labelled: bool) -> Columns:
-    image, split = table.require("image", *USUAL_NAMES["image"]), table.column("split")
-    answer = table.require("label or caption", *USUAL_NAMES["label"], *(() if labelled else USUAL_NAMES["caption"]))
-    return Columns(image, label=answer, split=split) if labelled else Columns(image, caption=answer, split=split)
 
 
 def _images_by_split(table: Table, columns: Columns, usual_split: str) -> dict[str, list[Record]]:

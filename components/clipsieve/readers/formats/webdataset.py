@@ -11,11 +11,11 @@ from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.io.images import IMAGE_EXTENSIONS, may_be_image
 from clipsieve.io.tables import TABLES
 from clipsieve.readers.formats.parts import failed_downloads, read_parts, splits_in_json, with_parts
-from clipsieve.readers.labels import with_class_list
+from clipsieve.readers.labels import with_class_names
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import Pair, Shard, Skipped, as_pair
 from clipsieve.readers.records import Record
-from clipsieve.readers.splits import report_left_out, split_filter, spread
+from clipsieve.readers.splits import SplitFilter, report_left_out, spread
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store, key_of
 
@@ -47,11 +47,11 @@ class TarShard(Shard):
 
     def count(self) -> int:
         with local_copy(self.file) if self.has_other_splits else nullcontext(self.file) as file:
-            return len(self._listed(walk_tar(file, called=self.file), self.downloads))
+            return len(self.listed(walk_tar(file, called=self.file), self.downloads))
 
     def records(self, *, with_images: bool = True) -> Iterator[Record]:
         with local_copy(self.file) as copy:
-            listed = self._listed(walk_tar(copy, called=self.file), self.downloads)
+            listed = self.listed(walk_tar(copy, called=self.file), self.downloads)
             yield from read_parts(listed, self.source, with_images=with_images)
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
@@ -68,22 +68,19 @@ class TarShard(Shard):
 
     def peek(self) -> Iterator[Pair | Skipped]:
         """The first few samples, without reading on to the end. Members that come later are not seen."""
-        records = read_parts(self._listed(self._first_members()), self.source)
+        records = read_parts(self.listed(self.first_members()), self.source)
         return (as_pair(record, self.source) for record in records)
 
     def extensions(self) -> list[str]:
-        names = (member.inner.rpartition("/")[2] for member in self._first_members())
+        names = (member.inner.rpartition("/")[2] for member in self.first_members())
         return [name for name, _ in Counter(name.partition(".")[2] or name for name in names).most_common(6)]
-
-    def starts_with_splits(self) -> bool:
-        return any(splits_in_json(self._listed(self._first_members()), self.source))
 
     def split_counts(self, store: Store | None) -> dict[str, int]:
         """How many samples are of each split, and under "" of none. It takes a pass over the shard, so it is stored."""
 
         def count() -> dict[str, int]:
             with local_copy(self.file) as copy:
-                splits = splits_in_json(self._listed(walk_tar(copy, called=self.file)), self.source)
+                splits = splits_in_json(self.listed(walk_tar(copy, called=self.file)), self.source)
             return Counter(split or "" for split in splits)
 
         if store is None:
@@ -91,10 +88,10 @@ class TarShard(Shard):
         key = key_of(SPLIT_COUNTS_FORMAT, self.identity(store.digest))
         return store.make("split_counts", key, lambda out: count()).summary
 
-    def _first_members(self) -> Iterator[Member]:
+    def first_members(self) -> Iterator[Member]:
         return islice(walk_tar(self.file), MEMBERS_PEEKED)
 
-    def _listed(self, members: Iterable[Member], downloads: File | None = None) -> list[Record]:
+    def listed(self, members: Iterable[Member], downloads: File | None = None) -> list[Record]:
         """A record for each sample, with its parts still unread."""
         image_column = (self.source.image_column or "").lower().lstrip(".")
         caption_column = (self.source.caption_column or "").lower().lstrip(".")
@@ -129,15 +126,30 @@ def open_shards(listing: Listing) -> Found | None:
         return None
     extensions = TarShard(tars[0], source).extensions()
     if "cls" in extensions:
-        source = with_class_list(source, tars[0])
+        source = with_class_names(source, tars[0])
     downloads = {file.beside(".tar"): file for file in listing.with_suffix(".parquet")}
     shards = [TarShard(file, source, downloads.get(file.address)) for file in tars]
     for shard in shards:
         shard.check()
     others = sorted(set(listing.files) - {shard.downloads for shard in shards})
-    if any(shard.starts_with_splits() for shard in spread(shards, SHARDS_SAMPLED)):
-        shards = _of_wanted_splits(shards, listing)
-    if not _has_pair(shards, beside_table=any(file.suffix in TABLES for file in others)):
+    starts = (shard.listed(shard.first_members()) for shard in spread(shards, SHARDS_SAMPLED))
+    if any(any(splits_in_json(records, source)) for records in starts):
+        counts = [shard.split_counts(listing.store) for shard in shards]
+        splits, kept = SplitFilter(source, role, chain(*counts)), []
+        for shard, by_split in zip(shards, counts, strict=True):
+            unwanted = [split for split, count in by_split.items() if not splits.keeps(split or None, count)]
+            if not unwanted or len(unwanted) < len(by_split):
+                kept.append(
+                    replace(shard, source=shard.source.with_splits(splits.wanted), has_other_splits=bool(unwanted))
+                )
+        report_left_out(splits.left_out, role, source.path or "", "samples", kept=bool(kept))
+        shards = kept
+    has_pair = any(isinstance(item, Pair) for shard in shards[:SHARDS_TRIED] for item in shard.peek())
+    # A tar can have all its images before its first caption. With a table beside it, that is unlikely.
+    if not has_pair and not any(file.suffix in TABLES for file in others):
+        filled = islice((shard for shard in shards if shard.extensions()), SHARDS_TRIED)
+        has_pair = any(isinstance(item, Pair) for shard in filled for item in shard.read())
+    if not has_pair:
         listing.doubts.append(
             f"no sample in {tars[0].name} has both an image and a caption (its members end in: "
             f"{', '.join(extensions) or 'nothing'}); set {role}.image_column and {role}.caption_column "
@@ -146,25 +158,6 @@ def open_shards(listing: Listing) -> Found | None:
         return None
     listing.note_unread([file for file in others if file.suffix in (*TABLES, ".zip") or may_be_image(file.address)])
     return Found("WebDataset shards", shards, has_pairs=True)
-
-
-def _of_wanted_splits(shards: list[TarShard], listing: Listing) -> list[TarShard]:
-    counts = [shard.split_counts(listing.store) for shard in shards]
-    splits, kept = split_filter(listing.source, listing.role, chain(*counts)), []
-    for shard, by_split in zip(shards, counts, strict=True):
-        others = [split for split, count in by_split.items() if not splits.keeps(split or None, count)]
-        if not others or len(others) < len(by_split):
-            kept.append(replace(shard, source=shard.source.with_splits(splits.wanted), has_other_splits=bool(others)))
-    report_left_out(splits.left_out, listing.role, listing.source.path or "", "samples", kept=bool(kept))
-    return kept
-
-
-def _has_pair(shards: Sequence[TarShard], *, beside_table: bool) -> bool:
-    if any(isinstance(item, Pair) for shard in shards[:SHARDS_TRIED] for item in shard.peek()):
-        return True
-    # A tar can have all its images before its first caption. With a table beside it, that is unlikely.
-    filled = islice((shard for shard in shards if shard.extensions()), SHARDS_TRIED)
-    return not beside_table and any(isinstance(item, Pair) for shard in filled for item in shard.read())
 
 
 def _samples(members: Iterable[Member], long_extensions: Sequence[str]) -> Iterator[tuple[str, Sample | None]]:
@@ -181,16 +174,12 @@ def _samples(members: Iterable[Member], long_extensions: Sequence[str]) -> Itera
         is_pair = extensions.intersection(IMAGE_EXTENSIONS) and extensions & {"txt", "json", "cls"}
         if owner in by_key and word[:1].isalpha() and not is_pair:
             continue  # `a.mask.png` and `a.clip.npy` are more members of `a`
-        if len(extensions) == len(found):
-            yield key, {extension: member for _, extension, member in found}
+        # Joined shards repeat their keys. Only whole samples, each in one piece, can be paired without a guess.
+        width = len(extensions)
+        runs = [found[start : start + width] for start in range(0, len(found), width)]
+        samples = [{extension: member for _, extension, member in run} for run in runs]
+        are_in_one_piece = len(runs) == 1 or all(run[-1][0] - run[0][0] < width for run in runs)
+        if are_in_one_piece and all(len(sample) == width for sample in samples):
+            yield from ((key, sample) for sample in samples)
         else:
-            yield from ((key, sample) for sample in _told_apart(found, len(extensions)))
-
-
-def _told_apart(found: list[tuple[int, str, Member]], width: int) -> Sequence[Sample | None]:
-    """Joined shards repeat their keys. Only whole samples, each in one piece, can be paired without a guess."""
-    runs = [found[start : start + width] for start in range(0, len(found), width)]
-    samples = [{extension: member for _, extension, member in run} for run in runs]
-    if all(len(sample) == width for sample in samples) and all(run[-1][0] - run[0][0] < width for run in runs):
-        return samples
-    return [None] * max(Counter(extension for _, extension, _ in found).values())
+            yield from [(key, None)] * max(Counter(extension for _, extension, _ in found).values())
