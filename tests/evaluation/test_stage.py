@@ -117,7 +117,7 @@ def test_other_weights_under_the_same_settings_are_evaluated_again(job_with, mon
     second = run_pipeline(job_with(), "evaluate")
     assert second["train"].path == first["train"].path
     assert not second["evaluate"].cached
-    assert second["evaluate"].summary["weights"] != first["evaluate"].summary["weights"]
+    assert second["evaluate"].path != first["evaluate"].path
     assert run_pipeline(job_with(), "evaluate")["evaluate"].cached
 
 
