@@ -13,4 +13,4 @@ export PATH=$HERE/../../.venv/bin:$HERE/../../.tools/bin:$PATH
 "$HERE/local-cluster.sh" up "$STATE"
 trap '"$HERE/local-cluster.sh" down "$STATE"' EXIT
 "$HERE/images.sh" load "$STATE"
-"$HERE/local-cluster.sh" exec "$STATE" env PYTHONPATH="$HERE/../../tests" python "$HERE/check.py" "$STATE" "$@"
+"$HERE/local-cluster.sh" exec "$STATE" env PYTHONPATH="$HERE/../..:$HERE/../../tests" python "$HERE/check.py" "$STATE" "$@"

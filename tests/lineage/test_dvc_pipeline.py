@@ -68,7 +68,7 @@ def test_each_change_reruns_exactly_the_affected_stages(project, called, git, tm
     assert all(it.cached for it in clipsieve.run().values())
     assert reproduce() == set() and called == ["plan"]
 
-    edit_params(lambda params: params["train"].pop("mix"))
+    edit_params(lambda params: params["train"].pop("steps"))
     assert reproduce() == {"train", "evaluate"}
     edit_params(lambda params: params["select"].update(fraction=0.5))
     assert reproduce() == {"select", "train", "evaluate", "version"}

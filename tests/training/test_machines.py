@@ -58,7 +58,7 @@ train_student(Backbone(network, "fp32"), images, torch.eye(4), steps=2, seed=0, 
 @pytest.mark.parametrize("trained", ["tower", "student"])
 def test_fastvit_trains_on_a_cpu(settings, tmp_path, trained):
     """In a process of its own, which the fault kills."""
-    program = f"import sys; sys.path.append({toy.__file__.removesuffix('toy.py')!r})\n{STUDENT}"
+    program = f"import sys; sys.path += {sys.path!r}\n{STUDENT}"
     if trained == "tower":
         vision = {"image_size": 128, "timm_model_name": "fastvit_t8", "timm_pool": "avg", "timm_proj": None}
         model = toy.write_model(tmp_path / "fastvit", toy.MODELS["siglip"] | {"vision_cfg": vision})
