@@ -108,12 +108,6 @@ class Deployment(Section):
     def fixing(self, settings: Mapping[str, object]) -> Self:
         return self.model_copy(update={"fixed": flatten(self.fixed) | dict(settings)})
 
-    def for_pool(self, pool: object) -> Self:
-        """On the demo's own pool, its settings take the place of params.yaml. Any other pool gets none of them."""
-        if not self.demo or pool != self.demo["pool.path"]:
-            return self
-        return self.model_copy(update={"params": Path(os.devnull), "defaults": self.demo | flatten(self.defaults)})
-
     def settings_arguments(self) -> list[str]:
         """The deployment's own settings, as the arguments of a command."""
         params = [f"--params={self.params}"] if self.params else []

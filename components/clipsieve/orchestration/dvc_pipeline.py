@@ -19,7 +19,8 @@ from clipsieve.stages.runner import check, run_pipeline
 from clipsieve.store.artifacts import write_whole
 
 PLAN = "plan"
-RESULTS = "results"
+IDENTITY_FILE, METRICS_FILE = "results/plan/{}", "results/{}.json"  # of a stage
+PLOT_FILE = "results/{}_{}"  # of a stage and a table
 HEADER = "# Rendered from clipsieve's graph of stages by `clipsieve dvc render`. Settings belong in params.yaml.\n"
 
 # For each stage, the tables under its `log/` that DVC plots, with their axes.
@@ -34,7 +35,7 @@ def render() -> str:
             "desc": "Work out which stages the settings and the inputs affect",
             "cmd": f"clipsieve dvc {PLAN}",
             "params": [{"params.yaml": None}],
-            "outs": [_output(_identity_file(stage)) for stage in STAGES],
+            "outs": [_output(IDENTITY_FILE.format(stage)) for stage in STAGES],
             "always_changed": True,
         }
     }
@@ -42,10 +43,10 @@ def render() -> str:
         stages[name] = {
             "desc": stage.about,
             "cmd": f"clipsieve dvc {name}",
-            "deps": [_identity_file(name), *map(_metrics_file, stage.needs)],
-            "metrics": [_output(_metrics_file(name))],
-        } | ({"outs": [_output(_plot_file(name, table)) for table in PLOTS[name]]} if name in PLOTS else {})
-    plots = [{_plot_file(stage, table): axes} for stage, tables in PLOTS.items() for table, axes in tables.items()]
+            "deps": [IDENTITY_FILE.format(name), *map(METRICS_FILE.format, stage.needs)],
+            "metrics": [_output(METRICS_FILE.format(name))],
+        } | ({"outs": [_output(PLOT_FILE.format(name, table)) for table in PLOTS[name]]} if name in PLOTS else {})
+    plots = [{PLOT_FILE.format(stage, table): axes} for stage in PLOTS for table, axes in PLOTS[stage].items()]
     yaml, text = YAML(), io.StringIO()
     yaml.indent(sequence=4, offset=2)
     yaml.dump({"stages": stages, "plots": plots}, text)
@@ -57,28 +58,26 @@ def write_plan(job: Job, project: Path) -> None:
     check(job, plan)
     stale: set[str] = set()
     for stage in STAGES:
-        write_whole(project / _identity_file(stage), f"{job.planned_key(stage) if stage in plan else 'off'}\n")
-        if stage in plan and (stale.intersection(job.reads(stage)) or not _is_done(job, stage)):
+        write_whole(project / IDENTITY_FILE.format(stage), f"{job.planned_key(stage) if stage in plan else 'off'}\n")
+        if stage not in plan:
+            continue
+        artifact = None if stale.intersection(job.reads(stage)) else job.find(stage)
+        if not (artifact and DEFINITIONS[stage].still_holds(job, artifact)):
             # dvc.lock travels with git and the store does not, so DVC can believe in work that is not here.
             stale.add(stage)
-            (project / _metrics_file(stage)).unlink(missing_ok=True)
+            (project / METRICS_FILE.format(stage)).unlink(missing_ok=True)
 
 
 def reproduce(job: Job, stage: str, project: Path) -> None:
     result = run_pipeline(job, stage)[stage] if job.is_on(stage) else None
     numbers = dict(numbers_in(result.summary)) if result else {}
     metrics = {name.replace("/", "."): value for name, value in numbers.items()}
-    write_whole(project / _metrics_file(stage), json.dumps(metrics, indent=1) + "\n")
+    write_whole(project / METRICS_FILE.format(stage), json.dumps(metrics, indent=1) + "\n")
     for table, axes in PLOTS.get(stage, {}).items():
         if result and (result.path / "log" / table).is_file():
-            shutil.copyfile(result.path / "log" / table, project / _plot_file(stage, table))
+            shutil.copyfile(result.path / "log" / table, project / PLOT_FILE.format(stage, table))
         else:
-            write_whole(project / _plot_file(stage, table), f"{axes['x']},{axes['y']}\n")
-
-
-def _is_done(job: Job, stage: str) -> bool:
-    artifact = job.find(stage)
-    return artifact is not None and DEFINITIONS[stage].still_holds(job, artifact)
+            write_whole(project / PLOT_FILE.format(stage, table), f"{axes['x']},{axes['y']}\n")
 
 
 def _output(path: str) -> dict[str, object]:
@@ -86,15 +85,3 @@ def _output(path: str) -> dict[str, object]:
     options = YAML().map(cache=False, persist=True)
     options.fa.set_flow_style()
     return {path: options}
-
-
-def _identity_file(stage: str) -> str:
-    return f"{RESULTS}/{PLAN}/{stage}"
-
-
-def _metrics_file(stage: str) -> str:
-    return f"{RESULTS}/{stage}.json"
-
-
-def _plot_file(stage: str, table: str) -> str:
-    return f"{RESULTS}/{stage}_{table}"

@@ -20,16 +20,23 @@ def build_pipeline(name: str, deployment: Deployment) -> Any:
     deployment = deployment.fixing(PIPELINES[name].fixed)
     stages, defaults = PIPELINES[name].stages, flatten(deployment.defaults)
     components = {stage: _stage_pipeline(stage, deployment) for stage in stages}
+    texts = {name: prefilled(field, defaults) for name, field in RUN_FORM.items()} | {"overrides": ""}
+    outputs = {output: dsl.OutputPath(kind) for stage in stages for output, kind in _stage_inputs(stage).values()}
+
+    def plan_container(**given: Any) -> dsl.ContainerSpec:
+        form = [argument for name in texts for argument in (name, given[name])]
+        files = [argument for output in outputs for argument in ("--output", output, given[output])]
+        return _container(deployment, *deployment.plan_command(stages), *files, "--fields", *form)
 
     def graph(**form: Any) -> None:
-        plan = _placed(_plan_component(stages, deployment)(**form), "plan", deployment)
+        component = dsl.container_component(_typed(plan_container, "plan", dict.fromkeys(texts, str) | outputs))
+        plan = _placed(component(**form), "plan", deployment)
         done: dict[str, dsl.PipelineTask] = {}
         for stage in stages:
             inputs = {name: plan.outputs[output] for name, (output, _) in _stage_inputs(stage).items()}
             earlier = [done[need] for need in STAGES[stage].needs if need in done]
             done[stage] = components[stage](**inputs).after(*earlier).set_caching_options(False)
 
-    texts = {name: prefilled(field, defaults) for name, field in RUN_FORM.items()} | {"overrides": ""}
     about = {name: field.about for name, field in RUN_FORM.items()} | {"overrides": ABOUT_OVERRIDES}
     graph.__doc__ = f"{PIPELINES[name].about}\n\nArgs:\n" + "".join(f"    {key}: {about[key]}\n" for key in about)
     return dsl.pipeline(_typed(graph, f"clipsieve_{name}", dict.fromkeys(texts, str), texts))
@@ -41,18 +48,6 @@ def _stage_inputs(stage: str) -> dict[str, tuple[str, Any]]:
     if STAGES[stage].fans_out:
         inputs |= {"count": (f"{stage}_count", str), "parts": (f"{stage}_parts", list[str])}
     return inputs
-
-
-def _plan_component(stages: list[str], deployment: Deployment) -> Any:
-    outputs = {output: dsl.OutputPath(kind) for stage in stages for output, kind in _stage_inputs(stage).values()}
-    fields = [*RUN_FORM, "overrides"]
-
-    def plan(**given: Any) -> dsl.ContainerSpec:
-        form = [argument for name in fields for argument in (name, given[name])]
-        files = [argument for output in outputs for argument in ("--output", output, given[output])]
-        return _container(deployment, *deployment.plan_command(stages), *files, "--fields", *form)
-
-    return dsl.container_component(_typed(plan, "plan", dict.fromkeys(fields, str) | outputs))
 
 
 def _stage_pipeline(stage: str, deployment: Deployment) -> Any:
@@ -68,17 +63,15 @@ def _stage_pipeline(stage: str, deployment: Deployment) -> Any:
         with dsl.If(state == "due"):
             shares = []
             if STAGES[stage].fans_out:
-                component = dsl.container_component(
-                    _typed(share, f"{stage}_part", {"params": str, "part": str, "count": str})
-                )
+                share_types = {"params": str, "part": str, "count": str}
+                component = dsl.container_component(_typed(share, f"{stage}_part", share_types))
                 with dsl.ParallelFor(parts) as part:
                     shares.append(_placed(component(params=params, part=part, count=count), stage, deployment))
             component = dsl.container_component(_typed(whole, stage, {"params": str}))
             _placed(component(params=params), stage, deployment).after(*shares)
 
-    return dsl.pipeline(
-        _typed(graph, f"{stage}_stage", {name: kind for name, (_, kind) in _stage_inputs(stage).items()})
-    )
+    types = {name: kind for name, (_, kind) in _stage_inputs(stage).items()}
+    return dsl.pipeline(_typed(graph, f"{stage}_stage", types))
 
 
 def _container(deployment: Deployment, *arguments: Any) -> dsl.ContainerSpec:

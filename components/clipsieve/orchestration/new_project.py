@@ -38,8 +38,13 @@ def set_up(folder: Path, settings: Settings, remote: str | None, endpoint: str |
             (folder / "params.yaml").write_text(redact(params), encoding="utf-8")
             if redact(params) != params:
                 log.warning("params.yaml goes into git, so its URLs' logins are left out; set them in the environment")
-        _ignore(git, (folder / settings.workdir.expanduser()).resolve())
-        if ours := [file for file in _changed(git) if file not in users]:
+        workdir = (folder / settings.workdir.expanduser()).resolve()
+        if folder in workdir.parents:  # it holds features and models, which git must not pick up
+            path = workdir.relative_to(folder).as_posix()
+            if git.ask("check-ignore", f"{path}/") is None:
+                with (folder / ".gitignore").open("a", encoding="utf-8") as file:
+                    file.write("\n" * bool(file.tell()) + f"/{path}/\n")
+        if ours := [name for name in _changed(git) if name not in users]:
             git("add", "--", *ours)
             git("commit", "--only", "--message", "Set up clipsieve", "--", *ours, env=git.identity())
     return ours
@@ -71,12 +76,3 @@ def _set_up_dvc(git: Git, remote: str | None, endpoint: str | None) -> None:
         if options != public:  # the login goes where git does not look
             with config.edit("local") as local:
                 local["remote"].setdefault(REMOTE_NAME, {}).update(options)
-
-
-def _ignore(git: Git, workdir: Path) -> None:
-    """The workdir holds features and models, which git must not pick up."""
-    if git.folder in workdir.parents:
-        path = workdir.relative_to(git.folder).as_posix()
-        if git.ask("check-ignore", f"{path}/") is None:
-            with (git.folder / ".gitignore").open("a", encoding="utf-8") as file:
-                file.write("\n" * bool(file.tell()) + f"/{path}/\n")

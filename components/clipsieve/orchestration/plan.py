@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection
-from pathlib import Path
 from typing import Literal, TypedDict
 
 from clipsieve.progress import log
@@ -24,32 +23,24 @@ class Plan(TypedDict):
 def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
     wanted = {need for stage in stages for need in job.plan(stage) if job.is_on(stage)}
     check(job, [stage for stage in STAGES if stage in wanted])
-    states: dict[str, State] = {stage: _state(job, stage) if stage in wanted else "off" for stage in STAGES}
+    states: dict[str, State] = {stage: "due" if stage in wanted else "off" for stage in STAGES}
     parts = {}
-    for stage, state in states.items():
-        if STAGES[stage].fans_out:
-            count = min(most_parts, DEFINITIONS[stage].pieces(job)) if state == "due" else 0
-            parts[stage] = count if count > 1 else 0
-        log.info("%s: %s", stage, f"{state}, in {parts[stage]} parts" if parts.get(stage) else state)
+    for name, stage in STAGES.items():
+        # A light stage is always due: it is cheap to ask, and a tag or an alias can move before its turn comes.
+        if name in wanted and stage.gpu and job.find(name):
+            run_stage(job, name)  # only records it in this run
+            states[name] = "cached"
+        if stage.fans_out:
+            count = min(most_parts, DEFINITIONS[name].pieces(job)) if states[name] == "due" else 0
+            parts[name] = count if count > 1 else 0
+        log.info("%s: %s", name, f"{states[name]}, in {parts[name]} parts" if parts.get(name) else states[name])
     run = job.tracked_run()
     if job.settings.tracking.enabled:
         run.mlflow_id()  # starts it, so that there is a page to link to
-    return Plan(params=str(_freeze_settings(job)), mlflow_url=run.url(), states=states, parts=parts)
 
-
-def _state(job: Job, stage: str) -> State:
-    """A light stage is always due: it is cheap to ask, and a tag or an alias can move before its turn comes."""
-    if not (STAGES[stage].gpu and job.find(stage)):
-        return "due"
-    run_stage(job, stage)  # only records it in this run
-    return "cached"
-
-
-def _freeze_settings(job: Job) -> Path:
-    """Later tasks read this file, so they see no typed text and no edit that is made to params.yaml meanwhile."""
+    # Later tasks read this file, so they see no typed text and no edit that is made to params.yaml meanwhile.
     text = json.dumps(job.settings.model_dump(mode="json", exclude_unset=True), ensure_ascii=False, indent=1)
-    folder = job.store.workdir / "plans"
-    folder.mkdir(mode=0o700, exist_ok=True)  # a URL can hold a login
-    path = folder / f"{key_of(text)}.yaml"
-    write_whole(path, text)
-    return path
+    params = job.store.workdir / "plans" / f"{key_of(text)}.yaml"
+    params.parent.mkdir(mode=0o700, exist_ok=True)  # a URL can hold a login
+    write_whole(params, text)
+    return Plan(params=str(params), mlflow_url=run.url(), states=states, parts=parts)

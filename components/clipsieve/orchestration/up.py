@@ -50,11 +50,6 @@ class Processes:
                 start_new_session=True,  # Ctrl-C reaches only us, and we stop them
             )
 
-    def finish(self, name: str) -> None:
-        if self.running[name].wait():
-            raise ServiceError(f"{name} failed; see {self.logs / name}.log")
-        del self.running[name]
-
     def watch(self, until: Callable[[], bool], seconds: float = float("inf")) -> None:
         deadline = time.monotonic() + seconds
         while not until():
@@ -134,14 +129,22 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
     log.info("starting Airflow and MLflow; their logs are in %s", home)
     fixed: dict[str, object] = {"workdir": str(home.parent)}
     if own_mlflow := not has_server(settings):
-        _start_mlflow(processes, settings, mlflow_port)
+        # It shows the database that tasks and `clipsieve run` write to directly, so they all share their runs.
+        with mlflow_client(settings) as client:
+            experiment_id(client, settings)
+        uri = f"sqlite:///{file.resolve()}" if (file := sqlite_file(settings)) else tracking_uri(settings)
+        variables = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        server = ["mlflow", "server", f"--host={HOST}", f"--port={mlflow_port}", "--workers=1"]
+        processes.start("mlflow", server, variables)
         mlflow_url = fixed["tracking.ui_url"] = f"http://{HOST}:{mlflow_port}"
     write_whole(home / "deployment.yaml", deployment.fixing(fixed).model_dump_json(exclude_unset=True))
     write_whole(home / "dags" / "clipsieve_dags.py", DAG_FILE)
 
     environment, password = _airflow_environment(home, port)
     processes.start("migrate", ["airflow", "db", "migrate"], environment)
-    processes.finish("migrate")
+    if processes.running["migrate"].wait():
+        raise ServiceError(f"migrate failed; see {home / 'migrate.log'}")
+    del processes.running["migrate"]
     started = time.time()
     processes.start("api-server", ["airflow", "api-server"], environment)
     processes.start("dag-processor", ["airflow", "dag-processor"], environment)
@@ -155,21 +158,10 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
     print(f"MLflow   {redact(mlflow_url)}")
     print(f"Pool     {redact(str(pool)) if pool else 'none: name one in the form, or start with --demo'}")
     if deployment.demo:
-        print(
-            f"Demo     registers the model `{deployment.demo['publish.name']}`; another pool gets none of its settings"
-        )
+        name = deployment.demo["publish.name"]
+        print(f"Demo     registers the model `{name}`; another pool gets none of its settings")
     print(f"Trigger  {airflow_url}/dags/clipsieve_adapt\nCtrl-C stops both.", flush=True)
     processes.watch(lambda: False)
-
-
-def _start_mlflow(processes: Processes, settings: Settings, port: int) -> None:
-    """It shows the database that tasks and `clipsieve run` write to directly, so they all share their runs."""
-    with mlflow_client(settings) as client:
-        experiment_id(client, settings)
-    uri = f"sqlite:///{file.resolve()}" if (file := sqlite_file(settings)) else tracking_uri(settings)
-    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    options = [f"--host={HOST}", f"--port={port}", "--workers=1"]
-    processes.start("mlflow", ["mlflow", "server", *options], environment)
 
 
 def _airflow_environment(home: Path, port: int) -> tuple[dict[str, str], str]:

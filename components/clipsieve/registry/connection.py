@@ -20,12 +20,6 @@ if TYPE_CHECKING:
 NOT_FOUND = "RESOURCE_DOES_NOT_EXIST"
 TICKET_TAG = "clipsieve.ticket"  # on each run of the pipeline
 FILES_FOLDER = "mlflow"  # beside the database, where there is no server
-LOCATION_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 
 def default_database(settings: Settings) -> Path:
@@ -119,7 +113,8 @@ def _follow_move(client: "MlflowClient", settings: Settings) -> None:
             continue
         # MLflow records absolute paths, and has no call that changes them.
         with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-            for table, column in LOCATION_COLUMNS:
+            of_versions = ("model_versions", "source"), ("model_versions", "storage_location")
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri"), *of_versions):
                 connection.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                     f"WHERE instr({column} || '/', :old || '/') = 1",

@@ -66,19 +66,17 @@ def judge(incumbent: Path, challenger: Path, rule: Promote, bases: Mapping[str, 
 
 def figures(verdict: Verdict, rule: Promote) -> list[str]:
     """A line for each mean and each benchmark, the worst benchmark first."""
-
-    def line(label: str, change: Change, since_base: Change | None) -> str:
-        spread = f"{rule.confidence * 100:g}% interval {change['low']:+.2f} to {change['high']:+.2f}"
-        total = f"; {since_base['change']:+.2f} against the base model" if since_base else ""
-        return f"{label}: {change['change']:+.2f} points ({spread}){total}"
-
     base = next(iter(verdict.bases.values()), Changes(domain=None, general=None, benchmarks={}))
-    means = (("domain", verdict.domain, base["domain"]), ("general", verdict.general, base["general"]))
+    rows = [("domain", verdict.domain, base["domain"]), ("general", verdict.general, base["general"])]
     worst_first = sorted(verdict.benchmarks.items(), key=lambda entry: entry[1]["change"])
-    return [
-        *(line(kind, change, since_base) for kind, change, since_base in means if change),
-        *(line(f"  {name}", change, base["benchmarks"].get(name)) for name, change in worst_first),
-    ]
+    rows += [(f"  {name}", change, base["benchmarks"].get(name)) for name, change in worst_first]
+    lines = []
+    for label, change, since_base in rows:
+        if change:
+            spread = f"{rule.confidence * 100:g}% interval {change['low']:+.2f} to {change['high']:+.2f}"
+            total = f"; {since_base['change']:+.2f} against the base model" if since_base else ""
+            lines.append(f"{label}: {change['change']:+.2f} points ({spread}){total}")
+    return lines
 
 
 def _changes(old: Drawn, new: Drawn, rule: Promote) -> Changes:

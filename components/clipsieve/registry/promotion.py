@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -52,7 +52,7 @@ def promote(
     """
     with _exclusively(settings) as (registry, scratch):
         challenger, champion = registry.resolve(reference), registry.holder(CHAMPION)
-        version, against = int(challenger.version), _number(champion)
+        version, against = int(challenger.version), int(champion.version) if champion else None
         rival = f"version {against}, the champion" if champion else "the base model"
         log.info("judging version %s of %s against %s", version, registry.name, rival)
         holder = against
@@ -60,15 +60,13 @@ def promote(
         if version == against and not fault:
             verdict, summary = Verdict([]), f"{registry.name} version {version} is the champion already"
         else:
-            if fault:
-                verdict = Verdict([fault])
-            else:
-                verdict = _judge(registry, challenger, champion, settings.promote, evaluate, scratch)
+            rule = settings.promote
+            verdict = Verdict([fault]) if fault else _judge(registry, challenger, champion, rule, evaluate, scratch)
             if ROLLED_BACK_TAG in challenger.tags and not reference.isdecimal():  # or a schedule would undo a rollback
                 verdict.reasons.append(f"it was rolled back; to promote it again, name it with --version {version}")
             decision = "refused" if verdict.reasons else "passed" if check_only else "promoted"
             heading = f"{registry.name} version {version} against {rival}: {decision}"
-            summary = "\n".join([heading, *figures(verdict, settings.promote), *verdict.reasons])
+            summary = "\n".join([heading, *figures(verdict, rule), *verdict.reasons])
             if decision == "promoted":
                 registry.tag(challenger, {REPLACED_TAG: str(against or "base")})
                 _crown(registry, challenger, champion)
@@ -150,8 +148,12 @@ def _judge(
         return Verdict([f"the champion cannot be compared, as {_no_predictions(champion)}; add --evaluate-champion"])
 
     # A model that was trained on from a champion has that for its base, so the bases of its forerunners count too.
+    succession = {str(champion.version): champion}
+    with suppress(UserError):  # as far as they still exist
+        while (number := champion.tags.get(REPLACED_TAG, "base")) != "base" and number not in succession:
+            champion = succession[number] = registry.resolve(number)
     bases, seen = {"the base model": own / "base"}, {challenger.tags.get(BASE_TAG)}
-    for earlier in _succession(registry, champion):
+    for earlier in succession.values():
         if earlier.tags.get(BASE_TAG) not in seen and (stored := predictions_of(earlier)):
             seen.add(earlier.tags.get(BASE_TAG))
             bases[f"the base model of version {earlier.version}"] = stored / "base"
@@ -164,25 +166,11 @@ def _no_predictions(version: ModelVersion) -> str:
     return f"version {version.version} was never evaluated"
 
 
-def _succession(registry: Registry, champion: ModelVersion) -> list[ModelVersion]:
-    """The champion, the one that it replaced, and so on, as far as they still exist."""
-    line = {str(champion.version): champion}
-    while (number := champion.tags.get(REPLACED_TAG, "base")) != "base" and number not in line:
-        try:
-            champion = line[number] = registry.resolve(number)
-        except UserError:
-            break
-    return list(line.values())
-
-
 def _crown(registry: Registry, version: ModelVersion, champion: ModelVersion | None) -> None:
     # MLflow cannot move an alias conditionally, and the lock holds back only those who share the workdir.
-    if _number(registry.holder(CHAMPION)) != _number(champion):
+    holder = registry.holder(CHAMPION)
+    if (holder and holder.version) != (champion and champion.version):
         raise ServiceError(f"someone else changed the champion of {registry.name} meanwhile")
     if champion:
         registry.tag(champion, {RETIRED_TAG: datetime.now(UTC).isoformat(timespec="seconds")})
     registry.client.set_registered_model_alias(registry.name, CHAMPION, version.version)
-
-
-def _number(version: ModelVersion | None) -> int | None:
-    return int(version.version) if version else None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from clipsieve.errors import ServiceError, redact
 from clipsieve.registry.connection import NOT_FOUND, TICKET_TAG, experiment_id, mlflow_client, page_url, sqlite_file
-from clipsieve.registry.sharing import RUN_TEXTS, run_files
+from clipsieve.registry.sharing import RUN_FILES, RUN_FILES_WITH_EXAMPLES, RUN_TEXTS
 from clipsieve.settings import Settings
 from clipsieve.settings.public import numbers_in, public_settings, redacted
 from clipsieve.store.artifacts import Artifact, Store
@@ -123,9 +123,8 @@ def start_run(client: "MlflowClient", settings: Settings, name: str, ticket: str
     """A run with this `ticket` is taken up if there is one: its id was never noted, or the note is lost."""
     experiment = experiment_id(client, settings)
     begun = client.search_runs([experiment], f"tags.`{TICKET_TAG}` = '{ticket}'") if ticket else []
-    run = (
-        begun[0] if begun else client.create_run(experiment, tags={TICKET_TAG: ticket} if ticket else {}, run_name=name)
-    )
+    tags = {TICKET_TAG: ticket} if ticket else {}
+    run = begun[0] if begun else client.create_run(experiment, tags=tags, run_name=name)
     missing = {key: value for key, value in public_settings(settings).items() if key not in run.data.params}
     log_values(client, run.info.run_id, params=missing)
     return run.info
@@ -142,13 +141,11 @@ def log_values(
     """Each of the `metrics` is a name, a value and a step. No login in a URL gets through."""
     from mlflow.entities import Metric, Param, RunTag
 
-    def allowed(name: str) -> str:
-        return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
-
+    allowed = [(re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_")), value, step) for name, value, step in metrics]
     now = int(time.time() * 1000)
     client.log_batch(
         run_id,
-        metrics=[Metric(allowed(name), float(value), now, step) for name, value, step in metrics],
+        metrics=[Metric(name, float(value), now, step) for name, value, step in allowed],
         params=[Param(key, str(redacted(value))) for key, value in (params or {}).items()],
         tags=[RunTag(key, redact(text)) for key, text in (tags or {}).items()],
     )
@@ -167,7 +164,8 @@ def _log_stage(client: "MlflowClient", run: "RunInfo", artifact: Artifact, *, wi
     texts |= {name: summary[name] for name in RUN_TEXTS.get(stage, ()) if summary.get(name)}
     log_values(client, run.run_id, metrics=metrics, tags={f"{stage}.{name}": text for name, text in texts.items()})
 
-    if files := run_files(artifact, with_examples=with_examples):
+    names = (RUN_FILES_WITH_EXAMPLES if with_examples else RUN_FILES).get(stage, ())
+    if files := [artifact.path / name for name in names if (artifact.path / name).is_file()]:
         with tempfile.TemporaryDirectory() as folder:
             for file in files:
                 shutil.copy(file, folder)

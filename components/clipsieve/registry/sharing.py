@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 
 from clipsieve.models.locate import WEIGHTS_FILE, support_files
-from clipsieve.store.artifacts import Artifact
 
 REPORT, REPORT_WITHOUT_EXAMPLES = "log/report.html", "log/without_examples/report.html"
 
@@ -26,11 +25,6 @@ RUN_TEXTS = {
     "publish": ("name", "uri"),
 }
 COMPARISON_FILES = ("compare.csv", "compare.json", "compare.png")
-
-
-def run_files(artifact: Artifact, *, with_examples: bool) -> list[Path]:
-    names = (RUN_FILES_WITH_EXAMPLES if with_examples else RUN_FILES).get(artifact.kind, ())
-    return [artifact.path / name for name in names if (artifact.path / name).is_file()]
 
 
 def model_files(trained: Path) -> dict[str, Path]:

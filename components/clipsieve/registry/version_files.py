@@ -29,6 +29,7 @@ from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec
 
 from clipsieve.code_version import PACKAGE
 from clipsieve.errors import UserError
+from clipsieve.evaluation.predictions import read_predictions
 from clipsieve.models.locate import WEIGHTS_FILE, folder_identity
 from clipsieve.progress import log
 from clipsieve.registry import sharing
@@ -120,8 +121,6 @@ class VersionFiles:
     def _are_own_weights(self, weights: Path) -> bool:
         return model_identity(weights, self.tags, self.store) == self.tags.get(IDENTITY_TAG)
 
-    # Up
-
     def _upload_model(self, trained: Path) -> Manifest:
         weights = {f"{WEIGHTS_FOLDER}/{name}": file for name, file in sharing.model_files(trained).items()}
         with tempfile.TemporaryDirectory() as folder:
@@ -143,8 +142,6 @@ class VersionFiles:
             self.repository.log_artifact(str(file), posixpath.dirname(f"{place}/{name}"))
         return manifest
 
-    # Down
-
     def _fetch_model(self, scratch: Path) -> Path | None:
         """The pyfunc, if it is whole and has the very weights that were registered. None of its code is run."""
         model = self._fetch(model_place(self.tags), scratch)
@@ -153,8 +150,6 @@ class VersionFiles:
         return model if self._are_own_weights(model / WEIGHTS_FOLDER) else None
 
     def _fetch_predictions(self, scratch: Path) -> Path | None:
-        from clipsieve.evaluation.predictions import read_predictions
-
         if (evaluation := self._fetch(self._evaluation_place, scratch)) is None:
             return None
         try:
@@ -171,8 +166,6 @@ class VersionFiles:
         folder = Path(self.repository.download_artifacts(place, into))
         manifest = self._manifest_in(folder)
         return folder if manifest and self._matches(folder, manifest) else None
-
-    # Manifests
 
     def _manifest_in(self, folder: Path) -> Manifest:
         """Empty if it is damaged. Older versions have none, and rest on the checks of their weights and predictions."""

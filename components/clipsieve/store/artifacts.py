@@ -89,20 +89,18 @@ class Store:
         """The artifact, if it and all its parts are there and whole."""
         path = self.path(kind, key)
         marker = read_record(path / MARKER, MARKER_FORMAT)
+        if not marker:
+            return None
         try:
-            whole = marker and all(self._is_unchanged(path, name, marker) for name in marker["files"])
+            for name, size in marker["files"].items():
+                status = (path / name).stat()
+                # Only a file that was touched since, as by a copy of the workdir, is read. Checksums are optional.
+                touched = "sha256" in marker and status.st_ctime_ns > marker["sealed_ns"]
+                if status.st_size != size or (touched and self.digest(path / name) != marker["sha256"][name]):
+                    return None
         except FileNotFoundError:
             return None
-        if whole and all(self.find(*part) for part in marker["parts"]):
-            return _artifact(kind, key, path, marker)
-        return None
-
-    def _is_unchanged(self, folder: Path, name: str, marker: dict[str, Any]) -> bool:
-        """Only a file that was touched since, as by a copy of the workdir, is read. Checksums are optional."""
-        status = (folder / name).stat()
-        touched = "sha256" in marker and status.st_ctime_ns > marker["sealed_ns"]
-        same_size = status.st_size == marker["files"][name]
-        return same_size and not (touched and self.digest(folder / name) != marker["sha256"][name])
+        return _artifact(kind, key, path, marker) if all(self.find(*part) for part in marker["parts"]) else None
 
     def make(
         self,
@@ -112,15 +110,12 @@ class Store:
         holds: Callable[[Artifact], bool] = lambda artifact: True,
     ) -> Artifact:
         """Find an artifact that `holds`, or have `write` fill an empty folder. What `write` makes becomes its parts."""
-
-        def found() -> Artifact | None:
-            artifact = self.find(kind, key)
-            return artifact if artifact and holds(artifact) else None
-
-        artifact = found()
-        if artifact is None:
+        artifact = self.find(kind, key)
+        if not (artifact and holds(artifact)):
             with self.lock(kind, key):  # a concurrent run waits here, then finds the work done
-                artifact = found() or self._write(kind, key, write)
+                artifact = self.find(kind, key)
+                if not (artifact and holds(artifact)):
+                    artifact = self._write(kind, key, write)
         if self._being_made:
             self._being_made[-1].add((kind, key))
         return artifact

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,7 +23,6 @@ DAY = 24 * 3600
 DAYS_OF_GRACE = 7
 # The registry has its own copy of a model and its results, but only names the data that it was trained on.
 BEHIND_A_MODEL = ("select", "synthesize", "version", "publish")
-DOWNLOADED = "base_model"
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def plan_sweep(store: Store, keep_runs: int | None = None, keep_days: float | No
     for area in ("artifacts", "partial"):
         for path in filter(_is_ours, sorted((store.workdir / area).glob(f"*/{KEY}/"))):
             folder, name = _measure(path), (path.parent.name, path.name)
-            if area == "artifacts" and (name in kept or name[0] == DOWNLOADED):
+            if area == "artifacts" and (name in kept or name[0] == "base_model"):  # a download stays
                 sweep.used.append(folder)
             elif (area == "artifacts" and name in let_go) or now - folder.changed >= grace:
                 sweep.freed.append(folder)
@@ -115,12 +115,11 @@ def _with_parts(store: Store, names: Iterable[Name]) -> set[Name]:
 
 
 def _measure(folder: Path) -> Folder:
-    states = []
+    size, times = 0, []
     for parent, _, names in os.walk(folder):
         for name in (".", *names):
-            try:
-                states.append((name, Path(parent, name).lstat()))
-            except FileNotFoundError:  # a running job has just moved it
-                continue
-    size = sum(state.st_size for name, state in states if name != ".")
-    return Folder(folder, size, max((state.st_mtime for _, state in states), default=time.time()))
+            with suppress(FileNotFoundError):  # a running job has just moved it
+                state = Path(parent, name).lstat()
+                size += state.st_size if name != "." else 0
+                times.append(state.st_mtime)
+    return Folder(folder, size, max(times, default=time.time()))

@@ -1,7 +1,6 @@
 """A DVC repository: its configuration, and moving folders to and from its cache and its remote."""
 
 import logging
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,11 +78,8 @@ class Project:
         with dvc_errors(f"using {self.remote_address or 'its cache'}"), tempfile.TemporaryDirectory() as site:
             from dvc.repo import Repo
 
-            config = {
-                "core": {"no_scm": True, "site_cache_dir": site},
-                "cache": cache,
-                "remote": self.config["remote"],
-            }
+            core = {"no_scm": True, "site_cache_dir": site}
+            config = {"core": core, "cache": cache, "remote": self.config["remote"]}
             with Repo(str(side), config=config, remote=self.remote) as repository:
                 yield repository
 
@@ -103,7 +99,7 @@ def open_project(settings: Version) -> Project:
     from dvc.config import Config, ConfigError
 
     try:
-        config = Config(os.fspath(root / ".dvc"))
+        config = Config(str(root / ".dvc"))
     except ConfigError as error:
         raise UserError(f"DVC's {error}; mend {root / '.dvc' / 'config'}") from None
     name = (settings.remote or config["core"].get("remote") or "").lower() or None

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from clipsieve.features.stored import Features
 
 CONTENT_FILE = "content.parquet"  # `uid` and `content`, a hash of the image and the caption, in the subset's order
-SYNTHETIC_FOLDER = "synthetic"
 # The prototypes' columns that a version holds. Their captions are the pool's, and `caption_uid` leads to them.
 PROTOTYPE_UIDS = ("uid", "caption_uid", "members", "nearest_uids", "copy_of")
 PROTOTYPE_FACTS = ("image", "synthetic", "member_count", "nearest_distances", "prototype_distance", "copy", "missed")
@@ -56,7 +55,7 @@ def write_prototypes(data: Path, synthesized: Path, store: Store, with_captions:
     """Copy the table and the generated images, and return their identity. Copies of real images stay behind."""
     from clipsieve.synthesis.output import read_pairs
 
-    folder, table = data / SYNTHETIC_FOLDER, read_pairs(synthesized)
+    folder, table = data / "synthetic", read_pairs(synthesized)
     shared = {*PROTOTYPE_UIDS, *PROTOTYPE_FACTS} | ({"caption"} if with_captions else set())
     public = with_public_uids(table.select([name for name in table.column_names if name in shared]), PROTOTYPE_UIDS)
     folder.mkdir()

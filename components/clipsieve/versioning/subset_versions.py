@@ -20,6 +20,7 @@ from clipsieve.versioning.dvc_project import Project
 from clipsieve.versioning.git import Git, GitError
 
 RECORD_FORMAT = 1
+RECORD_PATH = "subsets/{name}/record.json"
 PUSH_ATTEMPTS = 5
 
 Record = dict[str, Any]
@@ -35,31 +36,24 @@ class SubsetVersion:
 
     @property
     def tag(self) -> str:
-        return tag_name(self.name, self.number)
-
-
-def tag_name(name: str, number: int | str) -> str:
-    return f"{name}@v{number}"
+        return f"{self.name}@v{self.number}"
 
 
 def data_path(name: str) -> str:
     return f"subsets/{name}/data"
 
 
-def record_path(name: str) -> str:
-    return f"subsets/{name}/record.json"
-
-
 def list_versions(git: Git, name: str | None = None) -> list[SubsetVersion]:
     """By name, oldest first. Tags of other tools, which have no record, are passed over."""
     versions = []
     for tagged, number, date in _tags(git):
-        reference = f"refs/tags/{tag_name(tagged, number)}"
-        if name in (None, tagged) and (text := git.ask("cat-file", "blob", f"{reference}:./{record_path(tagged)}")):
+        tag, path = f"{tagged}@v{number}", RECORD_PATH.format(name=tagged)
+        if name in (None, tagged) and (text := git.ask("cat-file", "blob", f"refs/tags/{tag}:./{path}")):
             record = json.loads(text)
             if record["format"] > RECORD_FORMAT:
-                raise UserError(f"{tag_name(tagged, number)} was made by a newer clipsieve; upgrade")
-            versions.append(SubsetVersion(tagged, number, git("rev-parse", f"{reference}^{{commit}}"), date, record))
+                raise UserError(f"{tag} was made by a newer clipsieve; upgrade")
+            commit = git("rev-parse", f"refs/tags/{tag}^{{commit}}")
+            versions.append(SubsetVersion(tagged, number, commit, date, record))
     return versions
 
 
@@ -85,44 +79,40 @@ def fetched(project: Project, version: SubsetVersion, near: Path | None = None) 
 def tag_version(project: Project, name: str, pointer: str, record: Record) -> SubsetVersion:
     """The version with this record's identity, which is made if there is none. The data must be stored already."""
     git, git_remote = project.git, project.git_remote
+    files = {
+        f"{data_path(name)}.dvc": pointer,
+        RECORD_PATH.format(name=name): json.dumps({"format": RECORD_FORMAT} | record, indent=2) + "\n",
+        f"subsets/{name}/.gitignore": "/data\n",
+    }
     with git.lock():
         for _ in range(PUSH_ATTEMPTS):
             if git_remote:
-                tags = f"refs/tags/{tag_name(name, '*')}"
+                tags = f"refs/tags/{name}@v*"
                 git("fetch", "--no-tags", "--no-prune", "--no-write-fetch-head", "--", git_remote, f"{tags}:{tags}")
             for version in list_versions(git, name):
                 if version.record["identity"] == record["identity"]:
                     _push(git, git_remote, version.tag)
                     return version
-            if tag := _try_next_tag(git, name, pointer, record, git_remote):
-                _advance_branch(project, name, tag)
-                return find_version(git, tag)
+
+            latest = max((number for tagged, number, _ in _tags(git) if tagged == name), default=0)
+            tag, pairs, pool_pairs = f"{name}@v{latest + 1}", record["pairs"], record["pool"]["pairs"]
+            message = f"Version the subset {tag}\n\n{pairs:,} of the pool's {pool_pairs:,} pairs.\n"
+            git("tag", "--annotate", "--file=-", tag, git.commit(files, message), stdin=message, env=git.identity())
+            try:
+                _push(git, git_remote, tag)
+            except GitError:
+                git("tag", "--delete", tag)  # or it would clash with whatever takes that number at the remote
+                if git.ask("ls-remote", "--", git_remote or "", f"refs/tags/{tag}"):
+                    continue  # another clone took the number first
+                raise
+            _advance_branch(project, name, tag)
+            return find_version(git, tag)
     raise ServiceError(f"others kept taking the next version of {name} at {git_remote}")
 
 
 def _tags(git: Git) -> list[tuple[str, int, str]]:
     listing = git("for-each-ref", "--format=%(refname:strip=2) %(creatordate:iso-strict)", "refs/tags")
     return sorted((name, int(number), date) for name, number, date in re.findall(r"(?m)^(\S+)@v(\d+) (.*)$", listing))
-
-
-def _try_next_tag(git: Git, name: str, pointer: str, record: Record, git_remote: str | None) -> str | None:
-    """None if another clone took the number first."""
-    tag = tag_name(name, 1 + max((number for tagged, number, _ in _tags(git) if tagged == name), default=0))
-    files = {
-        f"{data_path(name)}.dvc": pointer,
-        record_path(name): json.dumps({"format": RECORD_FORMAT} | record, indent=2) + "\n",
-        f"subsets/{name}/.gitignore": "/data\n",
-    }
-    message = f"Version the subset {tag}\n\n{record['pairs']:,} of the pool's {record['pool']['pairs']:,} pairs.\n"
-    git("tag", "--annotate", "--file=-", tag, git.commit(files, message), stdin=message, env=git.identity())
-    try:
-        _push(git, git_remote, tag)
-    except GitError:
-        git("tag", "--delete", tag)  # or it would clash with whatever takes that number at the remote
-        if not git.ask("ls-remote", "--", git_remote or "", f"refs/tags/{tag}"):
-            raise
-        return None
-    return tag
 
 
 def _push(git: Git, git_remote: str | None, tag: str) -> None:

@@ -1,36 +1,34 @@
-"""The three DAGs, rendered from the graph of stages."""
+"""The three DAGs, rendered from the graph of stages, and their forms as Airflow shows and checks them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import DAG, BaseOperator, Param, TriggerRule, task
+from pydantic import TypeAdapter
 
 from clipsieve.orchestration.airflow import work
-from clipsieve.orchestration.airflow.approval import Approval
-from clipsieve.orchestration.airflow.params import form_params, number_schema
 from clipsieve.orchestration.airflow.task import LocalTask, Task
 from clipsieve.orchestration.deployment import PIPELINES, Deployment, Needs, load_deployment
-from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM
+from clipsieve.orchestration.form import ABOUT_OVERRIDES, PROMOTE_FORM, RUN_FORM, FormField, prefilled
+from clipsieve.settings.load import flatten, setting_fields
 from clipsieve.stages.graph import STAGES
 
 
 def build_dags(deployment: Deployment | None = None) -> list[DAG]:
     """Curate, adapt and promote."""
     deployment = deployment or load_deployment()
-    return [*(_stages_dag(name, deployment) for name in PIPELINES), _promote_dag(deployment)]
-
-
-def _stages_dag(name: str, deployment: Deployment) -> DAG:
-    pipeline = PIPELINES[name]
-    deployment = deployment.fixing(pipeline.fixed)
-    with _dag(name, pipeline.about, form_params(RUN_FORM, deployment)) as dag:
-        plan = _operator(deployment)(task_id="plan", **_options(work.plan, deployment, deployment.needs("plan")))
-        ends: dict[str, BaseOperator] = {}
-        for stage in pipeline.stages:
-            start, ends[stage] = _stage_tasks(stage, deployment, plan)
-            start.set_upstream([ends[need] for need in STAGES[stage].needs if need in ends] or plan)
-    return dag
+    dags = []
+    for name, pipeline in PIPELINES.items():
+        fixed = deployment.fixing(pipeline.fixed)
+        with _dag(name, pipeline.about, _form_params(RUN_FORM, fixed)) as dag:
+            plan = _operator(fixed)(task_id="plan", **_options(work.plan, fixed, fixed.needs("plan")))
+            ends: dict[str, BaseOperator] = {}
+            for stage in pipeline.stages:
+                start, ends[stage] = _stage_tasks(stage, fixed, plan)
+                start.set_upstream([ends[need] for need in STAGES[stage].needs if need in ends] or plan)
+        dags.append(dag)
+    return [*dags, _promote_dag(deployment)]
 
 
 def _stage_tasks(stage: str, deployment: Deployment, plan: Task) -> tuple[BaseOperator, BaseOperator]:
@@ -48,14 +46,13 @@ def _stage_tasks(stage: str, deployment: Deployment, plan: Task) -> tuple[BaseOp
         return list(range(nodes or planned["parts"][stage])) if planned["states"][stage] == "due" else []
 
     numbers: Any = split()
-    options = _options(work.node if nodes else work.part, deployment, needs)
-    operator.partial(task_id=f"{stage}_part", **options).expand(part=numbers) >> last
+    operator.partial(task_id=f"{stage}_part", **_options(work.stage, deployment, needs)).expand(part=numbers) >> last
     return numbers.operator, last
 
 
 def _promote_dag(deployment: Deployment) -> DAG:
-    version = number_schema({"type": "integer", "minimum": 1}, examples=("candidate",))
-    params = form_params(
+    version = _number_schema({"type": "integer", "minimum": 1}, examples=("candidate",))
+    params = _form_params(
         PROMOTE_FORM,
         deployment,
         version=Param(None, title="Version", description="A number. Empty: the candidate.", **version),
@@ -63,10 +60,10 @@ def _promote_dag(deployment: Deployment) -> DAG:
     )
     operator, needs = _operator(deployment), deployment.needs("promote")
     with _dag("promote", "Make a registered version the champion, if it is better", params) as dag:
-        check = operator(task_id="check", **_options(work.check_candidate, deployment, needs))
+        check = operator(task_id="check", **_options(work.promote, deployment, needs))
         promote = operator(task_id="promote", **_options(work.promote, deployment, needs))
         reason = Param(None, type=["null", "string"], title="Reason", description="Kept with the run.")
-        check >> Approval(task_id="approve", subject="Promote?", params={"reason": reason}) >> promote
+        check >> work.Approval(task_id="approve", subject="Promote?", params={"reason": reason}) >> promote
     return dag
 
 
@@ -97,4 +94,42 @@ def _options(does: Callable, deployment: Deployment, needs: Needs) -> dict[str, 
         "retries": needs.retries,
         "retry_delay": timedelta(seconds=deployment.retry_delay_seconds),
         "execution_timeout": timedelta(minutes=needs.timeout_minutes),
+    }
+
+
+def _form_params(form: Mapping[str, FormField], deployment: Deployment, **others: Param) -> dict[str, Any]:
+    """Each field has its setting's limits. Left empty, it leaves the setting as it is.
+
+    Every value is typed into a plain text box, since the other widgets change it without a word: the number box clamps
+    it and drops keystrokes, and the drop-down forgets what was typed but not picked. The browser picks the text box
+    when the first type is `string` and there are `examples`. It never reads `anyOf`, so the server's limits go there.
+    """
+    settings, defaults = dict(setting_fields()), flatten(deployment.defaults)
+    if deployment.demo:
+        defaults["pool.path"] = deployment.demo["pool.path"]
+    params = {}
+    for name, field in form.items():
+        setting = settings[field.setting]
+        limits = TypeAdapter(setting.rebuild_annotation()).json_schema()
+        if field.examples:
+            schema = _number_schema(limits, field.examples)
+        elif choices := list(field.choices):
+            schema = {"type": ["null", "string"], "anyOf": [{"type": "null"}, {"enum": choices}], "examples": choices}
+        else:
+            schema = {"type": ["null", "string"], "anyOf": [{"type": "null"}, limits]}
+        usual = f" Unless the settings say otherwise: {setting.default}." if setting.default else ""
+        text = prefilled(field, defaults) or None
+        params[name] = Param(text, title=name.title(), description=field.about + usual, **schema)
+    overrides = Param(
+        None, type=["null", "array"], items={"type": "string"}, title="Overrides", description_md=ABOUT_OVERRIDES
+    )
+    return params | others | {"overrides": overrides}
+
+
+def _number_schema(limits: Mapping[str, Any], examples: tuple[str, ...]) -> dict[str, Any]:
+    """Text from the browser, which the first task reads, or a number from the API."""
+    return {
+        "type": ["null", "string", "number"],
+        "anyOf": [{"type": ["null", "string"]}, limits],
+        "examples": list(examples),
     }

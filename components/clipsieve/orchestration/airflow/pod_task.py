@@ -1,7 +1,7 @@
 """A task as a Kubernetes pod."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -43,7 +43,9 @@ class PodTask(Task, KubernetesPodOperator):
         through_log = "promote" in arguments
         self.cmds = ["python", "-P"] if through_log else list(PYTHON_WITH_RESULT)
         self.arguments = [_literal(argument) for argument in arguments]
-        _mask_secret_urls([*self.arguments, *map(_literal, self.deployment.pods.env.values())])
+        for text in (*self.arguments, *map(_literal, self.deployment.pods.env.values())):
+            if redact(text) != text:  # when Kubernetes refuses a pod, as over a quota, Airflow logs all of it as JSON
+                mask_secret([text, json.dumps(text)])
         self.do_xcom_push = False  # while the pod runs, since it would get a sidecar
         try:
             KubernetesPodOperator.execute(self, context)
@@ -111,13 +113,6 @@ def pod_template(deployment: Deployment, needs: Needs) -> dict[str, Any]:
         "securityContext": {"runAsNonRoot": True, "runAsUser": USER_ID, "seccompProfile": {"type": "RuntimeDefault"}},
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": {"app": "clipsieve-task"}}, "spec": spec}
-
-
-def _mask_secret_urls(texts: Iterable[str]) -> None:
-    """When Kubernetes refuses a pod, as over a quota, Airflow logs all of it as JSON."""
-    for text in texts:
-        if redact(text) != text:
-            mask_secret([text, json.dumps(text)])
 
 
 def _literal(text: str) -> str:
