@@ -70,8 +70,7 @@ def write_plan(job: Job, project: Path) -> None:
 
 def reproduce(job: Job, stage: str, project: Path) -> None:
     result = run_pipeline(job, stage)[stage] if job.is_on(stage) else None
-    numbers = dict(numbers_in(result.summary)) if result else {}
-    metrics = {name.replace("/", "."): value for name, value in numbers.items()}
+    metrics = {name.replace("/", "."): value for name, value in numbers_in(result.summary)} if result else {}
     write_whole(project / METRICS_FILE.format(stage), json.dumps(metrics, indent=1) + "\n")
     for table, axes in PLOTS.get(stage, {}).items():
         if result and (result.path / "log" / table).is_file():

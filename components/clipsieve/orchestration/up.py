@@ -107,7 +107,8 @@ def airflow_home(workdir: Path) -> Path:
 
 
 def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_port: int) -> None:
-    home = airflow_home(settings.workdir.expanduser().resolve())
+    workdir = settings.workdir.expanduser().resolve()
+    home = airflow_home(workdir)
     processes = Processes(home)
     signal.signal(signal.SIGHUP, signal.default_int_handler)  # a closed terminal must not leave the servers behind
     try:
@@ -119,9 +120,7 @@ def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_
             finally:
                 processes.stop()
     except Timeout:
-        raise UserError(
-            f"`clipsieve up` is already running on {home.parent}; stop it, or use another workdir"
-        ) from None
+        raise UserError(f"`clipsieve up` is already running on {workdir}; stop it, or use another workdir") from None
 
 
 def _serve(processes: Processes, settings: Settings, deployment: Deployment, port: int, mlflow_port: int) -> None:

@@ -122,11 +122,33 @@ class VersionFiles:
         return model_identity(weights, self.tags, self.store) == self.tags.get(IDENTITY_TAG)
 
     def _upload_model(self, trained: Path) -> Manifest:
+        # Our own requirements, as installed. MLflow would infer them by loading the whole model in another process.
+        names = [re.split(r"[^\w.-]", line)[0] for line in metadata.requires("clipsieve") or () if ";" not in line]
+        requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
+
+        vectors = ("image_embedding", "text_embedding", "probabilities")
+        outputs = [ColSpec(Array(DataType.float), name, required=False) for name in vectors]
+        parameters: dict[str, list[str]] = {"classes": [], "templates": ["a photo of {c}."]}
+        signature = ModelSignature(
+            Schema([ColSpec("binary", "image", required=False), ColSpec("string", "text", required=False)]),
+            Schema([*outputs, ColSpec("string", "label", required=False)]),
+            ParamSchema([ParamSpec(name, "string", default, (-1,)) for name, default in parameters.items()]),
+        )
+
+        os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # or it packs the current folder's pyproject.toml
+        logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # it warns in any environment without pip
         weights = {f"{WEIGHTS_FOLDER}/{name}": file for name, file in sharing.model_files(trained).items()}
-        with tempfile.TemporaryDirectory() as folder:
-            pyfunc = Path(folder, "model")
-            _save_pyfunc_without_weights(pyfunc)
-            return self._upload(model_place(self.tags), pyfunc, weights)
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore", category=UserWarning):
+            (without_weights := Path(folder, "open_clip")).mkdir()
+            mlflow.pyfunc.save_model(
+                f"{folder}/model",
+                python_model=Path(__file__).with_name("pyfunc_model.py"),
+                artifacts={"open_clip": str(without_weights)},
+                code_paths=[str(PACKAGE)],  # so that images are decoded as they were in training
+                pip_requirements=requirements,
+                signature=signature,
+            )
+            return self._upload(model_place(self.tags), Path(folder, "model"), weights)
 
     def _upload_evaluation(self, evaluation: Path) -> Manifest:
         with tempfile.TemporaryDirectory() as folder:
@@ -189,32 +211,3 @@ def _files_in(folder: Path) -> dict[str, Path]:
     """By their names in the folder. Loading a model leaves bytecode beside its code, which is no part of it."""
     files = (file for file in folder.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
     return {file.relative_to(folder).as_posix(): file for file in files}
-
-
-def _save_pyfunc_without_weights(folder: Path) -> None:
-    # Our own requirements, as installed. MLflow would infer them by loading the whole model in another process.
-    names = [re.split(r"[^\w.-]", line)[0] for line in metadata.requires("clipsieve") or () if ";" not in line]
-    requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
-
-    vectors = ("image_embedding", "text_embedding", "probabilities")
-    outputs = [ColSpec(Array(DataType.float), name, required=False) for name in vectors]
-    signature = ModelSignature(
-        Schema([ColSpec("binary", "image", required=False), ColSpec("string", "text", required=False)]),
-        Schema([*outputs, ColSpec("string", "label", required=False)]),
-        ParamSchema(
-            [ParamSpec("classes", "string", [], (-1,)), ParamSpec("templates", "string", ["a photo of {c}."], (-1,))]
-        ),
-    )
-
-    os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # or it packs the current folder's pyproject.toml
-    logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # it warns in any environment without pip
-    with tempfile.TemporaryDirectory() as placeholder, warnings.catch_warnings(action="ignore", category=UserWarning):
-        (empty := Path(placeholder, "open_clip")).mkdir()
-        mlflow.pyfunc.save_model(
-            str(folder),
-            python_model=Path(__file__).with_name("pyfunc_model.py"),
-            artifacts={"open_clip": str(empty)},
-            code_paths=[str(PACKAGE)],  # so that images are decoded as they were in training
-            pip_requirements=requirements,
-            signature=signature,
-        )

@@ -132,9 +132,8 @@ class Store:
             if not _is_out_of_space(error):
                 raise
             shutil.rmtree(draft, ignore_errors=True)
-            raise ServiceError(
-                f"there is no space left for {self.workdir}; free some, as with `clipsieve gc`"
-            ) from None
+            advice = "free some, as with `clipsieve gc`"
+            raise ServiceError(f"there is no space left for {self.workdir}; {advice}") from None
         finally:
             parts = tuple(sorted(self._being_made.pop()))
         _seal(draft, parts, summary)

@@ -14,7 +14,6 @@ from clipsieve.store.artifacts import Store, key_of, read_record, write_whole
 
 RECEIPT_FORMAT = 1
 RECEIPTS_FOLDER = "runs"
-WORST_STATUS_FIRST = ("FAILED", "KILLED", "RUNNING")
 
 
 class Receipt(BaseModel):
@@ -29,7 +28,7 @@ class Receipt(BaseModel):
     @property
     def status(self) -> str:
         """Stages run side by side, and one that ends well must not hide one that did not."""
-        return next((status for status in WORST_STATUS_FIRST if status in self.unfinished.values()), "FINISHED")
+        return min(self.unfinished.values(), key=("FAILED", "KILLED", "RUNNING").index, default="FINISHED")
 
     def save(self, path: Path) -> None:
         write_whole(path, self.model_dump_json(indent=1))
