@@ -62,14 +62,6 @@ class Project:
                 repository.pull(str(file), force=True)
         return side / path
 
-    def check_out(self, path: str) -> None:
-        """Bring the user's copy of `path` up to its `.dvc` file. DVC refuses to drop what was never stored."""
-        with dvc_errors(f"updating {path}"):
-            from dvc.repo import Repo
-
-            with Repo(str(self.root), _wait_for_lock=True) as repository:
-                repository.checkout(str(self.root / f"{path}.dvc"))
-
     @contextmanager
     def _side_repository(self, side: Path) -> Iterator[Any]:
         """A throwaway repository on the same cache and remote. It needs neither the user's files nor DVC's one lock."""

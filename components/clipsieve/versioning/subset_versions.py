@@ -16,7 +16,7 @@ from typing import Any
 
 from clipsieve.errors import ServiceError, UserError, suggestion
 from clipsieve.progress import log
-from clipsieve.versioning.dvc_project import Project
+from clipsieve.versioning.dvc_project import Project, dvc_errors
 from clipsieve.versioning.git import Git, GitError
 
 RECORD_FORMAT = 1
@@ -127,6 +127,10 @@ def _advance_branch(project: Project, name: str, tag: str) -> None:
         return
     try:
         project.git("merge", "--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-squash", f"refs/tags/{tag}")
-        project.check_out(data_path(name))
+        with dvc_errors(f"updating {data_path(name)}"):  # DVC refuses to drop what was never stored
+            from dvc.repo import Repo
+
+            with Repo(str(project.root), _wait_for_lock=True) as repository:
+                repository.checkout(str(project.root / f"{data_path(name)}.dvc"))
     except ServiceError as error:
         log.warning("version: %s is made, but the working tree does not show it: %s", tag, error)
