@@ -28,10 +28,10 @@ synthesize:
   pairs: 0
 
 train:
-  # What learns: `full`, `last_blocks`, or `heads`, which needs only the stored features.
+  # What learns: `full`, `last_blocks`, or from stored features alone `heads` (the text head) or `both_heads`.
   scope: full
-  # `subset` with any synthetic pairs; `real`, the subset without them; `synthetic`; the whole `pool`; `target`.
-  data: subset
+  # `subset`, `reach`, `real`, `synthetic`, `pool` or `target`. Unset: `subset`; for `heads`, `reach`.
+  data: null
 
 evaluate:
   # Your own benchmarks: one, or a folder of them. With neither this nor `benchmarks`, nothing is evaluated.

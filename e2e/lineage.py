@@ -124,7 +124,7 @@ def toy_settings(folder: Path) -> list[str]:
         "target.path": toy.write_shards(folder / "target", toy.colour_pairs(16, first=1000)),
         "evaluate.path": toy.write_benchmark(folder / "colours", count=100),
         "select.method": "random",
-        "train.scope": "heads",
+        "train.scope": "both_heads",
         "train.learning_rate": 0.02,
         "promote.max_general_loss": "null",
     }

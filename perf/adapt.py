@@ -13,9 +13,10 @@ from common import run_clipsieve
 # The benchmarks only judge, so no side may spend time on them or learn from them.
 SHARED = {"hygiene.test_copies": False}
 CONTENDERS = {
-    "10%, heads": {"train.scope": "heads"},
-    "30%, heads": {"train.scope": "heads", "select.fraction": 0.3},
-    "all, heads, 1,500 steps": {"train.scope": "heads", "train.data": "pool", "train.steps": 1500},
+    "in reach, heads": {"train.scope": "heads"},
+    "10%, both_heads": {"train.scope": "both_heads"},
+    "30%, both_heads": {"train.scope": "both_heads", "select.fraction": 0.3},
+    "all, both_heads, 1,500 steps": {"train.scope": "both_heads", "train.data": "pool", "train.steps": 1500},
     "10%, last_blocks": {"train.scope": "last_blocks"},
 }
 

@@ -26,7 +26,7 @@ def results(settings: dict[str, object]) -> dict[str, np.ndarray | set[str]]:
         "hygiene": set(pq.read_table(paths["hygiene"] / "dropped.parquet")["uid"].to_pylist()),
         "score": scores["chips"].to_numpy(),
         "select": set(pq.read_table(paths["select"] / "subset.parquet")["uid"].to_pylist()),
-        "train": load_file(paths["train"] / "heads" / "heads.safetensors")["image"],
+        "train": load_file(paths["train"] / "heads" / "heads.safetensors")["text"],
         "evaluate": np.array([mean["adapted"]["value"] for mean in means.values()]),
     }
 

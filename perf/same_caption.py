@@ -37,7 +37,7 @@ def main() -> None:
     print(f"{len(image):,} pairs, {len(text.unique(dim=0)):,} distinct captions")
 
     for masked in (True, False):
-        recipe = Recipe.for_pairs(len(image), "heads", mask_same_caption=masked)
+        recipe = Recipe.for_pairs(len(image), "both_heads", mask_same_caption=masked)
         scores = defaultdict(lambda: defaultdict(list))
         for seed in range(arguments.seeds):
             heads = train_heads(job.features("pool").heads, image, text, replace(recipe, seed=seed))

@@ -36,7 +36,7 @@ MIXING = {"train.mix": None, "train.validation": 0.5}
     ],
 )
 def test_what_is_trained_on(setup, changes, sizes):
-    assert setup(changes | {"train.scope": "heads"}).sizes == sizes
+    assert setup(changes | {"train.scope": "both_heads"}).sizes == sizes
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,8 @@ def test_generated_images_train_like_real_ones(setup, monkeypatch, scope):
     changes = {"train.scope": scope}
     real = setup(changes).learner
 
-    def with_generated(job):
-        chosen = sources_of(job)
+    def with_generated(job, *rest):
+        chosen = sources_of(job, *rest)
         return replace(chosen, training=chosen.training | {"target": Part(None, job.shards("target"))})
 
     monkeypatch.setattr("clipsieve.stages.train.sources_of", with_generated)
@@ -147,14 +147,15 @@ def test_the_exported_weights_lie_at_the_chosen_mix(train, setup, tiny_clip):
 def test_choice_of_the_mix(domain, general, mix):
     scores = {name: values for name, values in (("domain", domain), ("general", general)) if values}
     curve = [{"mix": place} | {name: values[place] for name, values in scores.items()} for place in range(4)]
-    assert choose_mix([row | {"general_error": 0} for row in curve], 1.0) == mix
+    assert choose_mix([row | {"general_error": 0, "domain_loss": -row.get("domain", 0)} for row in curve], 1.0) == mix
 
 
 @pytest.mark.parametrize(("error", "mix"), [(0.1, 0.2), (1.0, 0.6), (2.0, 1.0)])
 def test_forgetting_within_sampling_noise_does_not_lower_the_mix(error, mix):
     rows = [(0, 36, 71), (0.2, 40, 70.5), (0.6, 62, 69), (1.0, 66, 67)]
     curve = [
-        {"mix": mix, "domain": domain, "general": general, "general_error": error} for mix, domain, general in rows
+        {"mix": mix, "domain_loss": -domain, "general": general, "general_error": error}
+        for mix, domain, general in rows
     ]
     assert choose_mix(curve, 1.0) == mix
 

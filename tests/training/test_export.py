@@ -17,7 +17,7 @@ from clipsieve.training import adapt
 from clipsieve.training.loop import fit
 
 
-@pytest.mark.parametrize("scope", ["full", "last_blocks", "heads"])
+@pytest.mark.parametrize("scope", ["full", "last_blocks", "heads", "both_heads"])
 @pytest.mark.parametrize("model", ["tiny_clip", "tiny_siglip"])
 def test_stock_open_clip_gives_the_embeddings_that_training_ended_with(
     request, monkeypatch, train, stock_embeddings, model, scope
@@ -32,7 +32,9 @@ def test_stock_open_clip_gives_the_embeddings_that_training_ended_with(
         export(setup, out)
 
     monkeypatch.setattr(adapt, "_export", note_then_export)
-    result = train({"model.name": base, "train.scope": scope, "train.blocks": 1, "train.mix": 0.5})
+    result = train(
+        {"model.name": base, "train.scope": scope, "train.data": "subset", "train.blocks": 1, "train.mix": 0.5}
+    )
 
     target = sorted(toy.colour_pairs(32, first=1000))
     exported = stock_embeddings(f"local-dir:{result.path}", target)
@@ -65,8 +67,8 @@ def test_a_wide_image_is_preprocessed_as_by_the_base_model(train, tiny_siglip):
     assert torch.equal(base, exported)
 
 
-def test_heads_scope_changes_only_the_heads_and_stores_them(train, tiny_siglip, tmp_path):
-    folder = train({"train.scope": "heads"}).path
+def test_both_heads_changes_only_the_heads_and_stores_them(train, tiny_siglip, tmp_path):
+    folder = train({"train.scope": "both_heads"}).path
     base, adapted = load_split(type(folder)(tiny_siglip.removeprefix("local-dir:"))), load_split(folder)
     stored = Heads(**load_file(folder / "heads" / "heads.safetensors"))
     assert torch.equal(stored.flat(), adapted.heads.flat())
@@ -103,7 +105,7 @@ def stored(tmp_path, stock_embeddings, tiny_siglip):
 
 
 def test_heads_trained_on_stored_embeddings_are_folded_into_the_model(train, setup, stored, stock_embeddings):
-    changes = stored | {"train.scope": "heads"}
+    changes = stored | {"train.scope": "heads", "train.data": "subset"}
     made = setup(changes)
     fit(made.learner, made.recipe)
     batch = made.learner.load(torch.arange(22, 54).numpy())
@@ -134,5 +136,6 @@ def test_images_named_beside_stored_embeddings_train_as_an_image_pool_does(train
 @pytest.mark.parametrize("scope", ["full", "heads"])
 def test_one_model_chooses_the_subset_and_another_is_trained(train, tiny_clip, stock_embeddings, scope):
     other = train({"train.scope": scope, "train.model.name": tiny_clip})
-    same = train({"train.scope": scope, "model.name": tiny_clip})  # a random subset does not depend on the model
+    # A random subset does not depend on the model.
+    same = train({"train.scope": scope, "train.data": "subset", "model.name": tiny_clip})
     torch.testing.assert_close(*(stock_embeddings(f"local-dir:{run.path}") for run in (other, same)), atol=1e-4, rtol=0)

@@ -20,7 +20,10 @@ def key(pools, tiny_siglip, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "change"),
     [
-        (HEADS, {"train.learning_rate": 3e-4, "train.warmup": 0, "train.mask_same_caption": True}),
+        (
+            HEADS,
+            {"train.data": "reach", "train.learning_rate": 1e-3, "train.warmup": 0, "train.mask_same_caption": True},
+        ),
         ({}, {"train.epochs": 5, "train.weight_decay": 0}),
         ({"train.preset": "chips"}, {"train.batch_size": 32768, "train.epochs": 5}),
         ({}, {"train.blocks": 5}),
@@ -42,7 +45,7 @@ def test_a_default_spelled_out_or_an_unused_setting_retrains_nothing(key, settin
         ({}, {"train.precision": "fp32"}),
         ({}, {"train.validation": 0.5}),
         ({}, {"train.max_forgetting": 3}),
-        (HEADS, {"train.epochs": 5}),  # which lifts the floor of 300 steps
+        (HEADS, {"train.epochs": 5}),  # which lifts the floor of 400 steps
         (HEADS, {"train.batch_size": 128}),  # which then cannot grow
     ],
 )

@@ -33,8 +33,8 @@ tokenizer = open_clip.get_tokenizer("local-dir:THIS_FOLDER")
 
 TRADE_OFF = """
 The share was chosen on these validation scores: the mean reciprocal rank of each image's caption, in points. `domain`
-is a held-out part of the target; `general` is unused pool pairs far from it.
-`general_error` is the standard error of its change.
+is held-out pairs of the target or near it; `general` is unused pool pairs far from it.
+`general_error` is the standard error of its change. `domain_loss` is the cross-entropy that the choice lowers.
 
 {table}
 """
@@ -55,5 +55,5 @@ def write_card(out: Path, base: str, summary: Summary, trade_off: Sequence[dict[
     table = tabulate(facts.items(), ["Training", ""], "pipe", disable_numparse=True)
     text = CARD.format(base=name, pairs=summary["pairs"], table=table)
     if trade_off:
-        text += TRADE_OFF.format(table=tabulate(trade_off, "keys", "pipe", floatfmt=".1f"))
+        text += TRADE_OFF.format(table=tabulate(trade_off, "keys", "pipe", floatfmt=".2f"))
     (out / "README.md").write_text(text, encoding="utf-8")

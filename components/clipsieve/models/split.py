@@ -82,9 +82,13 @@ def save_joined(model: SplitModel, heads: Heads, out: Path) -> None:
         else:
             state[f"{name}.weight"] = head.T
     state["logit_scale"] = heads.log_scale.reshape(state["logit_scale"].shape)
+    config, as_loaded = model.config, json.loads((model.folder / CONFIG_FILE).read_bytes())["model_cfg"]["vision_cfg"]
+    if config["model_cfg"]["vision_cfg"] != as_loaded and heads.image.equal(torch.eye(len(heads.image))):
+        del state[f"{model.image_head_name}.weight"]  # added, and never trained: the architecture stays the base's
+        config = config | {"model_cfg": config["model_cfg"] | {"vision_cfg": as_loaded}}
     for file in support_files(model.folder):
         shutil.copyfile(file, out / file.name)
-    (out / CONFIG_FILE).write_text(json.dumps(model.config, indent=2))
+    (out / CONFIG_FILE).write_text(json.dumps(config, indent=2))
     save_file({name: value.detach().cpu().contiguous() for name, value in state.items()}, out / WEIGHTS_FILE)
 
 

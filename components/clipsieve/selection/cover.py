@@ -29,14 +29,24 @@ def cover(candidates: Candidates) -> Picks:
     """Each pair's score is its closeness to the target. Those out of reach come last."""
     assert candidates.target is not None
     pool, budget = candidates.pool.only(candidates.rows), candidates.count
-    sweep, target = pool.as_stored(), sample_embeddings(candidates.target, TARGET_SAMPLE, best_device())
-    as_stored = coverage.reach(target, unit_embeddings(pool, blocks(sweep), best_device()), len(pool))
-    nearest, closeness = (join_blocks([values], len(pool), sweep) for values in as_stored)
+    target = sample_embeddings(candidates.target, TARGET_SAMPLE, best_device())
+    nearest, closeness = _reach(pool, target)
     reached, far = np.split(np.argsort(-closeness, kind="stable"), [np.count_nonzero(closeness > 0)])
     if len(reached):
         reached = _learn_regions(pool, target, reached, nearest[reached], min(budget, len(reached)))
     picks = Picks.among(candidates, np.concatenate([reached, far[: budget - len(reached)]]), closeness)
     return replace(picks, out_of_reach=candidates.rows[far])
+
+
+def closeness_to(target: Features, pool: Features) -> np.ndarray:
+    """For each pool pair: about 1 for a target pair's neighbour, 0 at the edge of reach, and less beyond it."""
+    return _reach(pool, sample_embeddings(target, TARGET_SAMPLE, best_device()))[1]
+
+
+def _reach(pool: Features, target: coverage.Pairs) -> list[np.ndarray]:
+    sweep = pool.as_stored()
+    as_stored = coverage.reach(target, unit_embeddings(pool, blocks(sweep), best_device()), len(pool))
+    return [join_blocks([values], len(pool), sweep) for values in as_stored]
 
 
 def _learn_regions(

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from clipsieve.settings import Settings
 
 Loss = Literal["infonce", "sigmoid"]
+Data = Literal["reach", "subset", "real", "synthetic", "pool", "target"]
 
 
 class OtherModel(Section):
@@ -22,11 +23,11 @@ class OtherModel(Section):
 
 class Train(Section):
     scope: str = "full"
-    """What learns: `full`, `last_blocks`, or `heads`, which needs only the stored features."""
+    """What learns: `full`, `last_blocks`, or from stored features alone `heads` (the text head) or `both_heads`."""
     blocks: int = Field(2, ge=1)
     """For `last_blocks`: how many blocks of each tower learn, with all that comes after them."""
-    data: Literal["subset", "real", "synthetic", "pool", "target"] = "subset"
-    """`subset` with any synthetic pairs; `real`, the subset without them; `synthetic`; the whole `pool`; `target`."""
+    data: Data | None = None
+    """`subset`, `reach`, `real`, `synthetic`, `pool` or `target`. Unset: `subset`; for `heads`, `reach`."""
     target: bool = True
     """Train on the target's pairs too, less the part kept for validation."""
     model: OtherModel = OtherModel()
@@ -41,15 +42,15 @@ class Train(Section):
     mask_same_caption: bool | None = None
     """Pairs with the same caption are not each other's negatives. Unset: true."""
     epochs: float | None = Field(None, gt=0)
-    """Unset: 5, and for `heads` at least 300 steps."""
+    """Unset: 5, and at least 400 steps for `heads`, or 300 for `both_heads`."""
     steps: int | None = Field(None, ge=1)
     """A fixed number of steps in place of `epochs`, for comparing subsets of different sizes."""
     batch_size: int | None = Field(None, ge=2)
-    """The contrastive batch, over all processes. Unset: 64 (`heads`: 128), growing with the pairs up to 32,768."""
+    """The contrastive batch, over all processes. Unset: 64 to 256 by scope, growing with the pairs up to 32,768."""
     learning_rate: float | None = Field(None, gt=0)
-    """The peak rate. Unset: 1e-5 for `full`, 1e-4 for `last_blocks`, 3e-4 for `heads`."""
+    """The peak rate. Unset: 1e-5 for `full`, 1e-4 for `last_blocks`, 1e-3 for `heads`, 3e-4 for `both_heads`."""
     warmup: float | None = Field(None, ge=0, lt=1)
-    """The share of the steps over which the rate rises. Unset: 0.1 (`heads`: 0)."""
+    """The share of the steps over which the rate rises. Unset: 0.1, or 0 if only heads learn."""
     weight_decay: float | None = Field(None, ge=0)
     """AdamW's decay of matrices. Unset: 0."""
     precision: Precision = "auto"
@@ -57,7 +58,7 @@ class Train(Section):
     mix: float | None = Field(None, gt=0, le=1)
     """The adapted weights' share in the exported model, beside the base's. Unset: chosen on validation data."""
     validation: float = Field(0.2, ge=0, lt=1)
-    """The share of the target kept for choosing the mix, up to 512 pairs. None is kept if that is under 16."""
+    """The share of the target, or of a large `reach`, kept for choosing the mix: 16 to 512 pairs, or none."""
     max_forgetting: float = Field(1.0, ge=0)
     """The points, beyond sampling noise, that the chosen mix may lose on unused pool pairs far from the target."""
     micro_batch_size: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)

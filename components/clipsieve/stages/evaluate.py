@@ -87,7 +87,7 @@ def run_part(job: "Job", part: int, parts: int) -> "dict[str, dict[str, Predicti
     if "train" not in job.needs("evaluate"):
         return {"base": base}
     trained, heads = job.artifact("train"), None
-    if trained.summary["scope"] == "heads":  # the base model's features serve, so no image is read
+    if (trained.path / "heads").is_dir():  # the base model's features serve, so no image is read
         heads = read_heads(trained.path / "heads")
     else:
         features = BenchmarkFeatures(job.store, settings.embed, trained.path)

@@ -16,19 +16,25 @@ from clipsieve.stages.definition import Definition
 from clipsieve.stages.model import require_same_space
 from clipsieve.store.artifacts import Summary
 from clipsieve.training.recipe import RecipeRule
-from clipsieve.training.scopes import needs_images, scope_named
+from clipsieve.training.scopes import data_of, needs_images, scope_named
 
 if TYPE_CHECKING:
+    from clipsieve.features.stored import Features
     from clipsieve.stages.job import Job
     from clipsieve.training.phase import Phase
     from clipsieve.training.process_group import ProcessGroup
     from clipsieve.training.sources import Sources
 
-STAGES_FOR_DATA = {"subset": {"select", "synthesize"}, "real": {"select"}, "synthetic": {"synthesize"}}
+STAGES_FOR_DATA = {
+    "reach": {"select", "synthesize"},
+    "subset": {"select", "synthesize"},
+    "real": {"select"},
+    "synthetic": {"synthesize"},
+}
 
 
 def unneeded(job: "Job") -> set[str]:
-    return {"select", "synthesize"} - STAGES_FOR_DATA.get(job.settings.train.data, set())
+    return {"select", "synthesize"} - STAGES_FOR_DATA.get(data_of(job.settings.train), set())
 
 
 def check(job: "Job") -> None:
@@ -61,9 +67,10 @@ def key(job: "Job") -> object:
         "scope": (train.scope, [getattr(train, name) for name in scope_named(train.scope).settings]),
         "recipe": asdict(RecipeRule.for_settings(train, job.settings.seed)),
         "model": (job.model_identity(base), base.logit_scale, needs_images(train)),
-        "data": (train.data, has_target and train.trains_on("target"), generated),
+        "data": (data_of(train), has_target and train.trains_on("target"), generated),
         "images": {role: sorted(shard.identity(job.store.digest) for shard in images[role]) for role in images},
         "fp32": train.precision == "fp32" if needs_images(train) or generated else None,
+        "anchors": job.settings.embed.precision == "fp32" if scope_named(train.scope).anchored else None,
         "mix": train.mix or (train.max_forgetting, train.validation if has_target else None),
     }
 
@@ -98,7 +105,7 @@ def follow(job: "Job") -> None:
             _train(job, None, group)
 
 
-def sources_of(job: "Job") -> "Sources":
+def sources_of(job: "Job", in_reach: "Features | None" = None, validate: bool = True) -> "Sources":
     """The pairs to train and to validate on."""
     from clipsieve.features.subsets import read_subset
     from clipsieve.synthesis.output import FILE, read_pairs
@@ -115,15 +122,21 @@ def sources_of(job: "Job") -> "Sources":
     clean = {role: job.clean_features(role) for role in job.roles}
     shards = {role: _image_shards(job, role) for role in job.roles}
     from_pool, members = pool_parts(job.features("pool"), shards["pool"], subset, prototypes, generated)
-    return choose_sources(job.settings.train, clean, shards, from_pool, members)
+    train = job.settings.train if validate else job.settings.train.model_copy(update={"mix": 1})
+    return choose_sources(train, clean, shards, from_pool, members, in_reach)
 
 
-def phase_of(job: "Job", group: "ProcessGroup", scratch: Path) -> "Phase":
+def phase_of(job: "Job", group: "ProcessGroup", scratch: Path, validate: bool = True) -> "Phase":
+    from clipsieve.stages.anchors import anchors_of, near_and_far
     from clipsieve.training.phase import Phase
 
     train, model = job.settings.train, job.settings.train.base_model(job.settings)
     folder, scale, past_heads = job.model_folder(model), model.logit_scale, _past_heads(job)
-    return Phase(sources_of(job), train, job.settings.seed, folder, scale, past_heads, group, scratch)
+    anchored = scope_named(train.scope).anchored
+    in_reach, far = near_and_far(job) if anchored or train.data == "reach" else (None, None)
+    sources = sources_of(job, in_reach, validate)
+    anchors = anchors_of(job, far, sources) if anchored else None
+    return Phase(sources, train, job.settings.seed, folder, scale, past_heads, group, scratch, anchors)
 
 
 def _train(job: "Job", out: Path | None, group: "ProcessGroup") -> Summary:
@@ -131,9 +144,16 @@ def _train(job: "Job", out: Path | None, group: "ProcessGroup") -> Summary:
 
     from clipsieve.training.adapt import adapt
 
+    train, scratch = job.settings.train, job.store.scratch("train", job.key("train"))
+
+    def on_all_pairs() -> "Phase":
+        (scratch / "all").mkdir(exist_ok=True)
+        return phase_of(job, group, scratch / "all", validate=False)
+
+    refit_is_cheap = scope_named(train.scope).anchored and not needs_images(train)
     try:
-        phase = phase_of(job, group, job.store.scratch("train", job.key("train")))
-        return adapt(phase, job.settings.train.base_model(job.settings).name, out)
+        name = train.base_model(job.settings).name
+        return adapt(phase_of(job, group, scratch), name, out, on_all_pairs if refit_is_cheap else None)
     except OutOfMemoryError:
         raise UserError(
             "training ran out of GPU memory; lower train.micro_batch_size or set train.activation_checkpointing=true, "
@@ -167,4 +187,4 @@ def _past_heads(job: "Job") -> bool:
     return job.identity_heads and not needs_images(job.settings.train)
 
 
-DEFINITION = Definition(revision=2, unneeded=unneeded, check=check, key=key, run=run)
+DEFINITION = Definition(revision=3, unneeded=unneeded, check=check, key=key, run=run)

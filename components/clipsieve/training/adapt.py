@@ -1,46 +1,74 @@
 """Trains a learner, mixes it with the base model, and writes the result with its card and its curves."""
 
 import csv
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from safetensors.torch import save_file
+from torch import Tensor
 
 from clipsieve.methods.heads import Heads
 from clipsieve.models.card import write_card
 from clipsieve.models.split import save_joined
 from clipsieve.store.artifacts import Summary
 from clipsieve.training.checkpoints import Checkpoints
-from clipsieve.training.interpolation import Scores, choose_mix, set_mix, trade_off
+from clipsieve.training.interpolation import choose_mix, set_mix, trade_off
 from clipsieve.training.loop import History, fit, require_finite
 from clipsieve.training.phase import Phase
 
+REFIT_SHARE = 0.02  # fewer validation pairs than this share of the training pairs are not worth a second fit
 
-def adapt(phase: Phase, base_name: str, out: Path | None) -> Summary:
-    """Every rank calls this. Only the one that is given `out` writes."""
-    learner, recipe, train, validation = phase.learner, phase.recipe, phase.settings, phase.validation_rows()
-    learner.init_logit_bias(recipe)
-    base = learner.weights_now()
-    checkpoints = Checkpoints(phase.scratch, train.checkpoint_minutes, phase.group)
-    history = fit(learner, recipe, checkpoints, show_progress=True)
-    loss_after = learner.loss(learner.load(next(recipe.batches(len(phase.weights)))), recipe)  # on the first batch
-    require_finite(loss_after, recipe.steps)
 
-    adapted = learner.weights_now()
-    scores = trade_off(learner, base, adapted, validation) if validation else []
-    mix = choose_mix(scores, train.max_forgetting) if scores else train.mix or 1.0
-    set_mix(learner, base, adapted, mix)
+def adapt(phase: Phase, base_name: str, out: Path | None, on_all_pairs: Callable[[], Phase] | None = None) -> Summary:
+    """Every rank calls this. Only the one that is given `out` writes.
+
+    With `on_all_pairs`, the first fit only chooses the mix, and a second one also learns from the validation pairs.
+    """
+    held_out = phase.validation_rows()
+    base, history, loss = _fit(phase)
+    adapted = phase.learner.weights_now()
+    scores = trade_off(phase.learner, base, adapted, held_out) if held_out else []
+    mix = choose_mix(scores, phase.settings.max_forgetting) if scores else phase.settings.mix or 1.0
+    if on_all_pairs and len(held_out.get("domain", ())) >= REFIT_SHARE * len(phase.weights):
+        phase = on_all_pairs()
+        base, history, loss = _fit(phase)
+        adapted = phase.learner.weights_now()
+    set_mix(phase.learner, base, adapted, mix)
     if phase.logit_bias is not None:  # InfoNCE ignores it, and a mix of two good ones need not be good
-        learner.fit_logit_bias(replace(recipe, mask_same_caption=True))
+        phase.learner.fit_logit_bias(replace(phase.recipe, mask_same_caption=True))
 
-    summary = _summary(phase, history, loss_after, scores, mix)
+    at_mix = {row["mix"]: row for row in scores}
+    validation = {
+        name: {"pairs": len(rows), "base": at_mix[0][name], "adapted": at_mix[mix][name]}
+        for name, rows in held_out.items()
+    }
+    summary = _summary(phase, history, loss, validation, mix)
     if out:
         _export(phase, out)
         write_card(out, base_name, summary, scores)
         _write_csv(out / "log" / "curves.csv", history.curve, list(history.curve[0]))
         if scores:
-            _write_csv(out / "log" / "tradeoff.csv", scores, ["mix", "domain", "general", "general_error"])
+            _write_csv(
+                out / "log" / "tradeoff.csv", scores, ["mix", "domain", "general", "general_error", "domain_loss"]
+            )
     return summary
+
+
+def _fit(phase: Phase) -> tuple[list[Tensor], History, Summary]:
+    """The weights before training, its history, and the loss on the first batch before and after it."""
+    learner, recipe = phase.learner, phase.recipe
+    learner.init_logit_bias(recipe)
+    base = learner.weights_now()
+    checkpoints = Checkpoints(phase.scratch, phase.settings.checkpoint_minutes, phase.group)
+
+    def first_batch_loss() -> float:
+        return learner.loss(learner.load(next(recipe.batches(len(phase.weights)))), recipe)
+
+    before = first_batch_loss() if phase.scope.anchored else None  # the first step's loss, but for its noise
+    history = fit(learner, recipe, checkpoints, show_progress=True)
+    require_finite(after := first_batch_loss(), recipe.steps)
+    return base, history, {"before": history.curve[0]["loss"] if before is None else before, "after": after}
 
 
 def _export(phase: Phase, out: Path) -> None:
@@ -55,18 +83,11 @@ def _export(phase: Phase, out: Path) -> None:
         save_file(vars(heads), out / "heads" / "heads.safetensors")
 
 
-def _summary(phase: Phase, history: History, loss_after: float, scores: list[Scores], mix: float) -> Summary:
+def _summary(phase: Phase, history: History, loss: Summary, validation: Summary, mix: float) -> Summary:
     recipe, scope, pairs = phase.recipe, phase.settings.scope, sum(phase.sizes.values())
-    loss_before = history.curve[0]["loss"]
     origins = ", ".join(f"{name} {count:,}" for name, count in phase.sizes.items())
-    headline = (
-        f"{scope}: {recipe.steps:,} steps on {pairs:,} pairs ({origins}); loss {loss_before:.3f} to {loss_after:.3f}"
-    )
-    at_mix = {row["mix"]: row for row in scores}
-    validation = {
-        name: {"pairs": len(rows), "base": at_mix[0][name], "adapted": at_mix[mix][name]}
-        for name, rows in phase.validation_rows().items()
-    }
+    headline = f"{scope}: {recipe.steps:,} steps on {pairs:,} pairs ({origins}); "
+    headline += f"loss {loss['before']:.3f} to {loss['after']:.3f}"
     if validation:
         changes = ", ".join(f"{name} {row['base']:.1f} to {row['adapted']:.1f}" for name, row in validation.items())
         headline += f"\nmix {mix:g}, chosen on validation pairs: {changes}"
@@ -79,7 +100,7 @@ def _summary(phase: Phase, history: History, loss_after: float, scores: list[Sco
         "resumed_at": history.resumed_at,
         "batch_size": min(recipe.batch_size, pairs),
         "learning_rate": recipe.learning_rate,
-        "loss": {"before": loss_before, "after": loss_after},
+        "loss": loss,
         "mix": mix,
         "validation": validation,
         "headline": headline,

@@ -1,4 +1,4 @@
-"""Training the heads alone, on features that are computed at most once, and the scope `heads`."""
+"""Training the heads alone, on features that are computed at most once, and the scope `both_heads`."""
 
 import math
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def train_heads(
     heads: Heads, image: Tensor, text: Tensor, recipe: Recipe | None = None, weights: Tensor | None = None
 ) -> Heads:
     """`heads` after training on these pairs' features, on the CPU. `weights` multiply the pairs' losses."""
-    recipe = recipe or Recipe.for_pairs(len(image), "heads")
+    recipe = recipe or Recipe.for_pairs(len(image), "both_heads")
     weights = torch.ones(len(image)) if weights is None else weights / weights.float().mean()
     learner = head_learner(heads, image.cpu().numpy(), text.cpu().numpy(), weights)
     learner.init_logit_bias(recipe)
@@ -51,15 +51,22 @@ def train_heads(
 def head_learner(
     heads: Heads, image: np.ndarray, text: np.ndarray, weights: Tensor, bias: float | None = None
 ) -> Learner:
-    """Pairs whose text features are equal have the same caption, as far as the heads can tell."""
     device = best_device()
+    return Learner(heads.to(device), *stored_towers(image, text, device), weights, bias=bias)
+
+
+def stored_towers(image: np.ndarray, text: np.ndarray, device: torch.device) -> tuple[list[StoredTower], np.ndarray]:
+    """With the captions' ids. Pairs whose text features are equal have one caption, as far as the heads can tell."""
     caption_ids = np.fromiter((hash64(row.tobytes()) for row in text), np.uint64, len(text))
-    towers = StoredTower(image, device), StoredTower(text, device)
-    return Learner(heads.to(device), towers, caption_ids, weights, bias=bias)
+    return [StoredTower(image, device), StoredTower(text, device)], caption_ids
 
 
 def build_learner(phase: "Phase") -> Learner:
-    """Gathers all features in two mapped files: a batch is then one lookup, not one for each shard."""
+    return head_learner(phase.heads, *gathered_features(phase), phase.weights, phase.logit_bias)
+
+
+def gathered_features(phase: "Phase") -> tuple[np.ndarray, np.ndarray]:
+    """All features in two mapped files: a batch is then one lookup, not one for each shard."""
     total = sum(map(len, phase.pairs.values()))
     files: list[np.ndarray] = []
     with progress("gather features", total, "pairs") as advance:
@@ -71,7 +78,7 @@ def build_learner(phase: "Phase") -> Learner:
             for file, values in zip(files, features, strict=True):
                 file[rows] = values.numpy()
             advance(len(rows))
-    return head_learner(phase.heads, np.asarray(files[0]), np.asarray(files[1]), phase.weights, phase.logit_bias)
+    return np.asarray(files[0]), np.asarray(files[1])
 
 
 def _feature_chunks(phase: "Phase") -> Iterator[tuple[np.ndarray, tuple[Tensor, Tensor]]]:
@@ -80,8 +87,9 @@ def _feature_chunks(phase: "Phase") -> Iterator[tuple[np.ndarray, tuple[Tensor, 
     start, encoder = 0, None
     for part in phase.pairs.values():
         if isinstance(part, Features):
+            heads = part.heads.fixed()
             for rows in np.array_split(part.as_stored(), math.ceil(len(part) / ROWS_PER_GATHER)):
-                yield start + rows, part.take(rows)
+                yield start + rows, heads.embed(*part.take(rows)) if phase.scope.anchored else part.take(rows)
         else:
             encoder = encoder or Encoder(phase.folder, phase.settings.precision)
             for rows in np.array_split(np.arange(len(part)), math.ceil(len(part) / IMAGES_PER_FETCH)):

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from clipsieve.training.learner import Learner
 
 MIXES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+SCALES = np.geomspace(1, 400, 64)
 
-Scores = dict[str, float]  # `mix`, a score for each validation set, and the standard error of `general`'s change
+Scores = dict[str, float]  # `mix`, a score for each validation set, `domain_loss`, and the error of `general`'s change
 
 
 def set_mix(learner: Learner, base: Sequence[Tensor], adapted: Sequence[Tensor], mix: float) -> None:
@@ -27,11 +29,12 @@ def trade_off(
     base_points: dict[str, Tensor] = {}
     for mix in MIXES:
         set_mix(learner, base, adapted, mix)
-        points = {
-            name: retrieval_points(*learner.embed(batch), batch.caption_of_pair) for name, batch in batches.items()
-        }
+        embedded = {name: (*learner.embed(batch), batch.caption_of_pair) for name, batch in batches.items()}
+        points = {name: retrieval_points(*pairs) for name, pairs in embedded.items()}
         base_points = base_points or points
         curve.append({"mix": mix} | {name: float(values.mean()) for name, values in points.items()})
+        if "domain" in points:
+            curve[-1]["domain_loss"] = calibrated_loss(*embedded["domain"])
         if "general" in points:
             change = points["general"] - base_points["general"]
             curve[-1]["general_error"] = float(change.std()) / math.sqrt(len(change))
@@ -43,6 +46,15 @@ def retrieval_points(image_ND: Tensor, captions_CD: Tensor, caption_of_pair: np.
     cosine_NC = (image_ND @ captions_CD.T).cpu()
     own_N1 = cosine_NC.gather(1, torch.from_numpy(caption_of_pair)[:, None])
     return 100 / (cosine_NC >= own_N1).sum(1)
+
+
+def calibrated_loss(image_ND: Tensor, captions_CD: Tensor, caption_of_pair: np.ndarray) -> float:
+    """The cross-entropy of each image's own caption, at the scale that suits best, so that confidence is ignored.
+
+    It is far steadier than ranks, which jump whenever two wordings of one class swap places.
+    """
+    cosine_NC, own_N = (image_ND @ captions_CD.T).cpu(), torch.from_numpy(caption_of_pair)
+    return min(float(F.cross_entropy(scale * cosine_NC, own_N)) for scale in SCALES)
 
 
 def choose_mix(curve: Sequence[Scores], max_forgetting: float) -> float:
@@ -58,4 +70,4 @@ def choose_mix(curve: Sequence[Scores], max_forgetting: float) -> float:
     allowed = [scores for scores in candidates if forgetting(scores) <= max_forgetting]
     if not allowed:
         return min(candidates, key=forgetting)["mix"]
-    return max(allowed, key=lambda scores: (scores.get("domain", 0), scores["mix"]))["mix"]
+    return max(allowed, key=lambda scores: (-scores.get("domain_loss", 0), scores["mix"]))["mix"]

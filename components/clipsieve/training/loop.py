@@ -11,7 +11,7 @@ from clipsieve.errors import UserError
 from clipsieve.io.prefetch import map_ahead
 from clipsieve.progress import log, progress
 from clipsieve.training.checkpoints import Checkpoints, State
-from clipsieve.training.learner import Learner, gradient_of
+from clipsieve.training.learner import Learner
 from clipsieve.training.recipe import Recipe
 
 BETAS, EPSILON = (0.9, 0.98), 1e-6
@@ -54,7 +54,8 @@ def fit(
             with checkpoints.weights_unchanged():
                 batch = next(batches)
                 loss = float(learner.backward(batch, recipe))
-                gradient_norm = float(get_total_norm(map(gradient_of, learner.parameters)))
+                gradients = [parameter.grad for parameter in learner.parameters if parameter.grad is not None]
+                gradient_norm = float(get_total_norm(gradients))
             require_finite(loss + gradient_norm, step + 1)
             rate, scale = recipe.learning_rate_at(step), float(learner.heads.log_scale.detach().exp())
             for group in optimizer.param_groups:

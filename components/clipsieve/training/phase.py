@@ -12,6 +12,7 @@ import torch
 from clipsieve.methods.heads import Heads
 from clipsieve.models.split import load_split
 from clipsieve.settings.train import Train
+from clipsieve.training.anchors import Anchors
 from clipsieve.training.learner import Learner
 from clipsieve.training.pairs import ImagePairs, one_after_another
 from clipsieve.training.process_group import ProcessGroup
@@ -33,6 +34,7 @@ class Phase:
         past_heads: bool,
         group: ProcessGroup,
         scratch: Path,
+        anchors: Anchors | None = None,
     ) -> None:
         self.settings, self.scope, self.group, self.scratch = settings, scope_named(settings.scope), group, scratch
         self.pairs = {  # in the order of the learner's rows
@@ -43,12 +45,13 @@ class Phase:
         self.weights = loss_weights(list(sources.training.values()), list(self.sizes.values()))
         self.recipe = RecipeRule.for_settings(settings, seed).recipe(len(self.weights))
 
-        self.folder, self.model, self.past_heads = folder, load_split(folder), past_heads
+        self.folder, self.model, self.anchors = folder, load_split(folder), anchors
+        self.past_heads = past_heads or self.scope.anchored
         self.heads, bias = self.model.heads, self.model.backbone.logit_bias
         self.logit_bias = None if bias is None else bias.item()
         if logit_scale:
             self.heads = replace(self.heads, log_scale=torch.tensor(math.log(logit_scale)))
-        if past_heads:
+        if self.past_heads:
             self.heads = Heads.identity(self.heads.image.shape[1], float(self.heads.log_scale.exp()))
 
     @cached_property

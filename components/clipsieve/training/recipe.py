@@ -31,12 +31,12 @@ RECIPE_SETTINGS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """AdamW with a linear warm-up and a cosine decay. The defaults suit the heads on a few thousand pairs."""
+    """AdamW with a linear warm-up and a cosine decay. The defaults suit both heads on a few thousand pairs."""
 
-    steps: int = SCOPES["heads"].steps
-    batch_size: int = SCOPES["heads"].batch_size
-    learning_rate: float = SCOPES["heads"].learning_rate
-    warmup: float = SCOPES["heads"].warmup  # as a share of the steps
+    steps: int = SCOPES["both_heads"].steps
+    batch_size: int = SCOPES["both_heads"].batch_size
+    learning_rate: float = SCOPES["both_heads"].learning_rate
+    warmup: float = SCOPES["both_heads"].warmup  # as a share of the steps
     weight_decay: float = 0.0
     loss: Loss = "infonce"
     mask_same_caption: bool = True

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from clipsieve.errors import UserError, suggestion
-from clipsieve.settings.train import Train
+from clipsieve.settings.train import Data, Train
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,17 @@ class Scope:
     warmup: float = 0.1
     # If not, stored features serve in place of images, one process trains, and the heads are also saved alone.
     trains_backbone: bool = True
+    anchored: bool = False  # it learns past the model's own heads, and its phase has `anchors`
     settings: tuple[str, ...] = ()  # its own settings of `train` that change the result
 
 
 SCOPES = {
     "full": Scope("towers:build_learner", 1e-5),
     "last_blocks": Scope("last_blocks:build_learner", 1e-4, settings=("blocks",)),
-    "heads": Scope("heads:build_learner", 3e-4, batch_size=128, steps=300, warmup=0.0, trains_backbone=False),
+    "heads": Scope(
+        "text_head:build_learner", 1e-3, batch_size=256, steps=400, warmup=0.0, trains_backbone=False, anchored=True
+    ),
+    "both_heads": Scope("heads:build_learner", 3e-4, batch_size=128, steps=300, warmup=0.0, trains_backbone=False),
 }
 
 
@@ -35,3 +39,9 @@ def scope_named(name: str) -> Scope:
 def needs_images(train: Train) -> bool:
     """Stored features serve only a frozen backbone, and only that of the model which made them."""
     return scope_named(train.scope).trains_backbone or train.model.name is not None
+
+
+def data_of(train: Train) -> Data:
+    """Unless the user or a preset chose: all pairs in reach where they cost next to nothing, or else the subset."""
+    is_free = scope_named(train.scope).anchored and not needs_images(train)
+    return train.data or ("reach" if is_free and not train.preset else "subset")

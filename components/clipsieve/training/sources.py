@@ -1,6 +1,6 @@
 """The pairs of a training run: where they come from, and which are kept back for validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from clipsieve.settings.inputs import Role
 from clipsieve.settings.train import Train
 from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images
-from clipsieve.training.scopes import needs_images
+from clipsieve.training.scopes import data_of, needs_images
 
 FEWEST_HELD_OUT, MOST_HELD_OUT = 16, 512
 DISTANT_PAIRS, DISTANT_SHARE = 256, 0.2
@@ -88,8 +88,12 @@ def choose_sources(
     shards: Mapping[Role, list[Shard] | None],
     from_pool: Mapping[str, Part],
     members: list[Features],
+    in_reach: Features | None = None,
 ) -> Sources:
-    """Adds the target to `from_pool`, and holds out validation pairs. `shards` are the images of stored embeddings."""
+    """Adds the target and the rest of `in_reach` to `from_pool`, and holds out validation pairs.
+
+    `shards` are the images of stored embeddings.
+    """
     pool, target = clean["pool"], clean.get("target")
 
     def can_validate(features: Features) -> bool:
@@ -97,13 +101,23 @@ def choose_sources(
 
     training = {"pool": Part(pool, shards["pool"])} if train.data == "pool" else dict(from_pool)
     validation = {}
+    if in_reach is not None and data_of(train) == "reach":
+        rest = in_reach.only(np.flatnonzero(not_among(in_reach, [part.features for part in training.values()])))
+        training["reach"] = Part(rest, shards["pool"])
+        # A few dozen target pairs would choose the mix by luck, and are the best that there is to train on.
+        if target is not None and len(rest) > len(target) and can_validate(pool):
+            held_out = _domain_rows(rest, train.validation, members)
+            training["reach"] = Part(rest.only(np.delete(np.arange(len(rest)), held_out)), shards["pool"])
+            validation = {"domain": Part(rest.only(held_out), shards["pool"])} if len(held_out) else {}
     if target is not None:
-        held_out = _domain_rows(target, train.validation, members) if can_validate(target) else np.empty(0, int)
+        validates = not validation and can_validate(target)
+        held_out = _domain_rows(target, train.validation, members) if validates else np.empty(0, int)
         if train.trains_on("target"):
             training["target"] = Part(target.only(np.delete(np.arange(len(target)), held_out)), shards["target"])
         if len(held_out):
-            validation["domain"] = Part(domain := target.only(held_out), shards["target"])
-            training = {name: part.apart_from(domain) for name, part in training.items()}
+            validation["domain"] = Part(target.only(held_out), shards["target"])
+    if validation and (domain := validation["domain"].features) is not None:
+        training = {name: part.apart_from(domain) for name, part in training.items()}
     training = {name: part for name, part in training.items() if part.features is None or len(part.features)}
 
     used = [part.features for part in training.values() if part.features is not None] + members
@@ -112,6 +126,12 @@ def choose_sources(
         if len(distant) >= FEWEST_HELD_OUT:
             validation["general"] = Part(pool.only(distant), shards["pool"])
     return Sources(training, validation)
+
+
+def not_among(features: Features, others: Iterable[Features | None]) -> np.ndarray:
+    """A mask of the pairs whose uids none of `others` has."""
+    hashes = [other.hashes for other in others if other is not None]
+    return ~np.isin(features.hashes, np.concatenate([features.hashes[:0], *hashes]))
 
 
 def _domain_rows(target: Features, share: float, members: Sequence[Features]) -> np.ndarray:
@@ -124,10 +144,7 @@ def _domain_rows(target: Features, share: float, members: Sequence[Features]) ->
 def _distant_rows(pool: Features, used: Sequence[Features], domain: Features) -> np.ndarray:
     """Pool pairs that are not trained on and look least like the domain: what a user has of general data."""
     seed, heads = pool.seed, pool.heads
-    unused = np.ones(len(pool), bool)
-    for features in used:
-        unused &= ~np.isin(pool.hashes, features.hashes)
-    order = pool.shuffled(seed)
+    unused, order = not_among(pool, used), pool.shuffled(seed)
     sample = unseen_rows(pool, order[unused[order]][: round(DISTANT_PAIRS / DISTANT_SHARE)], used)
     if not len(sample):
         return sample

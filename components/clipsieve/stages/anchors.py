@@ -1,0 +1,37 @@
+"""For `train`: the pairs in the target's reach, to learn from, and what lies far outside it, to keep as it is."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from clipsieve.evaluation.features import BenchmarkFeatures
+from clipsieve.features.stored import Features, sample_embeddings
+from clipsieve.selection.cover import closeness_to
+from clipsieve.training.anchors import Anchors, anchor_phrases
+from clipsieve.training.sources import Sources, not_among
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
+
+FAR = -2.0  # a closeness that hardly a pair of the target's own domain falls below
+FEWEST_FAR_PAIRS, MOST_FAR_PAIRS = 256, 8192  # fewer would hold too few directions
+
+
+def near_and_far(job: "Job") -> tuple[Features, Features] | tuple[None, None]:
+    """Of the clean pool. With no target there is neither."""
+    if "target" not in job.roles:
+        return None, None
+    pool = job.clean_features("pool")
+    closeness = closeness_to(job.clean_features("target"), pool)
+    return pool.only(np.flatnonzero(closeness > 0)), pool.only(np.flatnonzero(closeness < FAR))
+
+
+def anchors_of(job: "Job", far: Features | None, sources: Sources) -> Anchors:
+    settings = job.settings
+    model = BenchmarkFeatures(job.store, settings.embed, job.model_folder(settings.train.base_model(settings)))
+    phrases = model.heads.embed_text(model.texts(anchor_phrases(), "anchor phrases"))
+    if far is None or settings.train.model.name:  # the pool's features are then of another model
+        return Anchors(phrases)
+    # Validation could not see forgetting on pairs that are anchored themselves.
+    far = far.only(np.flatnonzero(not_among(far, [part.features for part in sources.validation.values()])))
+    return Anchors(phrases, sample_embeddings(far, MOST_FAR_PAIRS) if len(far) >= FEWEST_FAR_PAIRS else None)
