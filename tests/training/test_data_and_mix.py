@@ -43,6 +43,7 @@ def test_what_is_trained_on(setup, changes, sizes):
     ("changes", "message"),
     [
         ({"train.data": "target", "target.path": None}, "set target.path"),
+        ({"train.data": "reach", "target.path": None}, "set target.path"),
         ({"train.data": "synthetic"}, "set synthesize.pairs"),
         ({"train.epochs": 2}, "both set"),
         ({"train.scope": "head"}, "train.scope is 'head'; did you mean heads"),

@@ -70,6 +70,7 @@ def test_the_mix_is_chosen_on_held_out_pairs_and_then_all_are_trained_on(train, 
     trial, chosen = setup(choosing), train(choosing)
     held_out, trained = trial.pairs["domain"], [trial.pairs[name] for name in trial.sizes]
     assert not any(np.isin(held_out.hashes, part.hashes).any() for part in trained)
+    assert not np.isin(held_out.hashes, trial.pairs["general"].hashes if "general" in trial.pairs else []).any()
 
     fixed = train(HEADS | {"train.mix": chosen.summary["mix"]})
     assert chosen.summary["sources"] == fixed.summary["sources"]

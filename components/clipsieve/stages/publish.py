@@ -31,7 +31,7 @@ def key(job: "Job") -> object:
     """The `settings` tag is left out. It is lineage: it tells of the run that first gave these weights."""
     settings = job.settings
     base = job.model_identity(settings.train.base_model(settings))
-    return settings.publish.name, tracking_identity(settings), base, data_of(settings.train)
+    return settings.publish.name, tracking_identity(settings), base, data_of(settings.train, "target" in job.roles)
 
 
 def still_holds(job: "Job", artifact: Artifact) -> bool:
@@ -55,7 +55,7 @@ def run(job: "Job", out: Path) -> Summary:
         "settings": json.dumps(public_settings(settings)),
         "base_model.name": redact(f"{base.name} {base.pretrained}" if base.pretrained else base.name),
         BASE_TAG: job.model_identity(base),
-        "train.data": data_of(settings.train),
+        "train.data": data_of(settings.train, "target" in job.roles),
     }
     run_id = job.tracked_run().mlflow_id()
     with open_registry(settings) as registry:

@@ -39,8 +39,8 @@ def unneeded(job: "Job") -> set[str]:
 
 def check(job: "Job") -> None:
     train = job.settings.train
-    if train.data == "target" and "target" not in job.roles:
-        raise UserError("train.data is target, but there is none; set target.path")
+    if train.data in ("target", "reach") and "target" not in job.roles:
+        raise UserError(f"train.data is {train.data}, but there is no target; set target.path")
     if train.data == "synthetic" and not job.is_on("synthesize"):
         raise UserError("train.data is synthetic, but none are made; set synthesize.pairs")
     for role in job.roles:
@@ -67,7 +67,7 @@ def key(job: "Job") -> object:
         "scope": (train.scope, [getattr(train, name) for name in scope_named(train.scope).settings]),
         "recipe": asdict(RecipeRule.for_settings(train, job.settings.seed)),
         "model": (job.model_identity(base), base.logit_scale, needs_images(train)),
-        "data": (data_of(train), has_target and train.trains_on("target"), generated),
+        "data": (data_of(train, has_target), has_target and train.trains_on("target"), generated),
         "images": {role: sorted(shard.identity(job.store.digest) for shard in images[role]) for role in images},
         "fp32": train.precision == "fp32" if needs_images(train) or generated else None,
         "anchors": job.settings.embed.precision == "fp32" if scope_named(train.scope).anchored else None,
@@ -150,10 +150,11 @@ def _train(job: "Job", out: Path | None, group: "ProcessGroup") -> Summary:
         (scratch / "all").mkdir(exist_ok=True)
         return phase_of(job, group, scratch / "all", validate=False)
 
-    refit_is_cheap = scope_named(train.scope).anchored and not needs_images(train)
+    is_cheap = scope_named(train.scope).anchored and not needs_images(train)
+    refits = is_cheap and (train.trains_on("target") or data_of(train) == "reach")
     try:
         name = train.base_model(job.settings).name
-        return adapt(phase_of(job, group, scratch), name, out, on_all_pairs if refit_is_cheap else None)
+        return adapt(phase_of(job, group, scratch), name, out, on_all_pairs if refits else None)
     except OutOfMemoryError:
         raise UserError(
             "training ran out of GPU memory; lower train.micro_batch_size or set train.activation_checkpointing=true, "

@@ -41,7 +41,7 @@ def needs_images(train: Train) -> bool:
     return scope_named(train.scope).trains_backbone or train.model.name is not None
 
 
-def data_of(train: Train) -> Data:
+def data_of(train: Train, has_target: bool = True) -> Data:
     """Unless the user or a preset chose: all pairs in reach where they cost next to nothing, or else the subset."""
     is_free = scope_named(train.scope).anchored and not needs_images(train)
-    return train.data or ("reach" if is_free and not train.preset else "subset")
+    return train.data or ("reach" if is_free and has_target and not train.preset else "subset")

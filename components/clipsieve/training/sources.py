@@ -120,7 +120,7 @@ def choose_sources(
         training = {name: part.apart_from(domain) for name, part in training.items()}
     training = {name: part for name, part in training.items() if part.features is None or len(part.features)}
 
-    used = [part.features for part in training.values() if part.features is not None] + members
+    used = [part.features for part in (training | validation).values() if part.features is not None] + members
     if can_validate(pool) and (target is not None or used):
         distant = _distant_rows(pool, used, used[0] if target is None else target)
         if len(distant) >= FEWEST_HELD_OUT:

@@ -42,6 +42,10 @@ class AnchoredLearner(Learner):
         self._penalty = penalty_for(anchors, torch.from_numpy(image[sample]), device)
         self._start, self._wordings = heads.text, anchors.phrases_ND - anchors.phrases_ND.mean(0)
 
+    def init_logit_bias(self, recipe: Recipe) -> None:
+        if recipe.loss == "sigmoid":  # the model's own bias does not suit a lowered scale
+            self.fit_logit_bias(recipe)
+
     def backward(self, batch: Batch, recipe: Recipe) -> Tensor:
         # Seeded by the batch, so that a resumed run meets the same noise.
         generator = torch.Generator().manual_seed(int(hash64(batch.rows.tobytes())))
