@@ -80,3 +80,7 @@ if __name__ == "__main__":
         _run_rank(Path(sys.argv[1]))
     except KeyboardInterrupt:  # the launcher reports it
         sys.exit(128 + signal.SIGINT)
+    # A native thread that outlives the interpreter's shutdown can abort the process. That would count as a failure,
+    # and end rank 0 while it still writes the model. Everything is on disk by now, so the shutdown is skipped.
+    sys.stderr.flush()
+    os._exit(0)
