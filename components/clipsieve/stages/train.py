@@ -16,7 +16,7 @@ from clipsieve.stages.definition import Definition
 from clipsieve.stages.model import require_same_space
 from clipsieve.store.artifacts import Summary
 from clipsieve.training.recipe import RecipeRule
-from clipsieve.training.scopes import data_of, needs_images, scope_named
+from clipsieve.training.scopes import data_of, needs_images, pairs_are_cheap, scope_named
 
 if TYPE_CHECKING:
     from clipsieve.features.stored import Features
@@ -150,8 +150,7 @@ def _train(job: "Job", out: Path | None, group: "ProcessGroup") -> Summary:
         (scratch / "all").mkdir(exist_ok=True)
         return phase_of(job, group, scratch / "all", validate=False)
 
-    is_cheap = scope_named(train.scope).anchored and not needs_images(train)
-    refits = is_cheap and (train.trains_on("target") or data_of(train) == "reach")
+    refits = pairs_are_cheap(train) and (train.trains_on("target") or data_of(train) == "reach")
     try:
         name = train.base_model(job.settings).name
         return adapt(phase_of(job, group, scratch), name, out, on_all_pairs if refits else None)

@@ -8,6 +8,7 @@ from pathlib import Path
 from safetensors.torch import save_file
 from torch import Tensor
 
+from clipsieve.features.stored import HEADS_FILE
 from clipsieve.methods.heads import Heads
 from clipsieve.models.card import write_card
 from clipsieve.models.split import save_joined
@@ -80,7 +81,7 @@ def _export(phase: Phase, out: Path) -> None:
     save_joined(model, heads, out)
     if not phase.scope.trains_backbone:
         (out / "heads").mkdir()
-        save_file(vars(heads), out / "heads" / "heads.safetensors")
+        save_file(vars(heads), out / "heads" / HEADS_FILE)
 
 
 def _summary(phase: Phase, history: History, loss: Summary, validation: Summary, mix: float) -> Summary:

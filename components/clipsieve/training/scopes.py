@@ -41,7 +41,11 @@ def needs_images(train: Train) -> bool:
     return scope_named(train.scope).trains_backbone or train.model.name is not None
 
 
+def pairs_are_cheap(train: Train) -> bool:
+    """The anchored head on stored features: more pairs, or a second fit, cost next to nothing."""
+    return scope_named(train.scope).anchored and not needs_images(train)
+
+
 def data_of(train: Train, has_target: bool = True) -> Data:
-    """Unless the user or a preset chose: all pairs in reach where they cost next to nothing, or else the subset."""
-    is_free = scope_named(train.scope).anchored and not needs_images(train)
-    return train.data or ("reach" if is_free and has_target and not train.preset else "subset")
+    """Unless the user or a preset chose: all pairs in reach where they are cheap, or else the subset."""
+    return train.data or ("reach" if pairs_are_cheap(train) and has_target and not train.preset else "subset")
