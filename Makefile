@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
-EXTRAS := airflow demo dvc s3 server synth
+EXTRAS := airflow demo dvc onnx s3 server synth
 
 export DO_NOT_TRACK := 1
 
