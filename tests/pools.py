@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import toy
+from clipsieve.io.images import decode_image
 from clipsieve.readers.pairs import Pair
 from clipsieve.readers.pool import open_pool
 from clipsieve.settings.inputs import Source
@@ -89,6 +90,12 @@ def encoded(pixels, kind="PNG", **options):
     file = io.BytesIO()
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(file, kind, **options)
     return file.getvalue()
+
+
+def seen(data):
+    picture = decode_image(data)
+    assert picture.mode == "RGB"
+    return np.asarray(picture).astype(int)
 
 
 def dicom(pixels, photometric="MONOCHROME2", syntax=None, **header):

@@ -17,8 +17,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import clipsieve
+import pools
 import toy
 import whole_run
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.job import Job
 
 RELEASE = "0a4c64c"
 CHECKOUT = Path(__file__).parents[2]
@@ -65,6 +68,15 @@ def other_pools(folder, run):
     ]
 
 
+def scans(folder, run):
+    """Settings for a pool whose pictures have changed: the release showed both images of each twin alike."""
+    for number, pixels in enumerate(np.random.default_rng(0).integers(4096, size=(4, 16, 16), dtype=np.uint16)):
+        for shape in ("IDENTITY", "INVERSE"):
+            (folder / "scans" / shape).mkdir(parents=True, exist_ok=True)
+            (folder / "scans" / shape / f"{number}.dcm").write_bytes(pools.dicom(pixels, PresentationLUTShape=shape))
+    return run | {"pool.path": str(folder / "scans"), "target.path": None, "tracking.enabled": False}
+
+
 @pytest.fixture(scope="module")
 def released(tmp_path_factory, tiny_siglip, empty_database):
     archive = subprocess.run(["git", "archive", RELEASE, "components"], cwd=CHECKOUT, capture_output=True)
@@ -81,22 +93,29 @@ def released(tmp_path_factory, tiny_siglip, empty_database):
         "version.name": "colours",
         "version.repository": str(folder / "repository"),
     }
-    others = other_pools(folder, run)
+    others, redrawn = other_pools(folder, run), scans(folder, run)
     own_dvc = {f"DVC_{name}_DIR": str(folder / "dvc" / name) for name in ("SITE_CACHE", "GLOBAL_CONFIG")}
     written = subprocess.run(
-        [sys.executable, "-c", WRITE_EVERYTHING, json.dumps([run, *others])],
+        [sys.executable, "-c", WRITE_EVERYTHING, json.dumps([run, *others, redrawn])],
         cwd=folder,
         env=os.environ | own_dvc | {"PYTHONPATH": str(folder / "components"), "GIT_CONFIG_GLOBAL": os.devnull},
         stdout=subprocess.PIPE,
         check=True,
     )
     paths = {stage: Path(path) for stage, path in json.loads(written.stdout.splitlines()[-1]).items()}
-    return SimpleNamespace(folder=folder, run=run, others=others, paths=paths)
+    return SimpleNamespace(folder=folder, run=run, others=others, redrawn=redrawn, paths=paths)
 
 
 def test_no_pool_is_embedded_again(released):
     for settings in (released.run, *released.others):
         assert clipsieve.run(settings, until="embed")["embed"].cached, settings
+
+
+def test_images_that_now_look_different_are_embedded_again_once(released):
+    first, second = (clipsieve.run(released.redrawn, until="embed")["embed"] for _ in range(2))
+    assert (first.cached, second.cached) == (False, True)
+    images, _ = Job(load_settings(None, released.redrawn)).features("pool").take()
+    assert len(images.unique(dim=0)) == 8
 
 
 def test_its_params_file_is_read(released, command):

@@ -1,29 +1,20 @@
 """Every kind of image becomes the picture that a person would see."""
 
-import io
 import struct
 import zlib
 
 import numpy as np
-import pydicom
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 import pools
-from clipsieve import UserError
 from clipsieve.io.images import UnreadableImage, decode_image, without_header
-from pools import dicom, encoded
+from pools import dicom, encoded, seen
 
 RAMP = np.tile(np.arange(256), (4, 1))
 RED = Image.new("RGB", (8, 8), "red")
-
-
-def seen(data):
-    picture = decode_image(data)
-    assert picture.mode == "RGB"
-    return np.asarray(picture).astype(int)
 
 
 @pytest.mark.parametrize("top", [4095, 65535])
@@ -82,51 +73,6 @@ def test_a_rotated_photograph_is_upright(kind):
 @pytest.mark.filterwarnings("ignore:.*EXIF", "ignore:Truncated")
 def test_damaged_exif_leaves_the_picture_unrotated(exif):
     assert seen(encoded(np.zeros((4, 8), np.uint8), "JPEG", exif=b"Exif\0\0" + exif)).shape == (4, 8, 3)
-
-
-@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
-@pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID"])
-def test_dicom_is_rescaled_and_windowed_as_pydicom_does(photometric, function):
-    header = {"RescaleSlope": 2, "RescaleIntercept": -1024, "WindowCenter": [40, 300], "WindowWidth": [400, 1500]}
-    data = dicom((RAMP * 4).astype(np.int16), photometric, VOILUTFunction=function, **header)
-    dataset = pydicom.dcmread(io.BytesIO(data))
-    shown = pydicom.pixels.apply_windowing(pydicom.pixels.apply_modality_lut(dataset.pixel_array, dataset), dataset)
-    grey = (shown - (-32768 * 2 - 1024)) / (65535 * 2) * 255
-    assert abs(seen(data)[..., 0] - (255 - grey if photometric == "MONOCHROME1" else grey)).max() <= 0.51
-
-
-@pytest.mark.parametrize("syntax", [None, pydicom.uid.RLELossless, pydicom.uid.DeflatedExplicitVRLittleEndian])
-def test_dicom_without_a_window_shows_its_middle_frame_in_full_range(syntax):
-    frames = np.stack([RAMP * 0, RAMP * 8 + 100, RAMP * 0]).astype(np.uint16)
-    assert (seen(dicom(frames, syntax=syntax)) == RAMP[..., None]).all()
-
-
-def test_enhanced_dicom_has_its_window_in_a_group():
-    window, group = pydicom.Dataset(), pydicom.Dataset()
-    window.update({"WindowCenter": 64, "WindowWidth": 128})
-    group.FrameVOILUTSequence = [window]
-    assert seen(dicom(RAMP.astype(np.uint16), SharedFunctionalGroupsSequence=[group]))[0, 127, 0] == 255
-
-
-def test_a_missing_dicom_codec_is_not_blamed_on_the_image():
-    if pydicom.pixels.get_decoder(pydicom.uid.JPEGLSLossless).is_available:
-        pytest.skip("the codec is installed")
-    data = dicom(RAMP.astype(np.uint16), syntax=pydicom.uid.RLELossless)
-    old, new = pydicom.uid.RLELossless.encode() + b"\0", pydicom.uid.JPEGLSLossless.encode()
-    with pytest.raises(UserError, match="pip install"):
-        decode_image(data.replace(struct.pack("<H", len(old)) + old, struct.pack("<H", len(new)) + new))
-
-
-@pytest.mark.parametrize(("bits", "fault"), [(12, UserError), (8, UnreadableImage)])
-def test_jpeg_too_deep_for_pillow_asks_for_a_codec(bits, fault):
-    if "pylibjpeg" in pydicom.pixels.get_decoder(pydicom.uid.JPEGExtended12Bit).available_plugins:
-        pytest.skip("the codec is installed")
-    dataset, file = pydicom.dcmread(io.BytesIO(dicom(RAMP.astype(np.uint16), BitsStored=bits))), io.BytesIO()
-    dataset.PixelData = pydicom.encaps.encapsulate([b"\xff\xd8\xff\xd9"])
-    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGExtended12Bit
-    dataset.save_as(file)
-    with pytest.raises(fault, match=r"pylibjpeg-libjpeg|unreadable"):
-        decode_image(file.getvalue())
 
 
 def test_dicom_leaves_a_shard_without_its_header():

@@ -4,7 +4,7 @@ They are stored by content, weights and precision. So the base model passes over
 a model that differs only in its heads never does, and new prompts cost no pass over the images.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +20,9 @@ from clipsieve.evaluation.examples import stored_examples
 from clipsieve.evaluation.predictions import PREDICTIONS_FORMAT, Predictions
 from clipsieve.evaluation.zeroshot import predict, texts_of
 from clipsieve.features.embedding import encode_images
+from clipsieve.features.renewal import key_with_decoder
 from clipsieve.features.stored import read_heads, write_heads
+from clipsieve.io.images import DECODER_REVISION
 from clipsieve.methods.heads import Heads
 from clipsieve.models.locate import folder_identity
 from clipsieve.progress import progress
@@ -81,7 +83,7 @@ class BenchmarkFeatures:
             if heads:
                 rows = compute(benchmark)
             else:
-                key = self._key([PREDICTIONS_FORMAT, identity])
+                key = self._key([PREDICTIONS_FORMAT, DECODER_REVISION, identity])
                 stored = self._store.make("benchmark_predictions", key, partial(write, benchmark))
                 rows = pq.read_table(stored.path / ROWS_FILE)
             found[name] = Predictions(name, identity, benchmark.kind, benchmark.task, benchmark.metric, rows)
@@ -120,7 +122,12 @@ class BenchmarkFeatures:
             self._save(out / "image.npy", features[rows], benchmark.name)
             np.save(out / "thumbnail.npy", thumbnails[rows])
 
-        return self._store.make("benchmark_images", self._key(benchmark.test.identity(self._store.digest)), write).path
+        def images() -> Iterable[bytes]:
+            return benchmark.test.images(examples["locator"].unique().to_pylist())
+
+        bare_key = self._key(benchmark.test.identity(self._store.digest))
+        key = key_with_decoder(self._store, "benchmark_images", [bare_key], images)
+        return self._store.make("benchmark_images", key, write).path
 
     def _save(self, file: Path, features: Tensor, label: str) -> None:
         features = features if self._encoder.dtype == torch.float32 else features.half()

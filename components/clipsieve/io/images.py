@@ -7,7 +7,6 @@ import warnings
 import numpy as np
 from PIL import Image, ImageOps
 
-from clipsieve.errors import UserError
 from clipsieve.io.files import suffix_of
 from clipsieve.io.limits import MAX_ASPECT_RATIO, MAX_PIXELS
 
@@ -27,11 +26,23 @@ IMAGE_EXTENSIONS = (
     "avif",
     "ppm",
     "pgm",
+    "ima",
+    "dic",
+    "dc3",
+    "btf",
 )
 # Pillow knows more, but some of those run other programs: EPS starts Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "JPEG2000", "AVIF", "PPM")
+# In the key of whatever is computed from pictures. Raise it, and revise `is_redrawn`, when a file's picture changes.
+DECODER_REVISION = 2
 TOO_MANY_PIXELS = "image is over the pixel limit"
 
+# Without a preamble, DICOM starts with an element of group 0, 2 or 8: a tag, then a type or a short length.
+_BARE_DICOM = re.compile(
+    rb"(DICM)?([\x02\x08]\0.[\0-\x21]([A-Z]{2}|..\0\0)|\0\x08[\0-\x21].[A-Z]{2}|\0{4}\x04\0{3})", re.DOTALL
+)
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SCANNER_NAME = re.compile(r"(?!.*SUMS?$)[^.]*\d[^.]*|[^.]*(\.\d+)+|[A-F]{8}")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 # Damaged metadata is passed over, and the pixel limit is our own.
@@ -50,8 +61,12 @@ def decode_image(data: bytes, enough: int | None = None) -> Image.Image:
             from clipsieve.io.dicom import render_dicom
 
             return render_dicom(data).convert("RGB")
+        if _is_scientific_tiff(data):
+            from clipsieve.io.tiff import render_tiff
+
+            return render_tiff(data).convert("RGB")
         return _render(data, enough)
-    except (UnreadableImage, UserError, MemoryError):  # a lack of memory passes, so it is no verdict on the image
+    except (UnreadableImage, MemoryError):  # a lack of memory passes, so it is no verdict on the image
         raise
     except Image.DecompressionBombError:
         raise UnreadableImage(TOO_MANY_PIXELS) from None
@@ -60,13 +75,21 @@ def decode_image(data: bytes, enough: int | None = None) -> Image.Image:
 
 
 def is_dicom(data: bytes) -> bool:
-    return data[128:132] == b"DICM"
+    return data[128:132] == b"DICM" or _BARE_DICOM.match(data) is not None
+
+
+def is_redrawn(data: bytes) -> bool:
+    """Whether the decoder's first revision may have given another picture of this file, or none."""
+    try:
+        return is_dicom(data) or _is_scientific_tiff(data)
+    except (UnreadableImage, Image.DecompressionBombError, OSError, ValueError):
+        return True
 
 
 def may_be_image(path: str) -> bool:
-    """Scanners name DICOM files `IM0001` or `1.2.840.7`."""
+    """Scanners name DICOM files `IM0001`, `5F3A09CE` or `1.2.840.7`."""
     extension = suffix_of(path)[1:]
-    return extension in IMAGE_EXTENSIONS or re.fullmatch(r"[^.]*(\d|(\.\d+)+)", path.rpartition("/")[2]) is not None
+    return extension in IMAGE_EXTENSIONS or _SCANNER_NAME.fullmatch(path.rpartition("/")[2]) is not None
 
 
 def without_header(data: bytes) -> bytes:
@@ -103,6 +126,14 @@ def stretch(values: np.ndarray, low: float | None = None, high: float | None = N
     scaled -= low
     scaled *= 255 / (high - low)
     return np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8)
+
+
+def _is_scientific_tiff(data: bytes) -> bool:
+    if not data.startswith(_TIFF):
+        return False
+    from clipsieve.io.tiff import needs_tifffile
+
+    return needs_tifffile(data)
 
 
 def _render(data: bytes, enough: int | None) -> Image.Image:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
+from clipsieve.io.images import DECODER_REVISION
 from clipsieve.progress import log
 from clipsieve.readers.benchmarks.named import found_and_missing, named_benchmarks
 from clipsieve.stages.definition import Definition
@@ -38,7 +39,13 @@ def key(job: "Job") -> object:
         return None
     found = [(benchmark.name, benchmark.kind, benchmark.identity(digest)) for benchmark in named_benchmarks(settings)]
     base = job.model_identity(settings.train.base_model(settings))
-    return sorted(found), sorted(settings.evaluate.benchmarks), base, settings.embed.precision == "fp32"
+    return (
+        sorted(found),
+        sorted(settings.evaluate.benchmarks),
+        base,
+        settings.embed.precision == "fp32",
+        DECODER_REVISION,
+    )
 
 
 def pieces(job: "Job") -> int:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
+from clipsieve.io.images import DECODER_REVISION
 from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.model import model_features
@@ -28,7 +29,7 @@ def check(job: "Job") -> None:
 def key(job: "Job") -> object:
     settings, benchmarks = job.settings.hygiene, named_benchmarks(job.settings) if _checks_benchmarks(job) else []
     tests = [(benchmark.name, benchmark.test.identity(job.store.digest)) for benchmark in benchmarks]
-    model = (job.model_identity(), job.settings.embed.precision == "fp32") if tests else None
+    model = (job.model_identity(), job.settings.embed.precision == "fp32", DECODER_REVISION) if tests else None
     return settings.duplicates, settings.captions, settings.target_holdout, tests, model, job.settings.seed
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError, suggestion
+from clipsieve.features.renewal import key_with_decoder
 from clipsieve.models.locate import folder_identity, locate_model
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
@@ -68,7 +69,7 @@ class Job:
         # `auto` and `bf16` allow the same rounding, so features that are stored under either word serve both.
         words = {"auto": ("auto", "bf16"), "bf16": ("bf16", "auto"), "fp32": ("fp32",)}[self.settings.embed.precision]
         keys = [key_of(FEATURES_FORMAT, content, (self.model_identity(), word, self.identity_heads)) for word in words]
-        return next((key for key in keys if self.store.path("features", key).is_dir()), keys[0])
+        return key_with_decoder(self.store, "features", keys, lambda: (it.image for it in shard.records() if it.image))
 
     def model_folder(self, model: Model | None = None) -> Path:
         return locate_model(model or self.settings.model, self.store)

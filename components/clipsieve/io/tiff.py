@@ -1,0 +1,123 @@
+"""TIFF files that Pillow would misread or refuse: a microscope's channels, and samples of unusual kinds."""
+
+import colorsys
+import io
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from xml.etree import ElementTree
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
+
+from clipsieve.io.images import TOO_MANY_PIXELS, UnreadableImage, check_size, stretch
+from clipsieve.io.limits import MAX_PLANES, MAX_SAMPLES
+
+logging.getLogger("tifffile").setLevel(logging.CRITICAL + 1)  # it quotes metadata when it complains
+
+_GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_ALPHA = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}
+
+
+def needs_tifffile(data: bytes) -> bool:
+    try:
+        with TiffFile(io.BytesIO(data)) as file:
+            if _has_channels(file):
+                return True
+    except (UnreadableImage, MemoryError):
+        raise
+    except Exception:  # damaged metadata says nothing against the first page
+        return False
+    try:
+        Image.open(io.BytesIO(data), formats=["TIFF"])
+    except UnidentifiedImageError:
+        return True
+    return False
+
+
+def render_tiff(data: bytes) -> Image.Image:
+    """Of several depths, times or positions, the first."""
+    with TiffFile(io.BytesIO(data)) as file:
+        page = file.series[0].keyframe
+        check_size(page.imagewidth, page.imagelength)
+        if page.size * len(_channel_pages(file)) > MAX_SAMPLES:
+            raise UnreadableImage(TOO_MANY_PIXELS)
+        if _has_channels(file):
+            return Image.fromarray(_composite(file))
+        tones = _in_8_bits(np.dstack(list(_planes(file))[: 1 if page.photometric in _GREY else 3]).squeeze())
+        return Image.fromarray(255 - tones if page.photometric == PHOTOMETRIC.MINISWHITE else tones)
+
+
+def _has_channels(file: TiffFile) -> bool:
+    if any(math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "CZT") > MAX_PLANES for pixels in _ome(file)):
+        raise UnreadableImage(TOO_MANY_PIXELS)  # tifffile would list them all
+    series = file.series[0]
+    page = series.keyframe
+    if len(_channel_pages(file)) > 1:
+        return True
+    if page.photometric in _GREY:
+        return page.samplesperpixel > 1 and not (page.samplesperpixel == 2 and _ALPHA.intersection(page.extrasamples))
+    # Writers call any four channels RGBA.
+    return (
+        page.samplesperpixel > 3
+        and ("C" in series.axes or page.samplesperpixel > 4)
+        and page.photometric == PHOTOMETRIC.RGB
+    )
+
+
+def _channel_pages(file: TiffFile) -> list[int]:
+    """Places in the first series. OME may keep some channels in other files, which are images of their own."""
+    series = file.series[0]
+    axis = series.axes.find("C")
+    step = math.prod(series.shape[axis + 1 :]) // series.keyframe.size
+    if axis < 0 or not step:
+        return [0]
+    places = range(0, step * series.shape[axis], step)
+    return [place for place in places if series.is_truncated or series[place] is not None]
+
+
+def _planes(file: TiffFile) -> Iterator[np.ndarray]:
+    """Each channel in turn, as H × W."""
+    series = file.series[0]
+    layout = series.keyframe.shaped  # separate samples, depth, height, width, interleaved samples
+    # ImageJ may list only the first page of an uncompressed stack.
+    stack = series.asarray().reshape(-1, *layout) if series.is_truncated else None
+    for place in _channel_pages(file):
+        page = file.asarray(key=place, series=0, maxworkers=1).reshape(layout) if stack is None else stack[place]
+        for samples in page[:, 0]:
+            yield from np.moveaxis(samples, -1, 0)
+
+
+def _composite(file: TiffFile) -> np.ndarray:
+    """The channels add up as coloured lights. Where they pass white, all are dimmed, so that none is hidden."""
+    page = file.series[0].keyframe
+    count = len(_channel_pages(file)) * page.samplesperpixel
+    ranges = np.reshape((file.imagej_metadata or {}).get("Ranges", ()), (-1, 2))
+    light = np.zeros((page.imagelength, page.imagewidth, 3), np.float32)
+    for channel, (plane, colour) in enumerate(zip(_planes(file), _colours(file, count), strict=True)):
+        has_range = len(ranges) == count and ranges[channel, 0] < ranges[channel, 1]
+        tones = stretch(plane, *ranges[channel]) if has_range else _in_8_bits(plane)
+        light += tones[..., None] * np.array(colour, np.float32)
+    return stretch(light, 0, max(255, float(light.max())))
+
+
+def _colours(file: TiffFile, count: int) -> Sequence[Sequence[float]]:
+    """Those that the file names, if they tell its channels apart. Else red, green and blue, or evenly spaced hues."""
+    channels = [channel for pixels in _ome(file)[:1] for channel in pixels.findall("{*}Channel")]
+    named = [
+        tuple((int(channel.get("Color", -1)) % 2**32).to_bytes(4)[:3]) for channel in channels
+    ]  # RGBA in one number
+    named = named or [tuple(table[:, -1]) for table in (file.imagej_metadata or {}).get("LUTs", ()) if table.ndim == 2]
+    if len(named) == count and len(set(named)) >= min(count, 3) and all(map(any, named)):
+        return (np.array(named) / 255).tolist()
+    return [colorsys.hsv_to_rgb(channel / max(count, 3), 1, 1) for channel in range(count)]
+
+
+def _ome(file: TiffFile) -> list[ElementTree.Element]:
+    """What OME's XML says of each image's pixels."""
+    return ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels") if file.ome_metadata else []
+
+
+def _in_8_bits(values: np.ndarray) -> np.ndarray:
+    return values if values.dtype == np.uint8 else stretch(values)
