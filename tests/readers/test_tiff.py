@@ -22,6 +22,13 @@ def tiff(pixels, axes=None, metadata=None, **options):
     return file.getvalue()
 
 
+def ome_pages(pages, sizes, planes=""):
+    pixels = f'<Pixels DimensionOrder="XYZCT" Type="uint8" SizeX="16" SizeY="8" SizeT="1" {sizes}>{planes}</Pixels>'
+    first, *others = map(Image.fromarray, pages)
+    description = f'<?xml version="1.0"?><OME><Image>{pixels}</Image></OME>'
+    return encoded(first, "TIFF", save_all=True, append_images=others, description=description)
+
+
 def spots(count):
     """Each channel lights one pixel of its own."""
     return np.eye(count, dtype=np.uint8)[:, None].repeat(2, 1) * 255
@@ -41,8 +48,10 @@ def spots(count):
         tiff(CHANNELS, planarconfig="separate"),
         tiff(RGB, planarconfig="contig"),
         tiff(RGB / 255, photometric="rgb"),
+        tiff(CHANNELS * np.uint16(16), photometric="rgb", planarconfig="separate"),
+        ome_pages(CHANNELS.repeat(2, 0), 'SizeC="3" SizeZ="2"'),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_three_channels_are_red_green_and_blue(data):
     assert (seen(data) == RGB).all()
@@ -77,11 +86,6 @@ def test_channels_that_are_all_white_are_told_apart():
     assert (seen(tiff(CHANNELS, "CYX", {"Channel": {"Color": [-1] * 3}}, ome=True)) == RGB).all()
 
 
-def ome_page(sizes, planes=""):
-    pixels = f'<Pixels DimensionOrder="XYCZT" Type="uint8" SizeX="16" SizeY="8" SizeT="1" {sizes}>{planes}</Pixels>'
-    return encoded(CHANNELS[0], "TIFF", description=f'<?xml version="1.0"?><OME><Image>{pixels}</Image></OME>')
-
-
 ELSEWHERE = '<TiffData IFD="0"/><TiffData FirstC="1" IFD="0"><UUID FileName="other.tif">urn:uuid:1</UUID></TiffData>'
 
 
@@ -92,8 +96,8 @@ ELSEWHERE = '<TiffData IFD="0"/><TiffData FirstC="1" IFD="0"><UUID FileName="oth
         tiff(CHANNELS, "TYX", ome=True),
         tiff(CHANNELS),
         encoded(Image.fromarray(CHANNELS[0]).convert("LA"), "TIFF"),
-        ome_page('SizeC="2" SizeZ="1"', ELSEWHERE),
-        ome_page("not XML"),
+        ome_pages(CHANNELS[:1], 'SizeC="2" SizeZ="1"', ELSEWHERE),
+        ome_pages(CHANNELS[:1], "not XML"),
     ],
     ids=range(6),
 )
@@ -102,10 +106,17 @@ def test_pages_that_are_no_channels_give_the_first(data):
     assert not is_redrawn(data)
 
 
-def test_grey_in_double_precision():
-    assert (seen(tiff(CHANNELS[0] / 7)) == CHANNELS[0, ..., None]).all()
+@pytest.mark.parametrize("pixels", [CHANNELS[0] / 7, (CHANNELS[0] - 128).view(np.int8)])
+def test_grey_of_unusual_types(pixels):
+    assert (seen(tiff(pixels)) == CHANNELS[0, ..., None]).all()
+
+
+def test_a_file_that_ends_before_its_last_channel_is_unreadable():
+    data = tiff(np.tile(CHANNELS, (8, 8)), "CYX", imagej=True)
+    with pytest.raises(UnreadableImage, match="lacks some of its channels"):
+        decode_image(data[: len(data) // 2])
 
 
 def test_a_stack_past_the_limit_is_refused_before_it_is_listed():
     with pytest.raises(UnreadableImage, match="limit"):
-        decode_image(ome_page('SizeC="3" SizeZ="2000000000"', "<TiffData/>"))
+        decode_image(ome_pages(CHANNELS[:1], 'SizeC="3" SizeZ="2000000000"', "<TiffData/>"))

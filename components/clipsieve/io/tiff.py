@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 
 from clipsieve.io.images import TOO_MANY_PIXELS, UnreadableImage, check_size, stretch
 from clipsieve.io.limits import MAX_PLANES, MAX_SAMPLES
@@ -23,7 +23,7 @@ _ALPHA = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}
 def needs_tifffile(data: bytes) -> bool:
     try:
         with TiffFile(io.BytesIO(data)) as file:
-            if _has_channels(file):
+            if _has_channels(file) or _misleads_pillow(file.pages.first):
                 return True
     except (UnreadableImage, MemoryError):
         raise
@@ -49,31 +49,40 @@ def render_tiff(data: bytes) -> Image.Image:
         return Image.fromarray(255 - tones if page.photometric == PHOTOMETRIC.MINISWHITE else tones)
 
 
+def _misleads_pillow(page: TiffPage) -> bool:
+    """It opens these, but takes their bytes for unsigned 8-bit samples."""
+    is_deep_and_planar = (
+        page.samplesperpixel > 1 and page.planarconfig == PLANARCONFIG.SEPARATE and page.bitspersample > 8
+    )
+    return is_deep_and_planar or page.dtype == np.int8
+
+
 def _has_channels(file: TiffFile) -> bool:
-    if any(math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "CZT") > MAX_PLANES for pixels in _ome(file)):
+    if any(math.prod(_sizes(pixels).values()) > MAX_PLANES for pixels in _ome(file)):
         raise UnreadableImage(TOO_MANY_PIXELS)  # tifffile would list them all
-    series = file.series[0]
-    page = series.keyframe
     if len(_channel_pages(file)) > 1:
         return True
+    series = file.series[0]
+    page, samples = series.keyframe, series.keyframe.samplesperpixel
     if page.photometric in _GREY:
-        return page.samplesperpixel > 1 and not (page.samplesperpixel == 2 and _ALPHA.intersection(page.extrasamples))
+        return samples > 2 or (samples == 2 and not _ALPHA.intersection(page.extrasamples))
     # Writers call any four channels RGBA.
-    return (
-        page.samplesperpixel > 3
-        and ("C" in series.axes or page.samplesperpixel > 4)
-        and page.photometric == PHOTOMETRIC.RGB
-    )
+    return page.photometric == PHOTOMETRIC.RGB and (samples > 4 or (samples == 4 and "C" in series.axes))
 
 
 def _channel_pages(file: TiffFile) -> list[int]:
     """Places in the first series. OME may keep some channels in other files, which are images of their own."""
     series = file.series[0]
-    axis = series.axes.find("C")
-    step = math.prod(series.shape[axis + 1 :]) // series.keyframe.size
-    if axis < 0 or not step:
+    if (axis := series.axes.find("C")) >= 0:
+        count, step = series.shape[axis], math.prod(series.shape[axis + 1 :]) // series.keyframe.size
+    elif series.keyframe.samplesperpixel == 1:  # tifffile passes over metadata that does not quite fit the pages
+        sizes = next(map(_sizes, _ome(file)), {"C": (file.imagej_metadata or {}).get("channels", 1)})
+        count, step = sizes["C"], math.prod(list(sizes.values())[: list(sizes).index("C")])
+        if (count - 1) * step >= len(series):
+            raise UnreadableImage("TIFF file lacks some of its channels")
+    else:
         return [0]
-    places = range(0, step * series.shape[axis], step)
+    places = range(0, step * count, step) if step else [0]
     return [place for place in places if series.is_truncated or series[place] is not None]
 
 
@@ -84,6 +93,8 @@ def _planes(file: TiffFile) -> Iterator[np.ndarray]:
     # ImageJ may list only the first page of an uncompressed stack.
     stack = series.asarray().reshape(-1, *layout) if series.is_truncated else None
     for place in _channel_pages(file):
+        if stack is None and series[place].keyframe.shaped != layout:  # type: ignore[union-attr]
+            raise ValueError("a page is not of the size that was checked")
         page = file.asarray(key=place, series=0, maxworkers=1).reshape(layout) if stack is None else stack[place]
         for samples in page[:, 0]:
             yield from np.moveaxis(samples, -1, 0)
@@ -117,6 +128,11 @@ def _colours(file: TiffFile, count: int) -> Sequence[Sequence[float]]:
 def _ome(file: TiffFile) -> list[ElementTree.Element]:
     """What OME's XML says of each image's pixels."""
     return ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels") if file.ome_metadata else []
+
+
+def _sizes(pixels: ElementTree.Element) -> dict[str, int]:
+    """Of channels, depths and moments, with the one that changes from page to page first."""
+    return {axis: int(pixels.get(f"Size{axis}", 1)) for axis in pixels.get("DimensionOrder", "XYCZT")[2:]}
 
 
 def _in_8_bits(values: np.ndarray) -> np.ndarray:
