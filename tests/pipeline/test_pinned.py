@@ -36,7 +36,7 @@ def digest(text):
 
 def checksum(values):
     """One number that follows every value and its place, and that rounding hardly moves."""
-    values = np.asarray(values, float).ravel()
+    values = np.nan_to_num(np.asarray(values, float).ravel())
     return float(values @ np.random.default_rng(0).uniform(0.5, 1.5, len(values)) / max(1, len(values)))
 
 

@@ -76,7 +76,7 @@ def embed_images(
 
 def copy_embeddings(shard: StoredShard, out: Path) -> Summary:
     image, text = shard.vectors()
-    usable = np.isfinite(image).all(1) & np.isfinite(text).all(1) & image.any(1) & text.any(1)
+    usable = shard.usable(image, text)
     pairs, skipped = [], []
     for row, pair in enumerate(shard.read()):
         if usable[row]:

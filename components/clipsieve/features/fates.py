@@ -24,8 +24,12 @@ class Fate(IntEnum):
     GATE = 5
     BUDGET = 6
     OUT_OF_REACH = 7
+    DROPPED_BY_DECISION = 8
 
 
+TEST_DATA = Fate.TEST_COPY, Fate.HELD_OUT  # no decision, earlier subset or fraction lets these in
+NEVER_USED = *TEST_DATA, Fate.DROPPED_BY_DECISION
+NO_TWIN = -1
 REASONS = pa.array([fate.name.lower() for fate in Fate], pa.large_string())  # 128M of them can pass 2 GB
 
 
@@ -36,6 +40,20 @@ def read_fates(features: Features, hygiene: Path | None) -> np.ndarray:
         record = pq.read_table(hygiene / RECORDS[features.role], columns=["row", "reason"])
         fates[record["row"].to_numpy()] = pc.index_in(record["reason"], REASONS).to_numpy()
     return fates
+
+
+def read_details(features: Features, hygiene: Path | None) -> tuple[np.ndarray, pa.ChunkedArray]:
+    """For each row of a whole pool or target: the row that it repeats or NO_TWIN, and any other detail."""
+    twins, places = np.full(len(features), NO_TWIN), np.full(len(features), -1)
+    details = pa.chunked_array([], pa.large_string())
+    if hygiene:
+        record = pq.read_table(hygiene / RECORDS[features.role], filters=pc.field("detail").is_valid())
+        # A repeat of a pair whose caption does not fit has that reason, and still names its twin.
+        repeats = pc.is_in(record["reason"], REASONS.take([Fate.DUPLICATE, Fate.CAPTION_MISMATCH]))
+        twins[record["row"].filter(repeats).to_numpy()] = features.rows_of(record["detail"].filter(repeats))
+        others = record.filter(pc.invert(repeats))
+        places[others["row"].to_numpy()], details = np.arange(len(others)), others["detail"]
+    return twins, details.take(pa.array(places, mask=places < 0))
 
 
 def write_fates(file: Path, features: Features, fates: np.ndarray, **columns: pa.Array) -> dict[str, int]:

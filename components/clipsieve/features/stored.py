@@ -10,7 +10,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,8 @@ class Features:
         columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
         self.hashes, self.shards, self._places = columns
         self._part_of: tuple[Features, np.ndarray] | None = None  # after `only`: the whole, and these rows in it
+        self._captions: dict[int, str] = {}  # corrected ones, by rising address
+        self._caption_features: Callable[[], np.ndarray] = lambda: np.empty(0)
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -75,6 +77,18 @@ class Features:
         part._part_of = self, rows
         vars(part).pop("uids", None)  # the copy must not keep those of the whole
         return part
+
+    def corrected(self, captions: Mapping[int, str], embed: Callable[[list[str]], np.ndarray]) -> "Features":
+        """With other captions in these rows. `embed` is called once, and only if their features are read."""
+        changed, addresses = copy.copy(self), self._addresses(np.array(list(captions), int)).tolist()
+        changed._captions = dict(sorted(zip(addresses, captions.values(), strict=True)))
+        changed._caption_features = cache(lambda: embed(list(changed._captions.values())))
+        return changed
+
+    def corrections(self) -> dict[str, str]:
+        """The corrected captions, by uid."""
+        rows = self._corrected_among(np.arange(len(self)))[0]
+        return dict(zip(self.uids.take(rows).to_pylist(), self.column("caption", rows), strict=True))
 
     def rows_of(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
         wanted = uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, pa.string())
@@ -132,7 +146,18 @@ class Features:
         for key, positions, places in self._by_shard(rows):
             table = pq.read_table(self._folder(key) / "pairs.parquet", columns=[name])
             values[positions] = table[name].take(places).to_pylist()
+        if name == "caption" and self._captions:
+            positions, numbers = self._corrected_among(rows)
+            values[positions] = np.array(list(self._captions.values()), object)[numbers]
         return list(values)
+
+    def shard_folders(self) -> dict[str, Path]:
+        """By key, in the order that `shards` counts them."""
+        return {key: self._folder(key) for key in self._keys}
+
+    def places_in_all_shards(self, sizes: Sequence[int]) -> np.ndarray:
+        """Where each row lies if the shards, which have these sizes, are laid end to end."""
+        return np.cumsum([0, *sizes])[self.shards] + self._places
 
     def images(self, rows: np.ndarray, locators: Sequence[str] | None = None) -> list[bytes]:
         """The image files of these pairs. A caller that asks often reads `column("locator", ...)` once."""
@@ -153,7 +178,17 @@ class Features:
             folder = self._folder(key)
             for name, array in zip(names, arrays, strict=True):
                 array[positions] = row_file(folder, name).read(places)
+        if "text" in names and self._captions:
+            positions, numbers = self._corrected_among(rows)
+            if len(positions):
+                arrays[names.index("text")][positions] = self._caption_features()[numbers]
         return arrays
+
+    def _corrected_among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions in `rows` that have a corrected caption, and which one each has."""
+        addresses, corrected = self._addresses(rows), np.fromiter(self._captions, np.int64)
+        positions = np.flatnonzero(np.isin(addresses, corrected))
+        return positions, corrected.searchsorted(addresses[positions])
 
     def _by_shard(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each shard: its key, the positions in `rows` that it holds, and their places in it."""
@@ -165,7 +200,11 @@ class Features:
             yield self._keys[shards[positions[0]]], positions, places[positions]
 
     def _disk_order(self, rows: np.ndarray) -> np.ndarray:
-        return np.argsort(self.shards[rows].astype(np.int64) << 32 | self._places[rows])
+        return np.argsort(self._addresses(rows))
+
+    def _addresses(self, rows: np.ndarray) -> np.ndarray:
+        """The shard and the place in one number, which `only` leaves as it is."""
+        return self.shards[rows].astype(np.int64) << 32 | self._places[rows]
 
     def _folder(self, key: str) -> Path:
         return self._store.path("features", key)

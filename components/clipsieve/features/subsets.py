@@ -4,12 +4,18 @@ import hashlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+if TYPE_CHECKING:
+    from clipsieve.features.stored import Features
+
 SUBSET_FORMAT = 1
+ABSENT = -1
 UIDS_PER_ARRAY = 65536
 
 
@@ -27,6 +33,16 @@ def write_subset(out: Path, uids: pa.ChunkedArray, scores: np.ndarray, weights: 
 
 def read_subset(folder: Path) -> pa.Table:
     return pq.read_table(folder / "subset.parquet")
+
+
+def find_rows(features: "Features", uids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """The row of each uid, or ABSENT. A version gives a file's name as its SHA-256, and that finds the pair too."""
+    rows = np.array(pc.index_in(uids.cast(features.uids.type), features.uids.combine_chunks()).fill_null(ABSENT), int)
+    hashed = np.flatnonzero((rows == ABSENT) & np.asarray(pc.match_substring_regex(uids, "^[0-9a-f]{32}$")))
+    if len(hashed):
+        starts = pa.array([int(uid[:16], 16) for uid in uids.take(hashed).to_pylist()], pa.uint64())
+        rows[hashed] = pc.index_in(starts, pa.array(features.hashes)).fill_null(ABSENT)
+    return rows
 
 
 def datacomp_uids(uids: Iterable[str]) -> np.ndarray:

@@ -8,7 +8,7 @@
 Pairs are (images, texts) of unit embeddings. The distance of two pairs is 2 − image cosine − text cosine.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -70,24 +70,30 @@ def regions(images: Tensor, count: int) -> np.ndarray:
     return np.asarray(fcluster(linkage(distances, "ward"), count, "maxclust") - 1)
 
 
-def quotas(shares: np.ndarray, sizes: np.ndarray, budget: int) -> np.ndarray:
+def quotas(shares: np.ndarray, sizes: np.ndarray, budget: int, taken: np.ndarray | None = None) -> np.ndarray:
     """The budget in proportion to `shares`. What a group is too small to take goes to the others."""
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    return np.bincount(groups[in_turns(shares, sizes)[:budget]], minlength=len(sizes))
+    return np.bincount(groups[in_turns(shares, sizes, taken)[:budget]], minlength=len(sizes))
 
 
-def in_turns(shares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The order in which groups, laid end to end, take turns in proportion to `shares`."""
-    turns = [(np.arange(size) + 0.5) / share for share, size in zip(shares, sizes, strict=True)]
+def in_turns(shares: np.ndarray, sizes: np.ndarray, taken: np.ndarray | None = None) -> np.ndarray:
+    """The order in which groups, laid end to end, take turns in proportion to `shares`.
+
+    `taken` counts the turns that each has had already. They are no part of `sizes`, and those that had fewest catch up.
+    """
+    taken = np.zeros_like(sizes) if taken is None else taken
+    turns = [(had + np.arange(size) + 0.5) / share for share, size, had in zip(shares, sizes, taken, strict=True)]
     return np.argsort(np.concatenate(turns), kind="stable")
 
 
-def pick(pairs: Pairs, target_texts: Tensor, count: int) -> np.ndarray:
-    """`count` rows of one region's pairs, best first. Those with a doubtful caption come last."""
+def pick(pairs: Pairs, target_texts: Tensor, count: int, taken: Sequence[int] = ()) -> np.ndarray:
+    """`count` rows of one region's pairs: those `taken`, then the best. Those with a doubtful caption come last."""
     doubted = doubtful(pairs).cpu().numpy()
+    doubted[list(taken)] = False
     trusted = np.flatnonzero(~doubted)
     images, texts = pairs[0][trusted], pairs[1][trusted]
-    picks = most_instructive((images, texts), caption_weights(texts, target_texts), min(count, len(trusted)))
+    weights, first = caption_weights(texts, target_texts), trusted.searchsorted(taken).tolist()
+    picks = most_instructive((images, texts), weights, min(count, len(trusted)), first)
     return np.concatenate([trusted[picks], np.flatnonzero(doubted)])[:count]
 
 
@@ -111,8 +117,8 @@ def caption_weights(texts: Tensor, target_texts: Tensor) -> Tensor:
     return weights / weights.mean()
 
 
-def most_instructive(pairs: Pairs, weights: Tensor, count: int) -> np.ndarray:
-    """Greedy forward selection for the weighted squared error over all pairs, with exact gains.
+def most_instructive(pairs: Pairs, weights: Tensor, count: int, taken: Sequence[int] = ()) -> np.ndarray:
+    """Greedy forward selection for the weighted squared error over all pairs, with exact gains, after those `taken`.
 
     C is the posterior covariance of the predictions, and G the Gram matrix of the residuals r. Taking pair j moves
     r_i by −r_j C_ij / (C_jj + ridge_j), so each pick is a few passes over two n × n matrices.
@@ -120,11 +126,14 @@ def most_instructive(pairs: Pairs, weights: Tensor, count: int) -> np.ndarray:
     C, G = _gram(pairs[0], weights) + INTERCEPT, _gram(pairs[1], weights)
     ridge = RIDGE / weights.sqrt()  # a pair of a class that the pool lacks counts for more
     barred, product, rows = torch.zeros_like(weights), torch.empty_like(C), []
-    for _ in range(count):
+    for turn in range(count):
         spread = C.diagonal() + ridge
-        agreement = torch.mul(C, G, out=product) @ weights
-        overshoot = torch.mul(C, C, out=product) @ weights * G.diagonal() / spread
-        row = int(((2 * agreement - overshoot) / spread + barred).argmax())
+        if turn < len(taken):
+            row = taken[turn]
+        else:
+            agreement = torch.mul(C, G, out=product) @ weights
+            overshoot = torch.mul(C, C, out=product) @ weights * G.diagonal() / spread
+            row = int(((2 * agreement - overshoot) / spread + barred).argmax())
         rows.append(row)
         barred[row] = -torch.inf
         step = C[row] / spread[row]

@@ -91,16 +91,16 @@ def as_pair(record: Record, source: Source) -> Pair | Skipped:
         return skip(name, NO_CAPTION)
     if len(caption) > MAX_CAPTION_CHARACTERS:
         return skip(name, "caption is over the length limit")
-    if _storable(caption) != caption:
+    if storable(caption) != caption:
         return skip(name, NOT_TEXT)
-    uid = _storable(record.uid) or content_uid(content, caption)
-    return Pair(uid, caption, record.image, record.locator, _storable(record.name))
+    uid = storable(record.uid) or content_uid(content, caption)
+    return Pair(uid, caption, record.image, record.locator, storable(record.name))
 
 
 def skip(uid: str, reason: str) -> Skipped:
-    return Skipped(_storable(uid), reason)
+    return Skipped(storable(uid), reason)
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """File names and JSON strings can hold lone surrogates, which Parquet cannot."""
     return text.encode(errors="backslashreplace").decode()

@@ -12,6 +12,7 @@ REASON_LABELS = {
     "caption_mismatch": "Caption does not fit",
     "test_copy": "Copy of a test image",
     "held_out": "Held out",
+    "dropped_by_decision": "Dropped by a decision",
 }
 # Picks that only fill a given `select.fraction`, under their names in the select stage's summary.
 FILLERS = {"out_of_reach": "Selected, but out of the target's reach", "refilled": "Selected, but rejected by hygiene"}

@@ -1,23 +1,50 @@
-"""From scores and hygiene's verdicts to a subset."""
+"""From scores, hygiene's verdicts, an earlier subset and people's decisions to a subset.
+
+The selector lines pairs up without a look at the decisions. Dropped pairs then leave the line, and kept ones join the
+subset. So one more decision never moves a pair that nobody disputed.
+"""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
 from clipsieve.errors import UserError
-from clipsieve.features.fates import Fate
+from clipsieve.features.fates import NO_TWIN, TEST_DATA, Fate
 from clipsieve.features.stored import Features, sample_embeddings
 from clipsieve.selection.ranking import Candidates, Picks, best_first
 from clipsieve.selection.selectors import gate_of, selector_of
 from clipsieve.settings.curation import Select
 
 FEWEST_PAIRS = 2  # that make a contrast
-TAKEN_BACK = Fate.DUPLICATE, Fate.CAPTION_MISMATCH  # least harmful first; copies of test images never are
+TAKEN_BACK = Fate.GATE, Fate.DUPLICATE, Fate.CAPTION_MISMATCH  # least harmful first; test data never is
+
+
+class Why(IntEnum):
+    """Why a pair is in the subset. Records give the name, in lower case, as the `reason`."""
+
+    PICKED = 0
+    EARLIER_SUBSET = 1
+    KEPT_BY_DECISION = 2
+    REPLACEMENT = 3  # of a dropped pick
+    FILLER = 4  # out of reach or rejected by hygiene, and taken only to fill a given fraction
+
+
+@dataclass(frozen=True)
+class Given:
+    """What is settled before a selector runs."""
+
+    verdicts: np.ndarray  # hygiene's, for each row of the pool
+    fates: np.ndarray  # the same after the decisions
+    twins: np.ndarray  # the row that each row repeats, or NO_TWIN
+    kept: np.ndarray  # the rows that a decision keeps
+    earlier: np.ndarray  # the rows of the subset that is extended, in its order
 
 
 @dataclass(frozen=True)
@@ -25,59 +52,115 @@ class Selection:
     rows: np.ndarray  # of the whole pool, best first
     scores: np.ndarray
     weights: np.ndarray
+    reasons: np.ndarray  # a `Why` for each
     fates: np.ndarray  # of every row of the pool; KEPT for the selected
-    out_of_reach: int  # picks that only a given fraction asks for
-    refilled: int  # likewise: the last rows, which hygiene had dropped
+    out_of_reach: int  # fillers
+    refilled: int  # likewise, which hygiene had dropped
+    seen: pa.Table  # for every row of the pool that the selector saw: its `score` and its `nearest_target`
 
 
 def choose(
-    pool: Features, fates: np.ndarray, select: Select, seed: int, score_files: list[Path], target: Features | None
+    pool: Features, given: Given, select: Select, seed: int, score_files: list[Path], target: Features | None
 ) -> Selection:
-    """`fates` are hygiene's verdicts, and are changed in place. `seed` is for a selector that goes by chance."""
-    selector, gate, budget = selector_of(select), gate_of(select), select.budget(len(pool))
-    if not budget:
+    """`seed` is for a selector that goes by chance."""
+    selector, earlier = selector_of(select), given.earlier[~np.isin(given.verdicts[given.earlier], TEST_DATA)]
+    if not (size := max(select.budget(len(pool)), len(earlier))):
         raise UserError(f"select.fraction {select.share} of {len(pool)} pairs is no pair at all; raise it")
     if not selector.by_chance:  # scores of identical pairs differ by rounding alone, which would pass for a ranking
         pairs = torch.cat(sample_embeddings(pool, 2048), 1)
         if (pairs - pairs[0]).abs().max() < 1e-5:
             raise UserError("the pool's pairs are all the same to the model, so scores are constant; check the pool")
 
+    fates, dropped = _eligible(given, earlier, select, size, score_files), given.fates == Fate.DROPPED_BY_DECISION
     eligible = np.flatnonzero(fates == Fate.KEPT)
-    if gate and gate.column:
-        passing = max(budget, round(select.gate_fraction * len(eligible)))
-        fates[best_first(eligible, read_scores(score_files, gate.column))[passing:]] = Fate.GATE
-        eligible = np.flatnonzero(fates == Fate.KEPT)
-
+    count = min(size + int(dropped[eligible].sum()), len(eligible))
     scores = read_scores(score_files, selector.column) if selector.column else np.empty(0)
-    candidates = Candidates(pool, eligible, min(budget, len(eligible)), seed, scores, target)
+    candidates = Candidates(pool, eligible, count, seed, scores, target, max(0, count - size), earlier)
     options = {name: getattr(select, name) for name in selector.settings}
     picks: Picks = resolve_name(f"{__package__}.{selector.function}")(candidates, **options)
-    fates[eligible] = Fate.BUDGET
 
-    # A given fraction is filled, if need be with what hygiene rejected. Without one, stop where the useful pairs end.
-    far, spare = np.zeros(len(fates), bool), picks.rows[:0]
+    fates[eligible] = Fate.BUDGET
     if picks.out_of_reach is not None:
-        far[picks.out_of_reach] = True
-    if select.fraction is not None:
-        rejected = np.concatenate([best_first(np.flatnonzero(fates == fate), picks.scores) for fate in TAKEN_BACK])
-        spare = rejected[: budget - len(picks.rows)]
-        rows = np.concatenate([picks.rows, spare])
-    else:
-        fates[far], rows = Fate.OUT_OF_REACH, picks.rows[~far[picks.rows]]
-        if len(rows) < min(FEWEST_PAIRS, budget) and far.any():
-            raise UserError(
-                f"{len(rows)} of the pool's {len(fates):,} pairs are in reach of the target, too few to train on; use "
-                "a pool that holds the target's domain, or set select.fraction to take the closest pairs all the same"
-            )
-    fates[rows], scores = Fate.KEPT, picks.scores[rows]
-    return Selection(rows, scores, picks.weigh(scores), fates, int(far[rows].sum()), len(spare))
+        fates[picks.out_of_reach] = Fate.OUT_OF_REACH
+    line = _line_up(picks, earlier, fates, fills=select.fraction is not None)
+    places = np.flatnonzero(~dropped[line])[: min(size, len(line))]
+    rows, reasons = line[places], np.where(places < size, Why.PICKED, Why.REPLACEMENT)
+    reasons[~np.isin(fates[rows], (Fate.BUDGET, Fate.GATE))] = Why.FILLER
+    reasons[places < len(earlier)] = Why.EARLIER_SUBSET
+    kept = given.kept[given.fates[given.kept] == Fate.KEPT]
+    reasons[(reasons == Why.FILLER) & np.isin(rows, kept)] = Why.KEPT_BY_DECISION
+    kept = np.setdiff1d(kept, rows)
+    rows, reasons = np.concatenate([rows, kept]), np.concatenate([reasons, np.full(len(kept), Why.KEPT_BY_DECISION)])
+    _require_enough(len(rows), min(FEWEST_PAIRS, size), fates, dropped)
+
+    fillers = fates[rows[reasons == Why.FILLER]]
+    far = int(np.count_nonzero(fillers == Fate.OUT_OF_REACH))
+    if select.fraction is not None:  # a larger fraction would take them
+        fates[fates == Fate.OUT_OF_REACH] = Fate.BUDGET
+    fates[(given.fates == Fate.KEPT) & (given.verdicts != Fate.KEPT)] = Fate.BUDGET  # a caption was corrected
+    fates[dropped], fates[rows], scores = Fate.DROPPED_BY_DECISION, Fate.KEPT, picks.scores[rows]
+    seen = _seen(candidates, picks)
+    return Selection(rows, scores, picks.weigh(scores), reasons, fates, far, len(fillers) - far, seen)
+
+
+def _eligible(given: Given, earlier: np.ndarray, select: Select, size: int, score_files: list[Path]) -> np.ndarray:
+    """A fate for each row, which is KEPT for those that reach the selector."""
+    fates, twins = given.verdicts.copy(), given.twins[earlier]
+    # Of two alike, hygiene keeps the first in uid order. Here the one that was taken before stands for both.
+    fates[twins[twins != NO_TWIN]] = Fate.DUPLICATE
+    fates[earlier] = Fate.KEPT
+    if (gate := gate_of(select)) and gate.column:
+        clean = np.flatnonzero(fates == Fate.KEPT)
+        passing = max(size, round(select.gate_fraction * len(clean)))
+        fates[best_first(clean, read_scores(score_files, gate.column))[passing:]] = Fate.GATE
+        fates[earlier] = Fate.KEPT
+    return fates
+
+
+def _line_up(picks: Picks, earlier: np.ndarray, fates: np.ndarray, *, fills: bool) -> np.ndarray:
+    """A given fraction is filled, if need be with what hygiene rejected. Without one, stop where useful pairs end."""
+    new = picks.rows[~np.isin(picks.rows, earlier)]
+    if not fills:
+        return np.concatenate([earlier, new[fates[new] != Fate.OUT_OF_REACH]])
+    rejected = (best_first(np.flatnonzero(fates == fate), picks.scores) for fate in TAKEN_BACK)
+    return np.concatenate([earlier, new, *rejected])
+
+
+def _require_enough(pairs: int, fewest: int, fates: np.ndarray, dropped: np.ndarray) -> None:
+    if pairs >= fewest:
+        return
+    if dropped[fates == Fate.BUDGET].any() or (dropped.any() and not pairs):
+        raise UserError(f"select.decisions leaves {pairs} pairs to choose from, too few to train on; drop fewer")
+    if (fates == Fate.OUT_OF_REACH).any():
+        raise UserError(
+            f"{pairs} of the pool's {len(fates):,} pairs are in reach of the target, too few to train on; use "
+            "a pool that holds the target's domain, or set select.fraction to take the closest pairs all the same"
+        )
+
+
+def _seen(candidates: Candidates, picks: Picks) -> pa.Table:
+    places = np.full(len(candidates.pool), -1)
+    places[candidates.rows] = np.arange(len(candidates.rows))
+    unseen = places < 0
+    scores = pa.array(picks.scores.astype(np.float32), mask=None if len(candidates.scores) else unseen)
+    nearest = (
+        pa.nulls(len(places), pa.string())
+        if picks.nearest is None
+        else picks.nearest.take(pa.array(places, mask=unseen))
+    )
+    return pa.table({"score": scores, "nearest_target": nearest})
+
+
+def scores_by_row(files: list[Path], columns: list[str] | None = None) -> dict[str, pa.ChunkedArray]:
+    table = pq.read_table(files, columns=columns and ["uid", *columns])
+    # Not `sort_by`, which joins the uids into one array: 32-bit offsets end at 67 million of them.
+    order = pc.sort_indices(table["uid"])
+    return {name: table[name].take(order) for name in table.column_names if name != "uid"}
 
 
 def read_scores(files: list[Path], column: str) -> np.ndarray:
     """A value for each row of the pool."""
-    table = pq.read_table(files, columns=["uid", column])
-    # Not `sort_by`, which joins the uids into one array: 32-bit offsets end at 67 million of them.
-    scores = table[column].take(pc.sort_indices(table["uid"])).to_numpy()
+    scores = scores_by_row(files, [column])[column].to_numpy()
     if np.ptp(scores) <= 1e-6 * np.abs(scores).max():
         raise UserError(f"the {column} scores are constant, so they rank nothing; check the pool")
     return np.asarray(scores)

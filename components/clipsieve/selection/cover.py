@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -28,14 +29,19 @@ PAIRS_PER_PART = 8192  # likewise for k-center and herding
 def cover(candidates: Candidates) -> Picks:
     """Each pair's score is its closeness to the target. Those out of reach come last."""
     assert candidates.target is not None
-    pool, budget = candidates.pool.only(candidates.rows), candidates.count
-    target = sample_embeddings(candidates.target, TARGET_SAMPLE, best_device())
+    pool, earlier = candidates.pool.only(candidates.rows), candidates.are_earlier()
+    examples = candidates.target.shuffled(candidates.target.seed)[:TARGET_SAMPLE]
+    target = next(unit_embeddings(candidates.target, [examples], best_device()))
     nearest, closeness = _reach(pool, target)
-    reached, far = np.split(np.argsort(-closeness, kind="stable"), [np.count_nonzero(closeness > 0)])
-    if len(reached):
-        reached = _learn_regions(pool, target, reached, nearest[reached], min(budget, len(reached)))
-    picks = Picks.among(candidates, np.concatenate([reached, far[: budget - len(reached)]]), closeness)
-    return replace(picks, out_of_reach=candidates.rows[far])
+    closest_first = np.argsort(-closeness, kind="stable")
+    reached, far = np.split(closest_first, [np.count_nonzero(closeness > 0)])
+    wanted, learned = candidates.count - len(candidates.earlier), reached[:0]
+    if wanted and len(reached):
+        learned = _learn_regions(pool, target, reached, nearest[reached], earlier, wanted, candidates.spare)
+    order = np.concatenate([np.flatnonzero(earlier), learned])
+    order = np.concatenate([order, closest_first[~np.isin(closest_first, order)]])[: candidates.count]
+    uids = pa.DictionaryArray.from_arrays(nearest.astype("i4"), candidates.target.uids.take(examples).combine_chunks())
+    return replace(Picks.among(candidates, order, closeness), out_of_reach=candidates.rows[far], nearest=uids)
 
 
 def closeness_to(target: Features, pool: Features) -> np.ndarray:
@@ -50,32 +56,50 @@ def _reach(pool: Features, target: coverage.Pairs) -> list[np.ndarray]:
 
 
 def _learn_regions(
-    pool: Features, target: coverage.Pairs, reached: np.ndarray, nearest: np.ndarray, budget: int
+    pool: Features,
+    target: coverage.Pairs,
+    reached: np.ndarray,
+    nearest: np.ndarray,
+    earlier: np.ndarray,
+    wanted: int,
+    spare: int,
 ) -> np.ndarray:
-    """`reached` are pool rows, closest first, and `nearest` their target pairs."""
+    """Up to `wanted` new picks. `reached` are pool rows, closest first, and `nearest` their target pairs.
+
+    The `spare` ones among them have no say in which pairs are candidates, so they change no other pick.
+    """
     region_of = coverage.regions(target[0], min(MOST_REGIONS, round(len(reached) / PAIRS_PER_REGION)))
-    shares, regions = np.bincount(region_of), region_of[nearest]
-    counts = coverage.quotas(shares, np.bincount(regions, minlength=len(shares)), budget)
-    place = np.argsort(pool.shuffled(pool.seed))
-    cell_size, picks = CELL if budget < MANY_PICKS else SMALL_CELL, []
-    with progress("select", budget, "pairs") as advance:
+    shares = np.bincount(region_of)
+    members = [reached[region_of[nearest] == region] for region in range(len(shares))]
+    taken, free = _taken_and_free(members, earlier)
+    planned = taken + coverage.quotas(shares, free, wanted - spare, taken)
+    cell_size = CELL if planned.sum() < MANY_PICKS else SMALL_CELL
+    # With a tiny budget, a cell's worth of candidates still shows what there is to learn.
+    limits = np.maximum(CANDIDATES_PER_PICK * planned, cell_size)
+    offered = [rows[earlier[rows] | (np.arange(len(rows)) < most)] for rows, most in zip(members, limits, strict=True)]
+    counts = coverage.quotas(shares, _taken_and_free(offered, earlier)[1], wanted, taken)
+    place, picks = np.argsort(pool.shuffled(pool.seed)), [reached[:0]]
+    with progress("select", int(counts.sum()), "pairs") as advance:
         for region in np.flatnonzero(counts):
-            count = int(counts[region])
-            # With a tiny budget, a cell's worth of candidates still shows what there is to learn.
-            closest = reached[regions == region][: max(CANDIDATES_PER_PICK * count, cell_size)]
+            closest, count = offered[region], int(counts[region])
             cells = np.array_split(closest[np.argsort(place[closest])], -(-len(closest) // cell_size))
             pick = partial(coverage.pick, target_texts=target[1][region_of == region])
-            picks.append(_pick_by_part(pool, cells, count, pick))
+            picks.append(_pick_by_part(pool, cells, earlier, count, pick))
             advance(count)
-    return np.concatenate(picks)[coverage.in_turns(shares, counts)]
+    return np.concatenate(picks)[coverage.in_turns(shares, counts, taken)]
 
 
-def _by_coreset(coreset: Callable[[Tensor, int], Tensor], candidates: Candidates) -> Picks:
+def _by_coreset(coreset: Callable[..., Tensor], candidates: Candidates) -> Picks:
     """Scores fall from 1 in the order picked."""
-    pool, budget = candidates.pool.only(candidates.rows), candidates.count
+
+    def pick(pairs: coverage.Pairs, count: int, taken: list[int]) -> np.ndarray:
+        return coreset(torch.cat(pairs, 1), count, taken).numpy()
+
+    pool, earlier = candidates.pool.only(candidates.rows), candidates.are_earlier()
     parts, scores = pool.batch_rows(PAIRS_PER_PART, pool.seed), np.zeros(len(pool))
-    rows = _pick_by_part(pool, parts, budget, lambda pairs, count: coreset(torch.cat(pairs, 1), count).numpy())
-    scores[rows] = 1 - np.arange(budget) / budget
+    new = _pick_by_part(pool, parts, earlier, candidates.count - len(candidates.earlier), pick)
+    rows = np.concatenate([np.flatnonzero(earlier), new])
+    scores[rows] = (1 - np.arange(len(rows)) / (candidates.count - candidates.spare)).clip(min=0)
     return Picks.among(candidates, rows, scores)
 
 
@@ -83,10 +107,19 @@ by_k_center = partial(_by_coreset, k_center)
 by_herding = partial(_by_coreset, herding)
 
 
-def _pick_by_part(pool: Features, parts: list[np.ndarray], budget: int, pick: Callable[..., np.ndarray]) -> np.ndarray:
-    """Each part gives its share of the budget, by `pick(pairs, count=share)`, and the parts take turns."""
-    sizes = np.array([len(part) for part in parts])
-    counts, picks = coverage.quotas(sizes, sizes, budget), []
+def _pick_by_part(
+    pool: Features, parts: list[np.ndarray], earlier: np.ndarray, budget: int, pick: Callable[..., np.ndarray]
+) -> np.ndarray:
+    """Each part adds its share of the budget to its `earlier` pairs, by `pick`, and the parts take turns."""
+    taken, free = _taken_and_free(parts, earlier)
+    counts, picks = coverage.quotas(taken + free, free, budget, taken), []
     for part, pairs, count in zip(parts, unit_embeddings(pool, parts, best_device()), counts, strict=True):
-        picks.append(part[pick(pairs, count=int(count))])
-    return np.concatenate(picks)[coverage.in_turns(sizes, counts)]
+        first = np.flatnonzero(earlier[part]).tolist()
+        picks.append(part[pick(pairs, count=len(first) + int(count), taken=first)[len(first) :]] if count else part[:0])
+    return np.concatenate(picks)[coverage.in_turns(taken + free, counts, taken)]
+
+
+def _taken_and_free(groups: list[np.ndarray], earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many rows of each group are flagged as `earlier`, and how many are not."""
+    taken = np.array([np.count_nonzero(earlier[rows]) for rows in groups])
+    return taken, np.array([len(rows) for rows in groups]) - taken

@@ -1,9 +1,10 @@
 """What every selector takes and gives, and the selectors that keep the top of a ranking."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from clipsieve.features.stored import Features
@@ -14,10 +15,16 @@ from clipsieve.methods.density import importance_weights
 class Candidates:
     pool: Features
     rows: np.ndarray  # of the pool, rising: the pairs that passed hygiene and the gate
-    count: int  # how many of them to pick
+    count: int  # how many of them to pick. A larger count must only add picks at the end
     seed: int
     scores: np.ndarray  # the selector's column, for each row of the pool; empty if it names none
     target: Features | None  # its clean pairs, for a selector that needs them
+    spare: int = 0  # the last of `count`, which only replace dropped picks
+    # Those of `rows` that an earlier subset took. They stay whether or not they are picked, and count towards `count`.
+    earlier: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+
+    def are_earlier(self) -> np.ndarray:
+        return np.isin(self.rows, self.earlier)
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,12 @@ class Picks:
     scores: np.ndarray  # for each row of the pool
     out_of_reach: np.ndarray | None = None  # rows that only a given fraction may take
     weigh: Callable[[np.ndarray], np.ndarray] = lambda scores: np.ones(len(scores))  # from the subset's scores
+    nearest: pa.DictionaryArray | None = None  # for each candidate, the uid of the target pair that is nearest
 
     @staticmethod
     def among(candidates: Candidates, places: np.ndarray, scores: np.ndarray) -> "Picks":
         """From places and scores among the candidates alone. All other pairs get the lowest score of a pick."""
-        pool_scores = np.full(len(candidates.pool), scores[places].min())
+        pool_scores = np.full(len(candidates.pool), scores[places[: candidates.count - candidates.spare]].min())
         pool_scores[candidates.rows] = scores
         return Picks(candidates.rows[places], pool_scores)
 

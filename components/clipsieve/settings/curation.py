@@ -66,6 +66,10 @@ class Select(Section):
     """The selector: `coverage`, `random`, `k_center`, `herding`, or a score such as `chips`, `clip` or `kl_text`."""
     fraction: float | None = Field(None, gt=0, le=1)
     """The share of the pool's readable pairs to keep. Unset: up to 0.1, of clean pairs in the target's reach alone."""
+    decisions: Annotated[str | None, NOT_IDENTITY] = None
+    """A table of `uid` and `action` (`keep`, `drop` or `caption`), which overrules hygiene and the selector."""
+    extend: Annotated[str | None, NOT_IDENTITY] = None
+    """An earlier subset whose pairs stay: a `subset.parquet`, or `NAME@vN`."""
     gate: str | None = None
     """A score, such as `clip`, whose best pairs alone reach the selector."""
     gate_fraction: float = Field(0.5, gt=0, le=1)

@@ -31,3 +31,6 @@ STAGES = {
         Stage("publish", "Register the model in MLflow", ("select", "train", "evaluate", "version")),
     )
 }
+
+# These see the pairs as `select.decisions` leaves them. Hygiene and scores do not, so that no other pair moves.
+AFTER_DECISIONS = ("select", "synthesize", "train", "report", "version")

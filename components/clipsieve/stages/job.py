@@ -1,6 +1,7 @@
 """One run's settings, with the inputs and artifacts that they name. Stages take their values from it."""
 
-from functools import cache
+import copy
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 from clipsieve.errors import UserError, suggestion
 from clipsieve.features.renewal import key_with_decoder
 from clipsieve.models.locate import folder_identity, locate_model
+from clipsieve.readers.decisions import Decisions, decisions_identity, read_decisions
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
 from clipsieve.registry.connection import tracking_identity
@@ -16,13 +18,14 @@ from clipsieve.selection.scorers import needed_scorers
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Model, Role
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.graph import STAGES
+from clipsieve.stages.graph import AFTER_DECISIONS, STAGES
 from clipsieve.store.artifacts import Artifact, Store, key_of
 from clipsieve.training.scopes import scope_named
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from clipsieve.features.decided import Decided
     from clipsieve.features.stored import Features
 
 FEATURES_FORMAT = 1
@@ -39,8 +42,12 @@ class Job:
         self.store = Store(settings.workdir)
         self.finished: dict[str, Artifact] = {}
         # A job sees one state of its inputs, however often it asks.
-        for method in ("shards", "feature_key", "model_folder", "model_identity", "own_key", "planned_key"):
+        for method in (
+            *("shards", "feature_key", "model_folder", "model_identity", "own_key", "planned_key"),
+            *("decisions", "decisions_key", "placed_decisions"),
+        ):
             setattr(self, method, cache(getattr(self, method)))
+        self._heeds_decisions = True
 
     # The inputs
 
@@ -77,6 +84,13 @@ class Job:
     def model_identity(self, model: Model | None = None) -> str:
         return folder_identity(self.model_folder(model), self.store)
 
+    def decisions(self) -> Decisions:
+        return read_decisions(path) if (path := self.settings.select.decisions) else {}
+
+    def decisions_key(self) -> list[str]:
+        """Empty without decisions, so that it leaves the keys of such runs as they are."""
+        return [decisions_identity(self.decisions())] if self.decisions() else []
+
     # The graph under these settings
 
     def is_on(self, stage: str) -> bool:
@@ -108,17 +122,19 @@ class Job:
 
     def key(self, stage: str) -> str:
         """Follows what earlier stages wrote, so a change that leaves their output as it was reruns nothing more."""
-        inputs = {need: artifact.content for need, artifact in self.inputs(stage).items()}
-        return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage))
+        return self._key(stage, {need: artifact.content for need, artifact in self.inputs(stage).items()})
 
     def planned_key(self, stage: str) -> str:
         """Known before anything has run. It changes whenever `key` may."""
-        inputs = {need: self.planned_key(need) for need in self.reads(stage)}
-        return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage))
+        return self._key(stage, {need: self.planned_key(need) for need in self.reads(stage)})
+
+    def _key(self, stage: str, inputs: dict[str, str]) -> str:
+        decisions = self.decisions_key() if stage in AFTER_DECISIONS else []
+        return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage), *decisions)
 
     def tracked_run(self) -> TrackedRun:
         """The same settings on the same inputs are one run, so every pod finds it alone."""
-        inputs = self.key("embed"), self.own_key("evaluate")
+        inputs = self.key("embed"), self.own_key("evaluate"), self.own_key("select"), self.decisions_key()
         place = tracking_identity(self.settings), self.settings.tracking.experiment
         return TrackedRun(self.settings, self.store, key_of(self.settings.fingerprint(), inputs, *place))
 
@@ -140,8 +156,36 @@ class Job:
             return artifact
         raise UserError(f"{stage} has not finished with these settings; run `clipsieve run --until {stage}`")
 
+    # The pairs. Decisions are applied here and nowhere else
+
+    def seen_by(self, stage: str) -> "Job":
+        return self if stage in AFTER_DECISIONS else self.before_decisions()
+
+    def before_decisions(self) -> "Job":
+        """The same run, with the pool's own captions and hygiene's own verdicts."""
+        blind = copy.copy(self)
+        blind._heeds_decisions = False
+        return blind
+
+    def placed_decisions(self) -> tuple[dict[str, "Decided"], list[str]]:
+        """By role, and the uids that name no pair."""
+        from clipsieve.features.decided import place_decisions
+
+        target = self._stored("target") if "target" in self.roles else None
+        return place_decisions(self.decisions(), self._stored("pool"), target)
+
+    def decided(self, role: Role) -> "Decided":
+        from clipsieve.features.decided import Decided
+
+        return self.placed_decisions()[0][role] if self._heeds_decisions and self.decisions() else Decided()
+
     def features(self, role: Role) -> "Features":
         """Every readable pair of the pool or the target."""
+        from clipsieve.stages.captions import caption_features
+
+        return self._stored(role).corrected(self.decided(role).captions, partial(caption_features, self))
+
+    def _stored(self, role: Role) -> "Features":
         from clipsieve.features.stored import Features
 
         shards_by_key = cache(lambda: {self.feature_key(shard): shard for shard in self.shards(role)})
@@ -149,13 +193,19 @@ class Job:
         return Features(self.store, self.key("embed"), role, self.settings.seed, images)
 
     def fates(self, features: "Features") -> "np.ndarray":
-        """Hygiene's verdict on each row of a whole pool or target."""
-        from clipsieve.features.fates import read_fates
+        """For each row of a whole pool or target: hygiene's verdict, unless a decision overrules it."""
+        from clipsieve.features.fates import read_details, read_fates
 
-        return read_fates(features, self.artifact("hygiene").path if self.is_on("hygiene") else None)
+        verdicts, decided = read_fates(features, self.hygiene_folder()), self.decided(features.role)
+        return (
+            decided.overrule(verdicts, read_details(features, self.hygiene_folder())[0]) if decided.by_row else verdicts
+        )
+
+    def hygiene_folder(self) -> Path | None:
+        return self.artifact("hygiene").path if self.is_on("hygiene") else None
 
     def clean_features(self, role: Role) -> "Features":
-        """The pairs that hygiene kept."""
+        """The pairs that may be trained on."""
         from clipsieve.features.fates import Fate
 
         features = self.features(role)

@@ -41,6 +41,7 @@ def check(job: Job, stages: list[str]) -> None:
     """Fail now, not after hours of embedding, on whatever can be known to be wrong."""
     for stage in stages:
         DEFINITIONS[stage].check(job)
+    job.decisions()
     try:
         job.store.workdir.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -57,7 +58,7 @@ def run_stage(job: Job, stage: str) -> StageResult:
         cached = False
         log.info("%s: started", stage)
         with _working_on(job, stage):
-            return DEFINITIONS[stage].run(job, out)
+            return DEFINITIONS[stage].run(job.seen_by(stage), out)
 
     with in_use(job.store.workdir):
         artifact = job.store.make(stage, job.key(stage), write, partial(DEFINITIONS[stage].still_holds, job))
@@ -72,7 +73,7 @@ def run_part(job: Job, stage: str, part: int, parts: int) -> None:
     if not (do_share := DEFINITIONS[stage].run_part):
         raise UserError(f"{stage} does not run in parts; leave --part out")
     with in_use(job.store.workdir), _working_on(job, stage):
-        do_share(job, part, parts)
+        do_share(job.seen_by(stage), part, parts)
 
 
 @contextmanager

@@ -4,17 +4,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
+from clipsieve.progress import log
 from clipsieve.selection.scorers import needed_scorers
 from clipsieve.selection.selectors import scores_read, selector_of, settings_in_use
 from clipsieve.settings.curation import Select
 from clipsieve.stages.definition import Definition
+from clipsieve.stages.earlier import earlier_identity, earlier_rows
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
     from clipsieve.features.stored import Features
-    from clipsieve.selection.choose import Selection
+    from clipsieve.selection.choose import Given, Selection
     from clipsieve.stages.job import Job
 
+IGNORED_FILE = "ignored_decisions.parquet"
+UIDS_SHOWN = 3
 NO_TARGET = (
     "needs a target; set target.path to a few hundred pairs of your domain, "
     "or describe the domain in select.prompt and set select.method=prompt"
@@ -32,6 +36,7 @@ def check_target(job: "Job") -> None:
 
 def check(job: "Job") -> None:
     check_target(job)
+    job.own_key("select")  # finds the earlier subset
     select = job.settings.select
     if select.prompt and not any(scorer.reads_prompt for scorer in needed_scorers(job.settings.score, select).values()):
         raise UserError(
@@ -41,41 +46,110 @@ def check(job: "Job") -> None:
 
 
 def key(job: "Job") -> object:
-    return settings_in_use(job.settings.select), job.settings.seed
+    return settings_in_use(job.settings.select), job.settings.seed, earlier_identity(job)
 
 
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.features.fates import write_fates
     from clipsieve.features.subsets import write_subset
+    from clipsieve.selection.pair_table import write_choices
 
     select, pool = job.settings.select, job.features("pool")
-    chosen = choose_subset(job, pool, select, job.settings.seed)
-    pairs = len(chosen.rows)
-    lines = [f"{pairs:,} of {len(pool):,} pairs, by {select.method}"]
-    for count, which in ((chosen.out_of_reach, "out of the target's reach"), (chosen.refilled, "rejected by hygiene")):
-        if count:
-            lines.append(f"{count:,} of them {which}; unset select.fraction to keep such pairs out")
-    if (short := select.budget(len(pool)) - pairs) and select.fraction:
-        lines.append(f"{short:,} short of the budget, because all the rest copy test images")
-    elif short:
-        lines.append(f"under {select.share:.0%}, because the rest are out of the target's reach or rejected by hygiene")
-    return {
-        "pairs": pairs,
+    given, earlier_pairs = _given(job, pool)
+    chosen = _choose(job, given, select, job.settings.seed)
+    summary = {
+        "pairs": len(chosen.rows),
         "subset": write_subset(out, pool.uids.take(chosen.rows), chosen.scores, chosen.weights),
+        "reasons": write_choices(out, chosen),
         "left_out": write_fates(out / "left_out.parquet", pool, chosen.fates),
         "out_of_reach": chosen.out_of_reach,
         "refilled": chosen.refilled,
-        "headline": "\n".join(lines),
     }
+    lines = _size_lines(chosen, select, len(pool))
+    if select.extend:
+        summary["earlier"] = counts = _earlier_counts(given, earlier_pairs, chosen)
+        lines.append(f"of the earlier subset: {_listed(counts)}")
+    if job.decisions():
+        summary["decisions"], ignored = _decision_counts(job, pool, given, out)
+        lines += ignored
+    return summary | {"headline": "\n".join(lines)}
 
 
 def choose_subset(job: "Job", pool: "Features", select: Select, seed: int) -> "Selection":
     """`select` need not be the job's own, if the job has computed the scores that it reads."""
+    return _choose(job, _given(job, pool)[0], select, seed)
+
+
+def _choose(job: "Job", given: "Given", select: Select, seed: int) -> "Selection":
     from clipsieve.selection.choose import choose
 
+    blind = job.before_decisions()
     score_files = sorted(job.artifact("score").path.glob("*.parquet")) if scores_read(select) else []
-    target = job.clean_features("target") if selector_of(select).needs_target else None
-    return choose(pool, job.fates(pool), select, seed, score_files, target)
+    target = blind.clean_features("target") if selector_of(select).needs_target else None
+    return choose(blind.features("pool"), given, select, seed, score_files, target)
 
 
-DEFINITION = Definition(revision=2, unread=unread, check=check, key=key, run=run)
+def _given(job: "Job", pool: "Features") -> tuple["Given", int]:
+    """With the size of the earlier subset, some of which may have left the pool."""
+    from clipsieve.features.fates import read_details
+    from clipsieve.selection.choose import Given
+
+    earlier, earlier_pairs = earlier_rows(job, pool)
+    twins, kept = read_details(pool, job.hygiene_folder())[0], job.decided("pool").rows("keep")
+    return Given(job.before_decisions().fates(pool), job.fates(pool), twins, kept, earlier), earlier_pairs
+
+
+def _size_lines(chosen: "Selection", select: Select, pool_pairs: int) -> list[str]:
+    lines = [f"{len(chosen.rows):,} of {pool_pairs:,} pairs, by {select.method}"]
+    for count, which in ((chosen.out_of_reach, "out of the target's reach"), (chosen.refilled, "rejected by hygiene")):
+        if count:
+            lines.append(f"{count:,} of them {which}; unset select.fraction to keep such pairs out")
+    if (short := select.budget(pool_pairs) - len(chosen.rows)) > 0 and select.fraction:
+        rest = "are test data or dropped" if select.decisions else "copy test images"
+        lines.append(f"{short:,} short of the budget, because all the rest {rest}")
+    elif short > 0:
+        lines.append(f"under {select.share:.0%}, because the rest are out of the target's reach or rejected by hygiene")
+    return lines
+
+
+def _earlier_counts(given: "Given", earlier_pairs: int, chosen: "Selection") -> dict[str, int]:
+    from clipsieve.features.fates import Fate
+
+    fates = chosen.fates[given.earlier]
+    stay, dropped = (int((fates == fate).sum()) for fate in (Fate.KEPT, Fate.DROPPED_BY_DECISION))
+    gone = {"left_the_pool": earlier_pairs - len(fates), "became_test_data": len(fates) - stay - dropped}
+    return {"stay": stay, "dropped": dropped} | gone
+
+
+def _decision_counts(job: "Job", pool: "Features", given: "Given", out: Path) -> tuple[dict[str, int], list[str]]:
+    """With lines for the headline. The decisions that had no effect are listed in `out`."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from clipsieve.features.fates import Fate
+
+    placed, unknown = job.placed_decisions()
+    refused = pool.uids.take(given.kept[given.fates[given.kept] != Fate.KEPT]).to_pylist()
+    counts = {
+        "kept": len(given.kept) - len(refused),
+        "dropped": sum(len(decided.rows("drop")) for decided in placed.values()),
+        "corrected": sum(len(decided.captions) for decided in placed.values()),
+    }
+    lines, ignored = [f"decisions: {_listed(counts) or 'none has an effect'}"], []
+    for reason, uids, words in (("unknown", unknown, "an unknown uid"), ("refused", refused, "test data to keep")):
+        counts[reason] = len(uids)
+        ignored += [{"uid": uid, "reason": reason} for uid in uids]
+        if uids:
+            lines.append(f"{len(uids):,} ignored for naming {words}: {', '.join(uids[:UIDS_SHOWN])}")
+            lines[-1] += f" and more in {IGNORED_FILE}" * (len(uids) > UIDS_SHOWN)
+            log.warning("select: of the decisions, %s", lines[-1])
+    if ignored:
+        pq.write_table(pa.Table.from_pylist(ignored), out / IGNORED_FILE)
+    return counts, lines
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+
+
+DEFINITION = Definition(revision=3, unread=unread, check=check, key=key, run=run)

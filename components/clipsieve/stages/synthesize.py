@@ -78,7 +78,7 @@ def _distil(job: "Job") -> "Distilled":
 
     source, inputs = source_features(job), {stage: job.artifact(stage).content for stage in job.reads("synthesize")}
     settings, store = job.settings.synthesize, job.store
-    prototypes, left_out = distil(source, inputs, settings, store)
+    prototypes, left_out = distil(source, [inputs, *job.decisions_key()], settings, store)
     return Distilled(prototypes, left_out, source, job.features("pool"), lazy_encoder(job), settings, store)
 
 

@@ -12,7 +12,8 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,14 +48,23 @@ def key_of(*ingredients: object) -> str:
     return hashlib.sha256(json.dumps(ingredients, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Replace a small file so that no reader ever sees half of it, not even after a power cut."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then replaces `path`. No reader ever sees half of it, not even after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}")
-    draft.write_text(text, encoding="utf-8")
-    _sync(draft)
-    draft.replace(path)
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
     _sync(path.parent)
+
+
+def write_whole(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def read_record(file: Path, newest_format: int) -> dict[str, Any]:

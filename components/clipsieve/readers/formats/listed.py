@@ -33,6 +33,10 @@ class ListedShard(Shard):
     source: Source
     size: int
     packed: bytes = field(repr=False)  # the records, in a small part of the memory that they would take
+    # Of a table, whose other columns are read only for the table of pairs: which are used, and each record's row.
+    table: File | None = None
+    table_columns: tuple[str | None, ...] = ()
+    table_rows: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def name(self) -> str:
@@ -83,13 +87,17 @@ class ListedShard(Shard):
         return records
 
 
-def cut_into_shards(records: Iterable[Record], place: str, source: Source) -> list[Shard]:
+def cut_into_shards(
+    records: Iterable[Record], place: str, source: Source, table: File | None = None, used: tuple[str | None, ...] = ()
+) -> list[Shard]:
+    """The records of a `table` come with their rows, from 0, as locators."""
     shards: list[Shard] = []
     values_of = attrgetter("name", "captions", "labels", "uid", "split", "group", "problem", "base64", "parts")
 
     def close(run: list[Record]) -> None:
         packed = zlib.compress(json.dumps(list(map(values_of, run))).encode(), 1)
-        shards.append(ListedShard(place, len(shards) + 1, source, len(run), packed))
+        rows = tuple(int(record.locator) for record in run) if table else ()
+        shards.append(ListedShard(place, len(shards) + 1, source, len(run), packed, table, used, rows))
         run.clear()
 
     runs: dict[File | None, list[Record]] = defaultdict(list)

@@ -46,7 +46,7 @@ class StoredShard(Shard):
         """One for each row of `vectors`, in the same order. They have no image."""
         images = cache(lambda: read_array(self.arrays, f"{self.source.embeddings}_img"))
         rows = enumerate(ParquetTable(self.table).rows([self.caption, self.uid or self.caption]))
-        for place, row in compress(rows, self._wanted()) if self.splits else rows:
+        for place, row in compress(rows, self.wanted()) if self.splits else rows:
             caption, uid = as_text(row[self.caption]), as_text(row[self.uid]) if self.uid else ""
             yield Record(uid, [caption], uid=uid or content_uid(images()[place].tobytes(), caption))
 
@@ -55,13 +55,17 @@ class StoredShard(Shard):
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         image, text = (read_array(self.arrays, f"{self.source.embeddings}_{side}") for side in ("img", "txt"))
-        wanted = self._wanted() if self.splits else slice(None)
+        wanted = self.wanted() if self.splits else slice(None)
         return image[wanted], text[wanted]
+
+    @staticmethod
+    def usable(image: np.ndarray, text: np.ndarray) -> np.ndarray:
+        return np.isfinite(image).all(1) & np.isfinite(text).all(1) & image.any(1) & text.any(1)
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         raise UserError(f"{self.name} holds embeddings, not images; use a pool of images for this")
 
-    def _wanted(self) -> list[bool]:
+    def wanted(self) -> list[bool]:
         return [split in (None, *self.splits) for split in splits_in(ParquetTable(self.table))]
 
 

@@ -96,7 +96,7 @@ def _table_shards(table: Table, columns: Columns, source: Source, role: str, lef
             yield record
 
     def with_image(record: Record, number: int) -> Record:
-        cell = record.name
+        cell, record.locator = record.name, str(number - 1)
         if inline := _BASE64.fullmatch(cell):
             record.base64, cell = inline[1] or inline[2], ""
         elif image := find and find(cell, record.origin):
@@ -113,7 +113,8 @@ def _table_shards(table: Table, columns: Columns, source: Source, role: str, lef
     find = image_finder(table.file, columns.image, sample, source.images) if names_files else None
     splits = SplitFilter(source, role, (record.split for record in records()), left_out)
     wanted = (with_image(record, number) for number, record in enumerate(records(), 1) if splits.keeps(record.split))
-    return cut_into_shards(wanted, table.file.name, source.with_splits(splits.wanted))
+    used = columns.image, columns.caption, columns.uid
+    return cut_into_shards(wanted, table.file.name, source.with_splits(splits.wanted), table.file, used)
 
 
 def is_dataset(path: Path) -> bool:

@@ -11,11 +11,12 @@ import torch
 
 from clipsieve.errors import UserError
 from clipsieve.evaluation.bootstrap import interval
-from clipsieve.features.fates import Fate
+from clipsieve.features.fates import NEVER_USED, Fate
 from clipsieve.features.stored import Features
 from clipsieve.hardware import fast_arithmetic
 from clipsieve.progress import log
 from clipsieve.selection.selectors import scores_read, selector_of, settings_in_use
+from clipsieve.stages.earlier import earlier_identity
 from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.stages.runner import run_pipeline
 from clipsieve.stages.select import choose_subset
@@ -70,7 +71,8 @@ def compare(job: Job, request: Request) -> Path:
             stages.append("score")
         revisions = COMPARISON_FORMAT, TRIAL_FORMAT, DEFINITIONS["select"].revision, DEFINITIONS["train"].revision
         used = asdict(request), list(map(settings_in_use, selections)), asdict(Recipe()), job.settings.seed
-        key = key_of(revisions, used, [job.artifact(stage).content for stage in stages])
+        given = *job.decisions_key(), earlier_identity(job)
+        key = key_of(revisions, used, given, [job.artifact(stage).content for stage in stages])
         return job.store.make("compare", key, write).path
 
 
@@ -98,7 +100,7 @@ def _run_trials(job: Job, request: Request, held_out: HeldOutRetrieval) -> Itera
     yield MethodResult(BASE, None, 0, held_out.rivals(pool.heads)[None])
     yield trained(TARGET, None, [target] * len(seeds))
     fates = job.fates(pool)
-    whole, clean = np.flatnonzero(fates != Fate.TEST_COPY), np.flatnonzero(fates == Fate.KEPT)
+    whole, clean = np.flatnonzero(~np.isin(fates, NEVER_USED)), np.flatnonzero(fates == Fate.KEPT)
     yield trained(POOL, None, [WeightedPairs.of(pool, whole)] * len(seeds))
     if len(clean) < len(whole):  # or hygiene's gain would pass for the selectors'
         yield trained(CLEAN_POOL, None, [WeightedPairs.of(pool, clean)] * len(seeds))
@@ -155,6 +157,6 @@ def _run_trial(job: Job, parts: list[WeightedPairs], recipe: Recipe, held_out: H
         (part.features.role, hashlib.sha256(part.features.hashes.tobytes() + part.weights.tobytes()).hexdigest())
         for part in parts
     ]
-    inputs = job.artifact("embed").content, members, held_out.identity()
+    inputs = job.artifact("embed").content, members, held_out.identity(), *job.decisions_key()
     key = key_of(TRIAL_FORMAT, DEFINITIONS["train"].revision, inputs, asdict(recipe))
     return np.asarray(np.load(job.store.make("compare_trial", key, write).path / "rivals.npy"))

@@ -1,0 +1,32 @@
+"""Corrected captions, embedded each on its own."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from clipsieve.stages.model import lazy_encoder, require_same_space
+from clipsieve.store.artifacts import key_of
+
+if TYPE_CHECKING:
+    from clipsieve.stages.job import Job
+
+CAPTION_FORMAT = 1
+
+
+def caption_features(job: "Job", captions: list[str]) -> np.ndarray:
+    """As embed would have stored them. Each is stored, so one more correction embeds one more caption."""
+    encoder = lazy_encoder(job)
+    require_same_space(job, "correct no captions in select.decisions", encoder)
+    model = job.model_identity(), job.settings.embed.precision == "fp32", job.identity_heads
+    keys = {caption: key_of(CAPTION_FORMAT, model, caption) for caption in captions}
+    if new := [caption for caption, key in keys.items() if not job.store.find("caption", key)]:
+        encoder().captions(new)  # in full batches; the encoder remembers them
+
+    def write(caption: str, out: Path) -> None:
+        features = encoder().captions([caption])
+        np.save(out / "text.npy", (encoder().heads.embed_text(features) if job.identity_heads else features)[0].numpy())
+
+    folders = {caption: job.store.make("caption", key, partial(write, caption)).path for caption, key in keys.items()}
+    return np.stack([np.load(folders[caption] / "text.npy") for caption in captions])

@@ -1,0 +1,66 @@
+"""For `select`: the earlier subset that `select.extend` names."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clipsieve.errors import UserError
+from clipsieve.io.files import File, absolute, find_file
+from clipsieve.io.tables import as_text, open_table
+from clipsieve.versioning.dvc_project import open_project
+from clipsieve.versioning.subset_versions import fetched, find_version
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from clipsieve.features.stored import Features
+    from clipsieve.stages.job import Job
+
+
+def earlier_identity(job: "Job") -> str | None:
+    if not (name := job.settings.select.extend):
+        return None
+    if file := _file_named(name):
+        open_table(file, ["uid"]).require("uid", "uid")
+        return file.identity(job.store.digest)
+    return str(find_version(open_project(job.settings.version).git, name).record["identity"])
+
+
+def earlier_rows(job: "Job", pool: "Features") -> tuple["np.ndarray", int]:
+    """Those of its pairs that are still in the pool, in its order, and how many it had."""
+    import numpy as np
+    import pyarrow as pa
+
+    from clipsieve.features.subsets import ABSENT, find_rows
+
+    if not (name := job.settings.select.extend):
+        return np.empty(0, int), 0
+    if file := _file_named(name):
+        uids = _uids_in(file)
+    else:
+        project = open_project(job.settings.version)
+        with fetched(project, find_version(project.git, name)) as folder:
+            uids = _uids_in(_file_named(str(folder)))
+    rows = find_rows(pool, pa.array(uids, pa.large_string()))
+    if uids and (rows == ABSENT).all():
+        raise UserError(
+            f"none of the {len(uids):,} pairs of select.extend {name} is in the pool; name a subset of this pool. "
+            "A pair without a uid gets another when its image or caption changes"
+        )
+    return rows[rows != ABSENT], len(uids)
+
+
+def _file_named(name: str) -> File | None:
+    """None for a version. A bare NAME would mean another subset as soon as this run has been versioned."""
+    path = absolute(name)
+    file = find_file(f"{path}/subset.parquet" if Path(path).is_dir() else path)
+    if file or re.fullmatch(r"[^/]+@v\d+", name):
+        return file
+    raise UserError(f"select.extend {name} is neither a file nor a version; name a subset.parquet, or NAME@vN")
+
+
+def _uids_in(file: File | None) -> list[str]:
+    assert file is not None
+    table = open_table(file, ["uid"])
+    column = table.require("uid", "uid")
+    return list(dict.fromkeys(filter(None, (as_text(row[column]) for row in table.rows([column])))))

@@ -1,0 +1,29 @@
+"""No stage: the table of pairs of a run, which joins what embed, hygiene, score and select wrote."""
+
+import pyarrow as pa
+
+from clipsieve.readers.origins import Origins
+from clipsieve.selection.pair_table import pair_table
+from clipsieve.stages.job import Job
+from clipsieve.stages.runner import check, run_stage
+from clipsieve.store.in_use import in_use
+
+
+def pairs_of(job: Job) -> pa.Table:
+    """`embed` must have finished. The stages from there to `select` run if they have not, as after a new decision."""
+    check(job, ["embed", "select"])
+    job.artifact("embed")
+    with in_use(job.store.workdir):
+        if due := [stage for stage in job.plan("select") if not job.find(stage)]:
+            check(job, due)
+        for stage in due:
+            run_stage(job, stage)
+        return pair_table(
+            job.features("pool"),
+            {job.feature_key(shard): shard for shard in job.shards("pool")},
+            Origins(job.store),
+            hygiene=job.hygiene_folder(),
+            score=job.artifact("score").path,
+            select=job.artifact("select").path,
+            decided=job.decided("pool"),
+        )

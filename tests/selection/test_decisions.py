@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import torch
+
+import clipsieve
+import toy
+import whole_run
+from clipsieve import UserError
+from clipsieve.models.encoder import Encoder
+from clipsieve.readers.decisions import Decision, editing_decisions
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.job import Job
+
+KEEP, DROP = Decision("keep"), Decision("drop")
+
+
+def decide(settings, decisions):
+    with editing_decisions("decisions.csv") as saved:
+        saved.update(decisions)
+    return settings | {"select.decisions": "decisions.csv"}
+
+
+def reasons(settings):
+    table = clipsieve.pairs(settings).to_pydict()
+    return dict(zip(table["uid"], table["reason"], strict=True))
+
+
+@pytest.mark.parametrize("method", ["coverage", "chips", "random", "k_center", "herding"])
+def test_each_decision_moves_its_own_pair_and_one_replacement(method, stored_run, output):
+    settings, chance = stored_run | {"select.method": method}, np.random.default_rng(0)
+    before, everything = set(output(settings)["uid"]), set(reasons(settings))
+    for _ in range(3):
+        decided = set(Job(load_settings(None, settings)).decisions())
+        kept, *others = chance.choice(sorted(everything - before - decided), 20, replace=False).tolist()
+        dropped = chance.choice(sorted(before - decided), 5, replace=False).tolist()
+        settings = decide(settings, {kept: KEEP} | dict.fromkeys([*dropped, *others], DROP))
+        after, why = set(output(settings)["uid"]), reasons(settings)
+        assert before - after == set(dropped) and kept in after
+        assert sum(why[uid] == "replacement" for uid in after - before) == 5 and len(after - before) <= 6
+        assert {why[uid] for uid in dropped + others} == {"dropped_by_decision"}
+        before = after
+
+
+def test_a_drop_holds_for_repeats_and_for_the_target(stored_run, tmp_path, output):
+    uids, image, text = toy.clustered_embeddings(300, seed=1)
+    image[1], text[1] = image[0], text[0]
+    first, repeat = sorted(uids[:2])
+    target = ["copy", "own", *map(str, range(38))], image[2:42], text[2:42]
+    settings = stored_run | {
+        "pool.path": toy.write_embeddings(tmp_path / "p", uids, image, text),
+        "target.path": toy.write_embeddings(tmp_path / "t", *target, captions=[f"caption {it}" for it in uids[2:42]]),
+        "select.fraction": 1,
+    }
+    settings = decide(settings, dict.fromkeys([first, uids[2], "own"], DROP))
+    assert set(uids) - set(output(settings)["uid"]) == {first, repeat, uids[2]}
+    assert set(Job(load_settings(None, settings)).clean_features("target").uids.to_pylist()) == set(target[0][2:])
+    assert set(uids) - set(output(decide(settings, {repeat: KEEP}))["uid"]) == {first, uids[2]}
+
+
+def test_test_data_stays_out_and_unknown_uids_are_reported(tmp_path, tiny_siglip, command):
+    settings = whole_run.write_inputs(tmp_path, tiny_siglip) | {"workdir": "work"}
+    toy.write_shards(tmp_path / "pool" / "leak", [("leak", *toy.colour_pairs(1, first=10_000)[0][1:])])
+    settings = decide(settings, {"leak": Decision("keep", "another caption"), "typo": DROP})
+    for _ in range(2):  # a cached run says so too
+        printed = command("run", "--until", "select", settings=settings).out
+        assert "an unknown uid: typo" in printed and "test data to keep: leak" in printed
+    assert reasons(settings)["leak"] == "test_copy"
+    assert "leak" not in Job(load_settings(None, settings)).clean_features("pool").uids.to_pylist()
+
+
+def test_a_corrected_caption_is_embedded_alone(image_run, tmp_path, output, monkeypatch):
+    before = output(image_run)["uid"]
+    pairs = [(uid, image, "fixed" if uid in before[:2] else caption) for uid, image, caption in toy.colour_pairs(60)]
+    output(mended := image_run | {"pool.path": toy.write_shards(tmp_path / "mended", pairs)})
+    encoded, encode = set(), Encoder.captions
+    monkeypatch.setattr(Encoder, "captions", lambda self, texts: encoded.update(texts) or encode(self, texts))
+
+    settings = decide(image_run, dict.fromkeys(before[:2], Decision("caption", "fixed")))
+    results = clipsieve.run(settings, until="select")
+    assert [stage for stage in results if not results[stage].cached] == ["select"]
+    assert output(settings)["uid"] == before
+    corrected, expected = (Job(load_settings(None, it)).features("pool") for it in (settings, mended))
+    for rows in (np.arange(60)[::-1], corrected.rows_of(before[1:5])):
+        torch.testing.assert_close(corrected.only(rows).take(), expected.only(rows).take())
+        assert corrected.column("caption", rows) == expected.column("caption", rows)
+    assert encoded == {"fixed"}
+
+
+def test_a_note_reruns_nothing(stored_run, output):
+    uid = output(stored_run)["uid"][0]
+    output(decide(stored_run, {uid: DROP}))
+    settings = decide(stored_run, {uid: Decision("drop", note="blurred")})
+    assert clipsieve.run(settings, until="select")["select"].cached
+
+
+def test_a_missing_file_stops_the_run_before_it_embeds(image_run, tmp_path):
+    with pytest.raises(UserError, match="no file of decisions"):
+        clipsieve.run(image_run | {"select.decisions": "typo.csv"})
+    assert not (tmp_path / "work" / "artifacts" / "features").exists()
+
+
+def test_dropping_everything_is_refused(stored_run, output):
+    with pytest.raises(UserError, match="drop fewer"):
+        output(decide(stored_run, dict.fromkeys(toy.clustered_embeddings(300, seed=1)[0], DROP)))

@@ -1,0 +1,95 @@
+import csv
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from clipsieve import UserError
+from clipsieve.readers.decisions import Decision, editing_decisions, read_decisions
+
+AWKWARD = ["=SUM(A1)", "@x", "-5 mm", "+1", "007", "12345678901234567", "12e45", "1-2", "3/4/21", "MARCH1", "TRUE"]
+AWKWARD += ["'=x", "''007", "'tis", 'say "a", b;\tc', "two\nlines", "é中", "uid,action", "7"]
+
+
+def save(path, decisions):
+    with editing_decisions(path) as saved:
+        saved.clear()
+        saved.update(decisions)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet", ".jsonl"])
+def test_awkward_text_survives_a_round_trip(suffix):
+    decisions = {text: Decision("keep", text, text, text) for text in AWKWARD}
+    save(f"decisions{suffix}", decisions)
+    assert read_decisions(f"decisions{suffix}") == decisions
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.text("'=\"1e-,; \n\r\ta"), min_size=3, max_size=3), st.sampled_from([".csv", ".tsv"]))
+def test_any_text_survives_a_round_trip(texts, suffix):
+    save(f"decisions{suffix}", {"a": Decision("drop", *texts)})
+    assert read_decisions(f"decisions{suffix}") == {"a": Decision("drop", *texts)}
+
+
+def test_a_spreadsheet_finds_no_formula_number_or_date():
+    save("decisions.csv", {text: Decision("caption", text) for text in AWKWARD[:11]} | {"7": Decision("drop", "a b")})
+    with Path("decisions.csv").open() as file:
+        cells = [(row["uid"], row["caption"]) for row in csv.DictReader(file)]
+    assert cells == [(f"'{text}", f"'{text}") for text in AWKWARD[:11]] + [("7", "a b")]
+
+
+def test_a_file_as_a_spreadsheet_saves_it():
+    text = (
+        "\ufeffReview of May;;\r\n\r\nUID;Action;Caption\r\na; Keep ;\r\n;;\r\nb;DROP;\r\na;caption;new\r\nc;;old\r\n"
+    )
+    Path("decisions.csv").write_text(text, encoding="utf-8")
+    assert read_decisions("decisions.csv") == {"a": Decision("keep", "new"), "b": Decision("drop")}
+
+
+def test_uids_may_be_numbers():
+    pq.write_table(pa.table({"uid": [1, 2], "action": ["keep", "drop"], "note": [None, "x"]}), "decisions.parquet")
+    assert read_decisions("decisions.parquet") == {"1": Decision("keep"), "2": Decision("drop", note="x")}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("uid,verdict\na,keep", "no action column"),
+        ("uid,action\na,maybe", "row 1 .* write keep, drop or caption"),
+        ("uid,action\n,keep", "uid is empty"),
+        ("uid,action\na,caption", "caption is empty"),
+        ("uid,action\na,keep\na,drop", "row 2 .* both kept and dropped"),
+        ("uid,action,caption\na,keep,x\na,caption,y", "two different captions"),
+    ],
+)
+def test_a_wrong_file_is_refused_and_left_as_it_is(text, cause):
+    Path("decisions.csv").write_text(text)
+    with pytest.raises(UserError, match=cause):
+        save("decisions.csv", {})
+    assert Path("decisions.csv").read_text() == text
+
+
+def test_an_edit_keeps_a_users_own_columns_and_open_rows():
+    (file := Path("decisions.csv")).write_text("uid,action,ward\na,keep,north\nb,,south\nc,,east\n")
+    file.chmod(0o600)
+    with editing_decisions(file) as decisions:
+        decisions["a"], decisions["b"] = replace(decisions["a"], action="drop"), Decision("keep")
+    with file.open() as stream:
+        rows = [(row["uid"], row["action"], row["ward"]) for row in csv.DictReader(stream)]
+    assert rows == [("a", "drop", "north"), ("b", "keep", "south"), ("c", "", "east")]
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_writers_at_once_lose_nothing():
+    def drop(number):
+        with editing_decisions("new/decisions.csv") as decisions:
+            decisions[f"pair {number}"] = Decision("drop")
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(drop, range(24)))
+    assert len(read_decisions("new/decisions.csv")) == 24
