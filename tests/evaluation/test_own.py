@@ -103,7 +103,6 @@ def test_tables_of_several_labels_and_of_captions(job_on, tmp_path):
         (IMAGES | {"a.csv": "image,label\n0,1\n1,2\n"}, "name them in classnames.txt"),
         (IMAGES | {"a.csv": "image,label\n0,a\n1,b\n7,a\n"}, "`image` in row 3 of .* names no image"),
         (IMAGES | {"a.csv": "image,label\n0,a\n1,b\n2,\n"}, "row 3 of .* has no label"),
-        (IMAGES | {"a.csv": "image,label\n0,a\n0,b\n"}, "unlike labels"),
         (IMAGES | {"a.csv": "image,label,split\n0,a,held out\n"}, "`split` in row 1 of .* names no split"),
         (IMAGES | {"a.csv": "image,label\n0,gren\n", "classnames.txt": "red\ngreen"}, "did you mean green"),
     ],

@@ -55,6 +55,7 @@ def main(arguments: argparse.Namespace) -> None:
     ]
     sections = {
         "format": findings.format,
+        "columns": "\n".join(findings.columns).replace("; ", "\n"),
         "pairs": f"{about}{findings.items:,} in {findings.shards:,} shard{'s' * (findings.shards > 1)}",
         "images": spread.format(unit="pixels", **findings.image_pixels) if findings.image_pixels else "",
         "captions": spread.format(unit="words", **findings.caption_words) + cut if findings.caption_words else "",

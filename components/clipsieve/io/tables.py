@@ -1,26 +1,33 @@
-"""Tables as people save them: CSV with any usual separator, a title or empty rows; JSON Lines; JSON; Parquet."""
+"""Tables as people save them: CSV with any usual separator, a title or empty rows; JSON; Parquet; Excel."""
 
+import ast
 import csv
 import io
 import json
 import re
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import File, locate, parsing
+from clipsieve.io.json_layouts import has_image_extension, rows_of_document
 from clipsieve.io.limits import MAX_RECORD_BYTES
 
 Row = dict[str, Any]
 
 TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 SEPARATORS = ",\t;|"
-LINES_SEARCHED = 100  # for the header, or for the fields of JSON Lines
+LINES_SEARCHED = 100  # for the header
+ROWS_SAMPLED = 200
+TEXT_KEYS = ("raw", "caption", "text")  # of an object that stands for one caption
+
+_QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
+_PRINTED_LIST = re.compile(rf"\[\s*(?:{_QUOTED}(?:,\s*|\s+|(?=\])))*\]")
 
 
 class MissingColumn(UserError):
@@ -45,7 +52,22 @@ def as_text(value: object) -> str:
 
 def as_texts(value: object) -> list[str]:
     """All the texts of a cell that holds one or a list of them."""
-    return list(filter(None, map(as_text, value if isinstance(value, list) else [value])))
+    items = as_list(value)
+    if isinstance(value, str) and not all(isinstance(item, str | dict) for item in items):
+        items = [value]  # such as `[1]`
+    texts = (next(filter(None, map(it.get, TEXT_KEYS)), "") if isinstance(it, dict) else it for it in items)
+    return list(filter(None, map(as_text, texts)))
+
+
+def as_list(value: object) -> list:
+    """The items of a list, also of one that JSON, Python or NumPy wrote as text. Any other cell is its only item."""
+    if isinstance(value, str) and (text := value.strip()).startswith("[") and text.endswith("]"):
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(text))
+        if _PRINTED_LIST.fullmatch(text):  # item by item, as NumPy writes no commas and Python would join them
+            with suppress(ValueError, SyntaxError):
+                return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+    return value if isinstance(value, list) else [value]
 
 
 def image_path(cell: object) -> str:
@@ -61,7 +83,7 @@ def image_bytes(cell: object) -> bytes:
 
 
 def _image_field(cell: object, field: str) -> object:
-    cell = next(filter(None, cell), None) if isinstance(cell, list) else cell
+    cell = next(filter(None, as_list(cell)), cell if cell == 0 else None)
     return cell.get(field) if isinstance(cell, dict) else cell
 
 
@@ -73,6 +95,28 @@ class Table(ABC):
     @abstractmethod
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
         """These columns of every row, streamed."""
+
+    @cached_property
+    def sample(self) -> dict[str, list[Any]]:
+        """The first cells of each column that holds no files."""
+        columns = [column for column in dict.fromkeys(self.columns) if column and not self.holds_bytes(column)]
+        rows = list(islice(self.rows(columns), ROWS_SAMPLED))
+        return {column: [row[column] for row in rows] for column in columns}
+
+    def holds_bytes(self, column: str) -> bool:
+        return False
+
+    def few_values(self, columns: Sequence[str], most: int) -> dict[str, set[str]]:
+        """The distinct texts in all the rows, of those of `columns` that have at most `most`."""
+        values: dict[str, set[str]] = {column: set() for column in columns}
+        for row in self.rows(columns) if columns else ():
+            for column in list(values):
+                values[column].add(as_text(row[column]))
+                if len(values[column]) > most:
+                    del values[column]
+            if not values:
+                break
+        return values
 
     def column(self, *names: str) -> str | None:
         """The first of `names` that the table has, as the table spells it."""
@@ -88,23 +132,38 @@ class Table(ABC):
     def require(self, purpose: str, *names: str, setting: str | None = None) -> str:
         if column := self.column(*names):
             return column
-        found = ", ".join(repr(name[:40]) for name in self.columns[:20] if name) or "none"
+        raise self.missing(purpose, names[0], setting)
+
+    def missing(self, purpose: str, name: str, setting: str | None) -> MissingColumn:
+        found = ", ".join(repr(column[:40]) for column in self.columns[:20] if column) or "none"
         found = found if self.has_header else "no header with a usual name"
-        advice = f"name one `{names[0]}`" + (f", or set {setting} to its name" if setting else "")
-        raise MissingColumn(f"{self.file.name} has no {purpose} column (it has {found}); {advice}")
+        advice = f"name one `{name}`" + (f", or set {setting} to its name" if setting else "")
+        return MissingColumn(f"{self.file.name} has no {purpose} column (it has {found}); {advice}")
 
 
 def open_table(file: File, expect: Iterable[str], encoding: str = "utf-8-sig") -> Table:
     """`expect` has the column names that the caller knows; they tell the header from a title above it."""
     if file.suffix == ".parquet":
         return ParquetTable(file)
-    if file.suffix in (".xlsx", ".xls", ".ods"):
-        raise UserError(f"{file.name} is a workbook; save the sheet as CSV UTF-8")
-    expected, is_json = {plain(name) for name in expect}, file.suffix in (".jsonl", ".ndjson", ".json")
-    table = _JsonTable(file, encoding) if is_json else _SeparatedTable(file, encoding, expected)
+    if file.suffix in (".xls", ".ods"):
+        raise UserError(f"{file.name} is a workbook that is not .xlsx; save the sheet as CSV UTF-8, or as .xlsx")
+    expected = {plain(name) for name in expect}
+    if file.suffix == ".xlsx":
+        from clipsieve.io.workbooks import Workbook  # openpyxl is slow to import
+
+        table: Table = Workbook(file, expected)
+    elif file.suffix in (".jsonl", ".ndjson", ".json"):
+        table = _JsonTable(file, encoding)
+    else:
+        table = _SeparatedTable(file, encoding, expected)
     are_words = all(re.fullmatch(r"[^\W\d]*", name) for name in table.columns)
     table.has_header = are_words or not expected.isdisjoint(map(plain, table.columns))
     return table
+
+
+def header_likeness(cells: Sequence[str], expected: set[str]) -> tuple[int, bool]:
+    """The header is the first line with most expected names, and with several cells."""
+    return len(expected.intersection(map(plain, cells))), sum(map(bool, cells)) > 1
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -126,6 +185,9 @@ class ParquetTable(Table):
                 rows = batch.to_pylist()
             yield from rows
 
+    def holds_bytes(self, column: str) -> bool:
+        return any("binary" in str(field.type) for field in self.schema if field.name == column)
+
     def batches(self, columns: Sequence[str], groups: Sequence[int] | None = None) -> Iterator[Any]:
         with parsing(self.file):
             # Few rows at a time, as a cell can be an image. Arrow's threads must not call back into Python.
@@ -141,15 +203,17 @@ class ParquetTable(Table):
 class _JsonTable(Table):
     def __init__(self, file: File, encoding: str) -> None:
         self.file, self._encoding = file, encoding
-        keys = (key for record in islice(self._records(), LINES_SEARCHED) for key in record)
+        self._document = list(self._parsed()) if file.suffix == ".json" else None
+        # Of every line, for a `split` or a `patient_id` may be given only where it applies.
+        keys = dict.fromkeys(key for record in self._document or self._parsed() for key in record)
         self.columns = list({plain(key): key for key in keys}.values())
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        for record in self._records():
+        for record in self._document or self._parsed():
             fields = {plain(key): value for key, value in record.items()}
             yield {column: record.get(column, fields.get(plain(column))) for column in columns}
 
-    def _records(self) -> Iterator[Row]:
+    def _parsed(self) -> Iterator[Row]:
         lines = text_lines(self.file, self._encoding)
         for number, text in enumerate(["".join(lines)] if self.file.suffix == ".json" else lines, 1):
             try:
@@ -157,7 +221,8 @@ class _JsonTable(Table):
             except (ValueError, RecursionError) as error:
                 where = f"line {number + getattr(error, 'lineno', 1) - 1} of {self.file.name}"
                 raise UserError(f"{where} is not JSON ({getattr(error, 'msg', error)}); mend or remove it") from None
-            for record in value if isinstance(value, list) else [value]:
+            is_document = self.file.suffix == ".json" or isinstance(value, list)
+            for record in rows_of_document(value) if is_document else [value]:
                 if not isinstance(record, dict):
                     raise UserError(f"line {number} of {self.file.name} holds no object; give each row as {{...}}")
                 yield record
@@ -168,18 +233,18 @@ class _SeparatedTable(Table):
         self.file, self._encoding = file, encoding
         csv.field_size_limit(MAX_RECORD_BYTES)
         self._header_line, self._separator, self.columns = 0, ",", []
-        best = (-1, False)  # the header is the first line with most expected names, and with several cells
+        best = (-1, False)
         for number, line in enumerate(islice(text_lines(file, encoding), LINES_SEARCHED)):
             for separator in SEPARATORS:
                 cells = next(csv.reader([line[: 2**16]], delimiter=separator, skipinitialspace=True))
                 cells = [cell.strip() for cell in cells]
-                likeness = len(expected.intersection(map(plain, cells))), sum(map(bool, cells)) > 1
-                if likeness > best:
+                if (likeness := header_likeness(cells, expected)) > best:
                     best, self._header_line, self._separator, self.columns = likeness, number, separator, cells
         self._quoting: Any = csv.QUOTE_MINIMAL
         if self._separator == "\t":  # most tools write TSV without quoting, so a caption may start with a quote
             try:
-                deque(self._reader(), maxlen=0)
+                for cells in self._reader():
+                    self._require_one_row(cells)
             except csv.Error:
                 self._quoting = csv.QUOTE_NONE
 
@@ -188,6 +253,8 @@ class _SeparatedTable(Table):
         width, line = len(self.columns), self._header_line + 2
         try:
             for cells in reader:
+                if reader.line_num + self._header_line + 1 > line:
+                    self._require_one_row(cells)
                 cells = [as_text(cell) for cell in cells] + [""] * (width - len(cells))
                 if any(cells[width:]):
                     raise UserError(
@@ -202,6 +269,15 @@ class _SeparatedTable(Table):
                 f"line {line} of {self.file.name} has a stray quote ({error}); "
                 'put the whole cell in double quotes, and write "" for a quote within it'
             ) from None
+
+    def _require_one_row(self, cells: list[str]) -> None:
+        """Two stray quotes make one cell of all between them. Its lines then look like rows, each with its name."""
+        lines = [line.split(self._separator) for line in self._separator.join(cells).split("\n") if line]
+        if len(lines) > 1 and all(len(line) == len(self.columns) for line in lines):
+            for column in zip(*lines, strict=True):
+                shapes = {re.sub(r"\d+", "0", cell) for cell in column}
+                if all(map(has_image_extension, column)) or (len(shapes) == 1 and "0" in shapes.pop()):
+                    raise csv.Error(f"it joins {len(lines)} rows")
 
     def _reader(self) -> Any:
         lines = islice(text_lines(self.file, self._encoding), self._header_line + 1, None)

@@ -2,14 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from clipsieve.errors import UserError, suggestion
 from clipsieve.io.files import File
-from clipsieve.io.tables import as_text, text_lines
+from clipsieve.io.tables import as_list, as_text, text_lines
 from clipsieve.readers.records import Record
 from clipsieve.settings.inputs import Source
 
@@ -20,11 +20,35 @@ DEFAULT_TEMPLATE = "an image of {c}"
 CLASS_LIST = "classnames.txt"
 TEMPLATES_FILE = "zeroshot_classification_templates.txt"
 NO_LABEL = "no finding"
+# What a cell can hold in a table with a column for each label.
+FLAGS = dict.fromkeys(("1", "yes", "y", "true", "present", "positive"), 1)
+FLAGS |= dict.fromkeys(("0", "no", "n", "false", "absent", "negative"), 0)
+FLAGS |= dict.fromkeys(("-1", "−1", "u", "uncertain", "?"), -1)
+BLANKS = ("", "na", "n/a", "nan", "null")
 
 
 def as_labels(cell: object) -> list[str]:
     """A cell has a list, or several classes joined by a bar, as in ChestX-ray14. An empty one has the label ""."""
-    return ("|".join(map(as_text, cell)) if isinstance(cell, list) else as_text(cell)).split("|")
+    items = list(map(as_text, as_list(cell)))
+    if len(items) > 2 and {whole_number(item) for item in items} <= {"0", "1"}:  # class numbers would not repeat
+        return flagged_labels(np.array(items, float))
+    return "|".join(items).split("|")
+
+
+def whole_number(text: str) -> str:
+    """pandas writes 1 as 1.0, and a German Excel as 1,0."""
+    return re.sub(r"^([-−]?\d+)[.,]0+$", r"\1", text)
+
+
+def flag_in(cell: object) -> int | None:
+    """1 for present, 0 for absent, −1 for uncertain, and None for anything else."""
+    return FLAGS.get(whole_number(as_text(cell).lower()))
+
+
+def joined_labels(labels: Iterable[str]) -> list[str]:
+    """Those of several rows for one image. One reader's "No finding" does not stand beside another's finding."""
+    distinct = list(dict.fromkeys(filter(str.strip, labels)))
+    return [label for label in distinct if plain_label(label) != NO_LABEL] or distinct[:1] or [""]
 
 
 def flagged_labels(flags: np.ndarray) -> list[str]:
@@ -95,28 +119,32 @@ def read_templates(folder: Path) -> list[str]:
     return templates
 
 
-def number_labels(records: Sequence[Record], folder: Path) -> list[str]:
+def number_labels(records: Sequence[Record], folder: Path, source: Source) -> list[str]:
     """Turns labels, as names or as numbers, into places in the class list of `folder`, and gives that list.
 
     Without such a list the classes are the labels. Case, and `_` for a space, make no difference.
     """
-    labels, classes = {label for record in records for label in record.labels or ()}, read_classes(folder)
+    labels, names = {label for record in records for label in record.labels or ()}, source.class_names
     if not labels:
         raise UserError(f"no image of the benchmark in {folder} has a label; fill them in")
     numbered = all(label.isdecimal() for label in labels)
-    if numbered and not classes:
-        raise UserError(f"the labels in {folder} are numbers; name them in {CLASS_LIST} there, one a line from 0")
-    classes = classes or sorted(set(map(_plain, labels)))
-    places = {_plain(name): place for place, name in enumerate(classes)}
+    classes = list(names) if names and isinstance(names, tuple) else read_classes(folder)
+    if numbered and not classes and not labels <= set(names):
+        raise UserError(
+            f"the labels in {folder} are numbers; name them in {CLASS_LIST} there, one a line from 0, "
+            "or in evaluate.class_names"
+        )
+    classes = classes or sorted(set(map(plain_label, labels)))
+    places = {plain_label(name): place for place, name in enumerate(classes)}
     if numbered and not labels <= places.keys():
         places = {label: int(label) for label in labels}
     for record in records:
-        if unknown := [label for label in record.labels or () if _plain(label) not in places]:
+        if unknown := [label for label in record.labels or () if plain_label(label) not in places]:
             hint = suggestion(unknown[0], classes)
             raise UserError(f"the label of {record.origin} is not in {folder / CLASS_LIST}; {hint}")
-        record.labels = [str(place) for place in sorted({places[_plain(label)] for label in record.labels or ()})]
+        record.labels = [str(place) for place in sorted({places[plain_label(label)] for label in record.labels or ()})]
     return classes
 
 
-def _plain(label: str) -> str:
+def plain_label(label: str) -> str:
     return " ".join(label.replace("_", " ").lower().split())

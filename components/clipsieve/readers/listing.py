@@ -34,3 +34,4 @@ class Found:
     shards: Sequence[Shard]
     has_pairs: bool = False  # is that known already?
     image_column: str | None = None  # of a table
+    columns: Sequence[str] = ()  # in words: which were used for what, and which were passed over

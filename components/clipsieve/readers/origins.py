@@ -16,7 +16,8 @@ from clipsieve.io.files import File, parsing
 from clipsieve.io.table_files import as_json
 from clipsieve.io.tables import ParquetTable, Row, open_table, plain
 from clipsieve.readers.benchmarks.benchmark import BenchmarkShard
-from clipsieve.readers.fields import known_names, names_for
+from clipsieve.readers.columns import known_names
+from clipsieve.readers.fields import names_for
 from clipsieve.readers.formats.listed import ListedShard
 from clipsieve.readers.formats.medmnist import ArrayShard
 from clipsieve.readers.formats.parquet import ParquetShard
@@ -60,12 +61,12 @@ class Origins:
 
     def _stored(self, shard: StoredShard) -> pa.Table:
         """These have no locators."""
-        table = self._rows(shard.table, None, (shard.caption, shard.uid))
+        table = self._rows(shard.table, None, shard.columns.not_passed_on)
         return table.filter(shard.wanted()) if shard.splits else table
 
     def _parquet(self, shard: ParquetShard) -> pa.Table:
         metadata, columns = ParquetTable(shard.file).metadata, shard.columns
-        table = self._rows(shard.file, shard.groups, (columns.image, columns.caption, columns.uid))
+        table = self._rows(shard.file, shard.groups, columns.not_passed_on)
         places = [f"{group}:{place}" for group in shard.groups for place in range(metadata.row_group(group).num_rows)]
         return table.append_column("locator", pa.array(places, TEXT))
 

@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from clipsieve.io.files import Digest
 from clipsieve.io.images import without_header
@@ -17,6 +18,7 @@ NOT_FOUND = "image is missing"
 NO_CAPTION = "no caption"
 NOT_TEXT = "caption is not valid text"
 OTHER_SPLIT = "its record names another split"
+UNCERTAIN = "its only labels are uncertain"
 NOT_DOWNLOADED = "listed, but never downloaded"
 
 
@@ -64,6 +66,10 @@ class Shard(ABC):
 
     def read(self) -> Iterator[Pair | Skipped]:
         return (as_pair(record, self.source) for record in self.records())
+
+    def sample(self, count: int) -> Iterator[Pair | Skipped]:
+        """Up to `count` items: from all over the shard, in formats that can skip the others."""
+        return islice(self.read(), count)
 
     def fetch(self, locators: Sequence[str]) -> list[bytes]:
         """These images, none of them with a DICOM header."""

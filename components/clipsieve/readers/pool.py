@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from clipsieve.errors import UserError, redact
@@ -11,7 +12,16 @@ from clipsieve.readers.benchmarks.named import benchmark_shards
 from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
-from clipsieve.readers.splits import UNKNOWN, SplitFilter, report_left_out, split_named, split_of, splits_of_files
+from clipsieve.readers.splits import (
+    UNKNOWN,
+    SplitFilter,
+    has_twin,
+    report_left_out,
+    split_named,
+    split_of,
+    split_within,
+    splits_of_files,
+)
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
@@ -22,7 +32,10 @@ MOST_TRIED = 100_000  # records, in the search for one that can be read
 
 def open_pool(source: Source, role: str, settings: Settings | None = None) -> list[Shard]:
     """The shards of `source`, after the checks that take no time. Messages call the settings `ROLE.path` and so on."""
-    return list(find_pool(source, role, settings, Store(settings.workdir) if settings else None).shards)
+    found = find_pool(source, role, settings, Store(settings.workdir) if settings else None)
+    for columns in found.columns:
+        log.info("%s: %s", role, columns)
+    return list(found.shards)
 
 
 def find_pool(source: Source, role: str, settings: Settings | None = None, store: Store | None = None) -> Found:
@@ -63,7 +76,9 @@ def find_pool(source: Source, role: str, settings: Settings | None = None, store
 def _guard_test_split(root: str, source: Source, role: str) -> Source:
     """A path that itself names a split asks for that split."""
     folder, _, name = root.rpartition("/")
-    named = split_of([name, folder.rpartition("/")[2]] if _is_split_folder(folder) else [name])
+    named = split_of([name, folder.rpartition("/")[2]] if _is_split_folder(folder) else [name], whole_names=True)
+    if named is None and source.split is None:  # one word of a longer name is weaker, so the setting overrules it
+        named = _split_within_last(root) or (_split_within_last(folder) if _has_twin(folder) else None)
     is_beside_a_split = named == UNKNOWN and (_is_split_folder(root) or _is_split_folder(folder))
     if named == UNKNOWN and (not is_beside_a_split or re.search("(?<![a-z])val", name.lower())):
         named = None  # whoever names `eval/` that stands alone, or `val_external/`, means to read it
@@ -78,11 +93,25 @@ def _guard_test_split(root: str, source: Source, role: str) -> Source:
 
 def _is_split_folder(folder: str) -> bool:
     """People also keep their experiments in folders called `test`, but not beside one called `train`."""
-    if not split_of([folder.rpartition("/")[2]]):
+    if not split_of([folder.rpartition("/")[2]], whole_names=True):
         return False
     if is_url(folder) or find_file(f"{folder}/nshards.txt"):
         return True
-    return len({split_of([path.name]) for path in Path(folder).parent.iterdir()} - {None}) > 1
+    return len({split_of([path.name], whole_names=True) for path in Path(folder).parent.iterdir()} - {None}) > 1
+
+
+def _split_within_last(path: str) -> str | None:
+    folder, _, name = path.rpartition("/")
+    return split_within(name, _names_in(folder))
+
+
+def _has_twin(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return has_twin(name, _names_in(folder))
+
+
+def _names_in(folder: str) -> Iterator[str]:
+    return (path.name for path in Path(folder).glob("*"))
 
 
 def _require_a_pair(found: Found, source: Source, role: str) -> None:

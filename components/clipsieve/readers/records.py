@@ -64,6 +64,8 @@ class Dataset:
     splits: Mapping[str, Split]  # `test`, and `train` and `val` where they exist
     classes: Sequence[str] = ()
     templates: Sequence[str] = ()
+    columns: Sequence[str] = ()  # those that were read, of a table
+    notes: Sequence[str] = ()  # how it was read, for the log
 
     @property
     def has_classes(self) -> bool:

@@ -6,13 +6,12 @@ A split of an unknown name, such as `holdout`, is most likely kept for testing t
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import suffix_of
 from clipsieve.io.images import may_be_image
-from clipsieve.io.tables import ParquetTable, as_text
 from clipsieve.progress import log
 from clipsieve.settings.inputs import Source
 
@@ -32,6 +31,12 @@ _HELD_OUT = re.compile(
 )
 _NEUTRAL = re.compile(r"(?:(?:data|set|images|captions|metadata|pairs|pool|shards?|part|of)|[-_ \d])+(?:\.\w+)*")
 _BESIDE_IMAGES = (".txt", ".json", ".caption")
+_ALL_FOR_TRAINING = re.compile(r"restval|train(?:ing)?[-_+ &]*val(?:id|idation)?")  # the first is Karpathy's
+
+_WORDS_WITHIN = _WORDS | dict.fromkeys(("holdout", "heldout", "eval"), UNKNOWN)
+_COMMON_WORDS = ("valid", "validate", "dev")  # they mean a split only beside a twin
+_DATA_WORDS = re.compile(r"set|split|data|dataset|images?|imgs?|input|ground|truth|gt|labels?|files|jpe?g|png|v|\d+")
+_DATA_FILE = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|xlsx|npz|tar|tgz|zip)(\.\w+)?$", re.IGNORECASE)
 
 
 def split_named(name: str) -> str | None:
@@ -40,16 +45,55 @@ def split_named(name: str) -> str | None:
     return _WORDS[match[1]] if match else None
 
 
+@lru_cache(maxsize=4096)
+def words_in(name: str) -> tuple[str, ...]:
+    """`ISIC2018_TestInput` has isic, 2018, test and input."""
+    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name))
+
+
+def split_within(name: str, beside: Iterable[str] = ()) -> str | None:
+    """The split that one word of a longer name gives, as in `ISIC2018_Task3_Test_Input`.
+
+    `stress_test` and `test_tube` are classes. So a folder's name must also sound like a data set's, or have a twin
+    for another split among the names `beside` it.
+    """
+    found = _split_word(name)
+    if found is None:
+        return None
+    split, place, _ = found
+    words = words_in(name)
+    is_data = bool(words[place + 1 :]) and all(map(_DATA_WORDS.fullmatch, words[place + 1 :]))
+    is_data |= bool(_DATA_FILE.search(name)) or (place > 0 and any(map(str.isdigit, words)))
+    return split if (is_data and words[place] not in _COMMON_WORDS) or has_twin(name, beside) else None
+
+
+def has_twin(name: str, beside: Iterable[str]) -> bool:
+    """As `chest_test` has in `chest_train`."""
+    own, others = _split_word(name), filter(None, map(_split_word, beside))
+    return own is not None and any(split != own[0] and rest == own[2] for split, _, rest in others)
+
+
+@lru_cache(maxsize=2**16)
+def _split_word(name: str) -> tuple[str, int, tuple[str, ...]] | None:
+    """The split, the place of its word, and the other words. `train_test_split.csv` has none."""
+    words = [re.sub(r"^(train|val|test)(set|data)$", r"\1", word) for word in words_in(name)]
+    places = {_WORDS_WITHIN[word]: place for place, word in enumerate(words) if word in _WORDS_WITHIN}
+    if len(places) != 1:
+        return None
+    ((split, place),) = places.items()
+    return split, place, tuple(word for word in words if word.isalpha() and word not in _WORDS_WITHIN)
+
+
 @lru_cache(maxsize=256)
 def split_in_cell(cell: str) -> str | None:
     """Whatever a `split` column or field holds is the name of a split."""
-    return (split_named(unicodedata.normalize("NFKC", cell).rstrip(".")) or UNKNOWN) if cell else None
+    name = unicodedata.normalize("NFKC", cell).rstrip(".")
+    return "train" if _ALL_FOR_TRAINING.fullmatch(name.lower()) else (split_named(name) or UNKNOWN) if cell else None
 
 
-def splits_in(table: ParquetTable, groups: Sequence[int] | None = None) -> Iterator[str | None]:
-    """The split of each row. Nothing, if the table has no such column."""
-    if column := table.column("split"):
-        yield from (split_in_cell(as_text(row[column])) for row in table.rows([column], groups))
+def is_split_name(cell: str) -> bool:
+    """Of a cell in a column that may hold anything."""
+    return split_in_cell(cell) not in (None, UNKNOWN) or bool(_HELD_OUT.fullmatch(cell.lower()))
 
 
 def spread(items: list, count: int) -> list:
@@ -57,10 +101,29 @@ def spread(items: list, count: int) -> list:
     return items[:: -(-len(items) // count)]
 
 
-def split_of(names: Iterable[str]) -> str | None:
-    """By the folders on a path. Held-out data wins wherever it stands; else the outermost, as a train is a class."""
-    found = [split for split in map(_split_of_name, names) if split]
+def split_of(names: Iterable[str], *, whole_names: bool = False) -> str | None:
+    """By the folders on a path."""
+    return foremost(_split_of_name(name) or (None if whole_names else split_within(name)) for name in names)
+
+
+def foremost(splits: Iterable[str | None]) -> str | None:
+    """Held-out data wins wherever it stands; else the outermost, as a train is a class."""
+    found = list(filter(None, splits))
     return next((split for split in ("test", UNKNOWN) if split in found), next(iter(found), None))
+
+
+def splits_of_routes(routes: Collection[Route], outer: Sequence[str] = ()) -> dict[Route, str | None]:
+    """By the names on each, which are seen beside those of the others."""
+    beside: dict[Route, dict[tuple[str, tuple[str, ...]], str]] = defaultdict(dict)  # one name of each kind
+    for route in routes:
+        for level, name in enumerate(route):
+            if found := _split_word(name):
+                beside[route[:level]][found[0], found[2]] = name
+
+    def named(route: Route, level: int) -> str | None:
+        return _split_of_name(route[level]) or split_within(route[level], beside.get(route[:level], {}).values())
+
+    return {route: foremost([split_of(outer), *(named(route, at) for at in range(len(route)))]) for route in routes}
 
 
 def splits_of_files(paths: Sequence[str], source: Source, outer: Sequence[str] = ()) -> list[str | None]:
@@ -73,10 +136,10 @@ def splits_of_files(paths: Sequence[str], source: Source, outer: Sequence[str] =
         routes.append((*folders, *([] if kind in ("image", *_BESIDE_IMAGES) else [name])))
         kinds[routes[-1]].add(kind)
     strays = set() if outer else _beside_known_splits(kinds, source)
-    splits = {}
-    for route in kinds:
-        is_stray = any(route[:depth] in strays for depth in range(1, len(route) + 1))
-        splits[route] = split_of([*outer, *route]) or (UNKNOWN if is_stray else None)
+    splits = splits_of_routes(kinds, outer)
+    for route, split in splits.items():
+        if split is None and any(route[:depth] in strays for depth in range(1, len(route) + 1)):
+            splits[route] = UNKNOWN
     return [splits[route] for route in routes]
 
 

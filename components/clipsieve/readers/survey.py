@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from math import prod
 
 import numpy as np
@@ -15,8 +14,9 @@ from clipsieve.readers.formats.webdataset import TarShard
 from clipsieve.readers.listing import Found
 from clipsieve.readers.pairs import Pair, Shard, Skipped, skip
 
-SHARDS_SAMPLED, ITEMS_PER_SHARD = 4, 100
-PIXELS_PER_SHARD = 50_000_000  # about a second of decoding
+ITEMS_SAMPLED, SHARDS_SAMPLED = 400, 4
+LISTS_SAMPLED = 40  # shards of a table or a folder, which cost nothing to open
+PIXELS_SAMPLED = 200_000_000  # a few seconds of decoding
 EXAMPLES = 5
 TAR_BYTES_PER_SAMPLE = 3072  # beside the image: headers, padding, the caption and a small JSON record
 
@@ -35,6 +35,7 @@ class Survey:
     items: int
     items_estimated: bool
     sampled: int = 0
+    columns: Sequence[str] = ()
     problems: dict[str, Problem] = field(default_factory=dict)
     examples: list[dict[str, object]] = field(default_factory=list)
     caption_words: dict[str, int] = field(default_factory=dict)
@@ -46,11 +47,12 @@ class Survey:
 def survey(found: Found) -> tuple[Survey, list[Pair]]:
     """Also returns the readable pairs of the sample."""
     filled = [shard for shard in found.shards if isinstance(shard, TarShard) or shard.count()]
-    chosen = [filled[place] for place in sorted(set(np.linspace(0, len(filled) - 1, SHARDS_SAMPLED, dtype=int)))]
-    seen = [sample for shard in chosen for sample in _sample(shard)]
+    is_cheap = isinstance(filled[0], ListedShard) and not filled[0].is_in_stream
+    chosen = _evenly(filled, LISTS_SAMPLED if is_cheap else SHARDS_SAMPLED)
+    seen = [sample for shard in chosen for sample in _sample(shard, share=1 / len(chosen))]
     readable = [(item, size) for item, size in seen if isinstance(item, Pair)]
     pairs = [pair for pair, _ in readable]
-    result = Survey(found.format, len(found.shards), *_count(found.shards, chosen, pairs), len(seen))
+    result = Survey(found.format, len(found.shards), *_count(found.shards, chosen, pairs), len(seen), found.columns)
 
     skipped = [item for item, _ in seen if isinstance(item, Skipped)]
     contents: dict[str, set[tuple[str, bytes]]] = {}
@@ -62,7 +64,7 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     known = (skip(record.uid or record.name, record.problem) for record in listed if record.problem)
     result.problems |= _tally(known, result.items)  # these need no file read, so all are counted
 
-    for pair, size in readable[:: max(1, len(readable) // EXAMPLES)][:EXAMPLES]:
+    for pair, size in _evenly(readable, EXAMPLES):
         result.examples.append({"uid": pair.uid, "name": pair.name, "image": _shape(size), "caption": pair.caption})
     if pairs:
         result.caption_words = _spread(sorted(len(pair.caption.split()) for pair in pairs))
@@ -74,23 +76,28 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     return result, pairs
 
 
-def _sample(shard: Shard) -> Iterator[tuple[Pair | Skipped, tuple[int, int] | None]]:
+def _sample(shard: Shard, share: float) -> Iterator[tuple[Pair | Skipped, tuple[int, int] | None]]:
     """Items, with the size of each image that decodes."""
-    items: Iterable[Pair | Skipped] = shard.read()
+    items: Iterable[Pair | Skipped] = shard.sample(int(share * ITEMS_SAMPLED))
     if isinstance(shard, TarShard) and not _is_at_hand(shard):
         items = list(shard.peek())
         if items and isinstance(items[-1], Skipped):  # the peek may have ended within a sample
             items.pop()
     pixels = 0
-    for item in islice(items, ITEMS_PER_SHARD):
+    for item in items:
         try:
             size = decode_image(item.image).size if isinstance(item, Pair) and item.image else None
         except UnreadableImage as error:
             item, size = Skipped(getattr(item, "name", "") or item.uid, str(error)), None
         yield item, size
         pixels += prod(size) if size else 0
-        if pixels > PIXELS_PER_SHARD:
+        if pixels > share * PIXELS_SAMPLED:
             return
+
+
+def _evenly(items: list, count: int) -> list:
+    """With the first and the last."""
+    return [items[place] for place in np.linspace(0, len(items) - 1, min(count, len(items)), dtype=int)]
 
 
 def _is_at_hand(shard: TarShard) -> bool:

@@ -3,12 +3,26 @@
 import codecs
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from clipsieve.settings.section import NOT_IDENTITY, Section
 
 Precision = Literal["auto", "bf16", "fp32"]
 Role = Literal["pool", "target"]
+
+NO_COLUMN = "none"
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("it should be an encoding that Python knows, such as cp1252") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+OrNone = BeforeValidator(lambda value: NO_COLUMN if value in (False, []) else value)
 
 
 class Model(Section):
@@ -44,25 +58,22 @@ class Source(Section):
     """The column, JSON field or extension that holds the caption. Unset: one of the usual names."""
     uid_column: str | None = None
     """The column or JSON field that holds the uid. Unset: `uid`; a pair without one gets a hash of its content."""
-    label_column: str | None = None
-    """The column or JSON field that holds the class. Unset: one of the usual names."""
+    label_column: str | tuple[str, ...] | None = None
+    """The column or JSON field that holds the class, or a list with a column for each label. Unset: found."""
+    split_column: Annotated[str | None, OrNone] = None
+    """The column or JSON field that names each row's split, or `none`. Unset: found by its name or its values."""
+    group_column: Annotated[str | tuple[str, ...] | None, OrNone] = None
+    """What holds the patient or case; a list such as `[site, patient]` is one id; or `none`. Unset: a usual name."""
+    group_scope: str | None = None
+    """Whose ids those are, such as a hospital's name. Ids match only between sources of the same scope."""
     templates: tuple[str, ...] = ()
     """Captions to make from classes, with `{c}` for the name. If set, they replace any captions in the data."""
     class_names: tuple[str, ...] | dict[str, str] = ()
     """The words for each class: a list for labels 0, 1, ..., or a mapping from labels or folder names."""
     class_level: int | None = Field(None, ge=1)
     """In nested folders, the level that names the class; 1 is the top."""
-    encoding: str = "utf-8-sig"
+    encoding: Encoding = "utf-8-sig"
     """Of tables and caption files."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            "".encode(name)
-        except LookupError:
-            raise ValueError("it should be an encoding that Python knows, such as cp1252") from None
-        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
     def __hash__(self) -> int:
         """Shards hold their source and are keys of caches, but a mapping of class names has no hash."""
@@ -81,5 +92,6 @@ class Source(Section):
 
     def reading(self) -> str:
         """The settings that change the pairs of a given file, for its identity. Empty by default."""
-        changed = self.model_dump_json(exclude_defaults=True, exclude={"path", "embeddings", "images", "split"})
+        others = {"path", "embeddings", "images", "split", "group_column", "group_scope"}
+        changed = self.model_dump_json(exclude_defaults=True, exclude=others)
         return "" if changed == "{}" else f" {changed}"

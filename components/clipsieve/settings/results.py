@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from clipsieve.settings.inputs import Encoding, OrNone, Source
 from clipsieve.settings.section import Section
 
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())]
@@ -24,6 +25,40 @@ class Evaluate(Section):
     """Where `clipsieve benchmarks fetch` keeps them. Unset: `benchmarks` in the workdir."""
     medmnist_side: Literal[28, 64, 128, 224] = 224
     """The image size at which the MedMNIST sets are fetched and measured."""
+    split: Literal["test", "val"] = "test"
+    """Which split of your own benchmarks is measured."""
+    images: str | None = None
+    """The folder, archive or glob that holds the images of your tables. Unset: beside each table."""
+    image_column: str | None = None
+    """The column of your tables that holds the image. Unset: found, as for a pool."""
+    caption_column: str | None = None
+    """The column that holds the captions. Naming it makes the task retrieval."""
+    label_column: str | tuple[str, ...] | None = None
+    """The column that holds the class, or a list with a column for each label."""
+    split_column: Annotated[str | None, OrNone] = None
+    """The column that names each row's split, or `none`."""
+    group_column: Annotated[str | tuple[str, ...] | None, OrNone] = None
+    """What holds the patient or case; a list such as `[site, patient]` is one id; or `none`."""
+    group_scope: str | dict[str, str] | None = None
+    """Whose ids those are, as `pool.group_scope`: one name for all your benchmarks, or one for each by its name."""
+    templates: Names = ()
+    """Prompts, with `{c}` for the class. In a folder of benchmarks, those with their own file keep it."""
+    class_names: tuple[str, ...] | dict[str, str] = ()
+    """The words for each class: a list for labels 0, 1, ..., or a mapping from labels or folder names."""
+    encoding: Encoding = "utf-8-sig"
+    """Of your tables."""
+
+    @field_validator("templates")
+    @classmethod
+    def _mark_the_class(cls, templates: tuple[str, ...]) -> tuple[str, ...]:
+        if not all("{c}" in template for template in templates):
+            raise ValueError("mark the class name in each with {c}")
+        return templates
+
+    def source(self) -> Source:
+        """How your own benchmarks are read, in the terms of a pool."""
+        shared = Source.model_fields.keys() & type(self).model_fields.keys() - {"path", "templates", "group_scope"}
+        return Source(**{name: getattr(self, name) for name in shared})
 
 
 class Report(Section):

@@ -30,6 +30,8 @@ def check(job: "Job") -> None:
     if missing:
         log.warning("evaluate: %s will be left out; %s gets what is missing", ", ".join(missing), fetch)
     for benchmark in found:
+        for note in benchmark.notes:
+            log.info("%s: %s", benchmark.name, note)
         stored_examples(job.store, benchmark)
 
 

@@ -34,6 +34,7 @@ class Benchmark:
     splits: Mapping[str, Split]
     classes: Sequence[str]
     templates: Sequence[str]
+    notes: Sequence[str] = ()  # how it was read, for the log
 
     @property
     def test(self) -> Split:

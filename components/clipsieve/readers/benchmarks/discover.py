@@ -2,53 +2,63 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import is_litter
 from clipsieve.io.images import may_be_image
 from clipsieve.io.tables import TABLES
-from clipsieve.readers.fields import USUAL_NAMES
-from clipsieve.readers.formats import FORMATS, folders, table
+from clipsieve.readers.columns import columns_of_examples
+from clipsieve.readers.fields import USUAL_NAMES, names_for
+from clipsieve.readers.formats import FORMATS, folders, table_dataset
 from clipsieve.readers.labels import CLASS_LIST, TEMPLATES_FILE
 from clipsieve.readers.records import Dataset
-from clipsieve.readers.splits import split_named
+from clipsieve.readers.splits import has_twin, split_named
+from clipsieve.settings.inputs import Source
+
+Opener = Callable[[Source], Dataset]
 
 
-def discover(path: Path, named: bool = True) -> Iterator[tuple[Path, Dataset]]:
+def discover(path: Path, source: Source, named: bool = True) -> Iterator[tuple[Path, Dataset]]:
     """`path` is one benchmark, or a folder of them. A folder that is neither is an error, never passed over."""
-    if open_dataset := _opener(path):
-        yield path, open_dataset()
+    if open_dataset := _opener(path, named):
+        yield path, open_dataset(source)
         return
     subfolders = list(filter(Path.is_dir, _inside(path)))
     images = (file for folder in subfolders for file in _inside(folder) if file.is_file() and may_be_image(file.name))
     # Deeper down, unmarked folders of images could as well be one class's patients as one benchmark's classes.
     if named and not any(map(_opener, subfolders)) and any(images):
-        yield path, folders.open_dataset(path)
+        yield path, folders.open_dataset(path, source)
         return
-    tables = [file for file in _tables(path) if table.read_header(file).column(*USUAL_NAMES["image"])]
-    others = [file for file in _inside(path) if file.is_file() and not table.is_dataset(file) and _opener(file)]
+    image_names = (*names_for("image", source), *USUAL_NAMES["image"])
+    tables = [file for file in _tables(path) if table_dataset.read_header(file, source).column(*image_names)]
+    others = [file for file in _inside(path) if file.is_file() and not table_dataset.is_dataset(file) and _opener(file)]
     if not (children := sorted([*subfolders, *tables, *others])):
         raise UserError(
             f"{path} is not a benchmark; evaluate.path takes clip_benchmark's layout, a MedMNIST .npz, "
             "a table with image and label columns, images in test/CLASS/, or a folder of any of those"
         )
     for child in children:
-        yield from discover(child, named=False)
+        yield from discover(child, source, named=False)
 
 
-def _opener(path: Path) -> Callable[[], Dataset] | None:
+def _opener(path: Path, named: bool = False) -> Opener | None:
     """How to open `path`, if it is plainly one benchmark."""
     for known in FORMATS.values():
-        if known.dataset and known.is_dataset(path):
-            return partial(known.dataset, path)
+        if (open_dataset := known.dataset) and known.is_dataset(path):
+            return lambda source: open_dataset(path)
+    if table_dataset.is_dataset(path):
+        return partial(_open_tables, path, [], named)
+    if not path.is_dir():
+        return None
     tables, subfolders = _tables(path), list(filter(Path.is_dir, _inside(path)))
-    split_folders = [folder for folder in subfolders if split_named(folder.name)]
-    if by_split := [*(file for file in tables if split_named(file.name)), *chain(*map(_tables, split_folders))]:
-        return partial(table.open_dataset, path, *by_split)
+    # One word of a name counts only with a twin, since `chest_test/` beside `skin_test/` are two benchmarks.
+    names = [child.name for child in _inside(path)]
+    marked = [child for child in (*tables, *subfolders) if split_named(child.name) or has_twin(child.name, names)]
+    if by_split := [file for child in marked for file in (_tables(child) if child.is_dir() else [child])]:
+        return partial(_open_tables, path, by_split, named)
     # A class may be called `train`, so only a test folder marks a benchmark.
-    if any(split_named(folder.name) == "test" and not _opener(folder) for folder in subfolders) and not tables:
+    if any(split == "test" and not _opener(it) for split, it in folders.split_folders(path)) and not tables:
         return partial(folders.open_dataset, path)
     if any(path.glob("*.npz")) or any(map(_opener, subfolders)):
         return None
@@ -57,9 +67,15 @@ def _opener(path: Path) -> Callable[[], Dataset] | None:
             f"{path} has {len(tables)} tables; name one in evaluate.path, or call it test{tables[0].suffix}"
         )
     if tables:
-        return partial(table.open_dataset, path, *tables)
+        return partial(_open_tables, path, tables, named)
     has_wording = (path / CLASS_LIST).is_file() or (path / TEMPLATES_FILE).is_file()
     return partial(folders.open_dataset, path) if has_wording else None
+
+
+def _open_tables(path: Path, files: list[Path], named: bool, source: Source) -> Dataset:
+    if not named:
+        source = table_dataset.settings_that_fit(source, table_dataset.read_header(files[0] if files else path, source))
+    return table_dataset.open_dataset(path, *files, source=source)
 
 
 def _inside(path: Path) -> list[Path]:
@@ -67,4 +83,15 @@ def _inside(path: Path) -> list[Path]:
 
 
 def _tables(folder: Path) -> list[Path]:
-    return [file for file in _inside(folder) if file.suffix.lower() in TABLES]
+    """Most workbooks beside images only describe them, so one counts only if it has labels, and no rival."""
+    files = _inside(folder)
+    tables = [file for file in files if file.suffix.lower() in TABLES]
+    return tables or [file for file in files if file.suffix.lower() == ".xlsx" and _is_labelled(file)]
+
+
+def _is_labelled(workbook: Path) -> bool:
+    try:
+        columns_of_examples(table_dataset.read_header(workbook, Source()), Source(), lambda column: False)
+    except UserError:
+        return False
+    return True

@@ -2,16 +2,20 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from clipsieve.errors import UserError, suggestion
 from clipsieve.io.files import absolute
+from clipsieve.io.tables import plain
 from clipsieve.readers.benchmarks.benchmark import Benchmark, BenchmarkShard
 from clipsieve.readers.benchmarks.discover import discover
 from clipsieve.readers.catalog import CatalogEntry, Kind, catalog, entries_named
+from clipsieve.readers.fields import chosen_names
 from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.formats.medmnist import published_name
-from clipsieve.readers.labels import CLASS_LIST, DEFAULT_TEMPLATE, TEMPLATES_FILE
+from clipsieve.readers.formats.table_dataset import COLUMN_SETTINGS
+from clipsieve.readers.labels import CLASS_LIST, DEFAULT_TEMPLATE, TEMPLATES_FILE, plain_label
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Dataset, MissingFiles
 from clipsieve.readers.splits import split_named
@@ -99,7 +103,9 @@ def own_benchmarks(settings: Evaluate) -> list[Benchmark]:
     path = Path(absolute(str(settings.path)))
     if not path.exists():
         raise UserError(f"evaluate.path {settings.path} does not exist; check the path")
-    benchmarks = [_as_benchmark(place, dataset, settings) for place, dataset in discover(path)]
+    found = dict(discover(path, settings.source()))
+    _require_settings_used(settings, list(found.values()))
+    benchmarks = [_as_benchmark(place, dataset, settings, len(found) == 1) for place, dataset in found.items()]
     names = [benchmark.name for benchmark in benchmarks]
     for key, listed in (("general", settings.general), ("domain", settings.domain)):
         if unknown := [name for name in listed if name not in names]:
@@ -109,7 +115,18 @@ def own_benchmarks(settings: Evaluate) -> list[Benchmark]:
     return benchmarks
 
 
-def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate) -> Benchmark:
+def _require_settings_used(settings: Evaluate, datasets: list[Dataset]) -> None:
+    """Among several benchmarks, a column setting applies to those that have the column. One must."""
+    used = {plain(column) for dataset in datasets for column in dataset.columns}
+    for field in COLUMN_SETTINGS:
+        is_in_json = field == "group" and not used  # of shards
+        if not (is_in_json or used.issuperset(map(plain, chosen_names(field, settings.source()) or ()))):
+            raise UserError(f"no table under {settings.path} is read by evaluate.{field}_column; correct or unset it")
+    if settings.class_names and isinstance(settings.class_names, tuple) and len(datasets) > 1:
+        raise UserError(f"evaluate.class_names is one list for several benchmarks; give each a {CLASS_LIST} instead")
+
+
+def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate, is_alone: bool) -> Benchmark:
     name = place.name if place.is_dir() else place.parent.name if split_named(place.stem) else place.stem
     is_medmnist = place.suffix == ".npz"
     # The published benchmark that it is called after: `cifar100`, `CIFAR-100` or `wds_vtab-cifar100_test`.
@@ -121,16 +138,30 @@ def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate) -> Benchmar
     classes, templates = dataset.classes, dataset.templates
     if entry and is_medmnist:
         classes, templates = classes or entry.classes, templates or entry.templates
+    if dataset.has_classes:
+        classes = _reworded(classes, settings.class_names)
+        templates = settings.templates if settings.templates and (is_alone or not templates) else templates
     if dataset.has_classes and not classes:
         raise UserError(f"{place} has no class names; give it a folder of its own, with one a line in {CLASS_LIST}")
     if dataset.has_classes and not templates:
         templates = [DEFAULT_TEMPLATE]
-    if dataset.has_classes and len(classes) < 2:
+    if dataset.task == "classification" and len(classes) < 2:
         raise UserError(f"{place} has only the class {classes[0]!r}; a benchmark needs at least two")
     metric = USUAL_METRIC[dataset.task]
     if entry and entry.folder == name and name.startswith("wds_") and dataset.task == "classification":
         metric = entry.metric  # it is the published set, as DataComp saves it
-    return Benchmark(name, kind, metric, dataset.task, dataset.splits, classes, templates)
+    splits = dict(dataset.splits)
+    if settings.split not in splits:
+        raise UserError(f"{place} has no {settings.split} split; unset evaluate.split")
+    splits["test"] = splits.pop(settings.split)  # so what is measured cannot be a target
+    return Benchmark(name, kind, metric, dataset.task, splits, classes, templates, dataset.notes)
+
+
+def _reworded(classes: Sequence[str], names: tuple[str, ...] | dict[str, str]) -> Sequence[str]:
+    if isinstance(names, tuple):
+        return list(names) or classes
+    words = {plain_label(label): name for label, name in names.items()}
+    return [words.get(plain_label(name), name) for name in classes]
 
 
 def _plain(name: str) -> str:

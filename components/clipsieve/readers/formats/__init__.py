@@ -16,7 +16,8 @@ class Format:
     shards: Callable[[Listing], Found | None] = lambda listing: None
     # Opens a path as a labelled data set, with the `options` of its entry in a suite.
     dataset: Callable[..., Dataset] | None = None
-    # Whether a path under `evaluate.path` is plainly one data set in this format.
+    # Whether a path under `evaluate.path` is plainly one data set in this format. Tables and folders of
+    # classes take the user's settings, so `benchmarks/discover.py` opens them itself.
     is_dataset: Callable[[Path], bool] = lambda path: False
 
 
@@ -24,9 +25,9 @@ class Format:
 FORMATS = {
     "stored": Format(stored.open_shards),
     "webdataset": Format(webdataset.open_shards, clip_benchmark.open_dataset, clip_benchmark.is_dataset),
-    "table": Format(table.open_shards, table.open_dataset, table.is_dataset),
+    "table": Format(table.open_shards),
     "medmnist": Format(medmnist.open_shards, medmnist.open_dataset, medmnist.is_dataset),
-    "folders": Format(folders.open_shards, folders.open_dataset),
+    "folders": Format(folders.open_shards),
     "chestxray14": Format(dataset=published.open_chestxray14),
     "micro_bench": Format(dataset=published.open_micro_bench),
     "captioned_zip": Format(dataset=partial(published.open_zip, "retrieval", published.captioned)),

@@ -11,17 +11,27 @@ from clipsieve.io.archives import Member, list_members, loose
 from clipsieve.io.files import list_files, suffix_of
 from clipsieve.io.images import IMAGE_EXTENSIONS, may_be_image
 from clipsieve.io.tables import TABLES
+from clipsieve.progress import log
+from clipsieve.readers.formats.caption_lists import NOT_CAPTIONS, caption_lists
 from clipsieve.readers.formats.listed import ListedSplit, cut_into_shards
 from clipsieve.readers.formats.parts import failed_downloads, splits_in_json, with_parts
-from clipsieve.readers.labels import CLASS_LIST, CLASS_MARK, number_labels, read_templates, with_class_names
+from clipsieve.readers.labels import CLASS_MARK, number_labels, read_templates, with_class_names
 from clipsieve.readers.listing import Found, Listing
+from clipsieve.readers.masks import about_masks, find_masks
 from clipsieve.readers.records import Dataset, Record
-from clipsieve.readers.splits import SplitFilter, report_left_out, split_named, splits_of_files, spread
+from clipsieve.readers.splits import (
+    SplitFilter,
+    has_twin,
+    report_left_out,
+    split_named,
+    split_within,
+    splits_of_files,
+    spread,
+)
 from clipsieve.settings.inputs import Source
 
 Members = dict[str, Member]  # by their paths from the top folder
 
-NOT_CAPTIONS = ("readme", "license", "licence", CLASS_LIST)
 RECORDS_SAMPLED = 64  # for a split in their JSON. Only if there is one is the JSON of all images read
 
 
@@ -73,6 +83,10 @@ def open_shards(listing: Listing) -> Found | None:
     wanted = SplitFilter(source, listing.role, split_by_name.values())
     members = {name: members[name] for name in sorted(members) if wanted.keeps(split_by_name.get(name))}
     report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=any(map(may_be_image, members)))
+    # A mask that has a caption of its own is meant as a pair.
+    if masks := {name for name in find_masks(members) if members.keys().isdisjoint(_caption_files(name))}:
+        log.warning("%s: %s", listing.role, about_masks(masks))
+        members = {name: member for name, member in members.items() if name not in masks}
 
     if not source.templates and (records := captioned_records(members, source)):
         if any(splits_in_json(spread(records, RECORDS_SAMPLED), source)):
@@ -83,8 +97,15 @@ def open_shards(listing: Listing) -> Found | None:
         return Found("images with caption files", cut_into_shards(records, listing.root, source))
     packed = [member for name, member in members.items() if member.inner and suffix_of(name) in TABLES]
     listing.doubts += [f"{member.path} is a table within an archive; unpack it" for member in packed]
-    if listing.doubts and not (source.templates or source.class_level or source.class_names):
-        return None  # folder names would make captions, but the user more likely meant the table
+    if not (source.templates or source.class_level or source.class_names):
+        role = listing.role
+        listing.doubts += (
+            f"{member.name} seems to hold captions, in a layout that cannot be read; save them as a table with "
+            f"`image` and `caption` columns, or set {role}.templates to make captions from the folders' names"
+            for member in caption_lists(members)
+        )
+        if listing.doubts:
+            return None  # folder names would make captions, but the user more likely meant the table
     images = list(filter(may_be_image, members))
     source = with_class_names(source, members[images[0]].file)
     level = source.class_level - 1 if source.class_level else _class_level(images, listing)
@@ -92,29 +113,38 @@ def open_shards(listing: Listing) -> Found | None:
     return Found("a folder for each class", cut_into_shards(class_records(members, level), listing.root, source))
 
 
-def open_dataset(folder: Path) -> Dataset:
+def open_dataset(folder: Path, source: Source) -> Dataset:
     """`CLASS/*.png`, or `test/CLASS/*.png` beside `train` and `val`."""
-    found = [(split, path) for path in sorted(folder.iterdir()) if path.is_dir() and (split := split_named(path.name))]
-    found = found if "test" in dict(found) else [("test", folder)]
+    measured, found = source.split or "test", split_folders(folder)
+    found = found if measured in dict(found) else [(measured, folder)]
     roots = dict(found)
     for split, path in found:
         if roots[split] != path:
             raise UserError(f"{path.name} and {roots[split].name} in {folder} name the same split; join or rename them")
-    splits = {}
+    splits, notes = {}, []
     for split, root in roots.items():
         members = {Path(file.path).relative_to(root).as_posix(): loose(file) for file in list_files(str(root))}
-        splits[split] = list(class_records(members, level=0))
+        if (masks := find_masks(members)) and split == measured:
+            notes.append(about_masks(masks))
+        splits[split] = list(class_records({name: members[name] for name in members if name not in masks}, level=0))
         for record in splits[split]:
             record.split, record.origin = split, str(root / record.name)
             if "/" not in record.name:
                 raise UserError(f"{record.origin} is in no class's folder; move it into one")
             if record.problem:
                 raise UserError(f"{record.origin} cannot be read ({record.problem}); mend or remove it")
-    if not splits["test"]:
+    if not splits[measured]:
         raise UserError(f"{folder} holds no test images; put them in test/CLASS/, with a folder for each class")
-    classes = number_labels(list(chain(*splits.values())), folder)
+    classes = number_labels(list(chain(*splits.values())), folder, source)
     listed = {split: ListedSplit(records) for split, records in splits.items()}
-    return Dataset("classification", listed, classes, read_templates(folder))
+    return Dataset("classification", listed, classes, read_templates(folder), notes=notes)
+
+
+def split_folders(folder: Path) -> list[tuple[str, Path]]:
+    paths = sorted(filter(Path.is_dir, folder.iterdir()))
+    names = [path.name for path in paths]
+    marked = (path for path in paths if split_named(path.name) or has_twin(path.name, names))
+    return [(split_named(path.name) or split_within(path.name, names) or "", path) for path in marked]
 
 
 def _class_level(images: Iterable[str], listing: Listing) -> int | None:
@@ -127,7 +157,9 @@ def _class_level(images: Iterable[str], listing: Listing) -> int | None:
         for level, name in enumerate(path):
             children[path[:level]].add(name)
     forks = {
-        len(parent): names for parent, names in children.items() if len(names) > 1 and not all(map(split_named, names))
+        len(parent): names
+        for parent, names in children.items()
+        if len(names) > 1 and not all(split_named(name) or split_within(name, names) for name in names)
     }
     if len(forks) > 1:
         levels = ", ".join(f"{level + 1} has {min(names)}" for level, names in sorted(forks.items()))
@@ -140,6 +172,10 @@ def _class_level(images: Iterable[str], listing: Listing) -> int | None:
             f"into a folder for each class, or set {role}.templates"
         )
     return next(iter(forks), None)
+
+
+def _caption_files(name: str) -> list[str]:
+    return [start + suffix for start in (name, _stem(name)) for suffix in (".txt", ".caption")]
 
 
 def _stem(name: str) -> str:

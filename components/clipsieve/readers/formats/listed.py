@@ -6,6 +6,7 @@ shard alone, and all others keep their stored features.
 
 import hashlib
 import json
+import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ from operator import attrgetter
 from clipsieve.io.archives import Member, members_identity, read_members, stream_members
 from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.readers.formats.parts import inline_image, read_parts
-from clipsieve.readers.pairs import Shard
+from clipsieve.readers.pairs import Pair, Shard, Skipped, as_pair
 from clipsieve.readers.records import Record, class_numbers
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
@@ -42,6 +43,10 @@ class ListedShard(Shard):
     def name(self) -> str:
         return f"{self.place} (part {self.number})"
 
+    @property
+    def is_in_stream(self) -> bool:
+        return any(member.is_in_stream for member in self.listed()[0].parts.values())
+
     def identity(self, digest: Digest) -> str:
         """Stored features are found by these values, so their order and spelling must stay as they are."""
         records, values = self.listed(), []
@@ -57,7 +62,12 @@ class ListedShard(Shard):
         return self.size
 
     def records(self) -> Iterator[Record]:
-        records = self.listed()
+        return self._filled(self.listed())
+
+    def sample(self, count: int) -> Iterator[Pair | Skipped]:
+        return (as_pair(record, self.source) for record in self._filled(self.listed(), math.ceil(self.size / count)))
+
+    def _filled(self, records: list[Record], step: int = 1) -> Iterator[Record]:
         streams = {member.file for record in records for member in record.parts.values() if member.is_in_stream}
         with ExitStack() as stack:
             copies = {file: stack.enter_context(local_copy(file)) for file in streams}
@@ -67,7 +77,7 @@ class ListedShard(Shard):
                 for kind, member in record.parts.items():
                     if member.file in copies:
                         record.parts[kind] = member._replace(file=copies[member.file])
-            yield from read_parts(records, self.source)
+            yield from read_parts(records[::step], self.source)
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         records = self.listed()

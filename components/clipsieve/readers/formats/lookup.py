@@ -3,31 +3,86 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import islice
+from pathlib import Path
 
 from clipsieve.errors import UserError
 from clipsieve.io.archives import Member, list_members, loose
-from clipsieve.io.files import File, absolute, find_file, is_url, list_files, suffix_of
+from clipsieve.io.files import File, absolute, find_file, fixed_part, is_url, list_files, suffix_of
 from clipsieve.io.images import may_be_image
 from clipsieve.io.remote import address_of
+from clipsieve.io.tables import Table, image_bytes, image_path
+from clipsieve.readers.splits import foremost, split_of, split_within
 
 Finder = Callable[[str, str], Member | None]  # from a cell and its row, which messages name in place of the cell
 
+CELLS_SAMPLED = 1000
 
-def image_finder(table: File, column: str, cells: Sequence[str], images: str | None = None) -> Finder:
-    """`cells` is a sample of the column. It settles one rule for all rows, so a missing image never finds a namesake.
+_TABLE_FOLDER = re.compile(r"annotations?|labels?|captions?|metadata|tables?|csvs?|.*ground_?truth", re.IGNORECASE)
 
-    Cells are paths from `images` or the table's folder, or from the current folder, as open_clip has them. Failing
-    that they are names, with or without an extension, of files in the folders and archives there.
-    """
-    folder = absolute(images) if images else table.address.rpartition("/")[0]
-    if not is_url(folder):  # on a server, one listing is far cheaper than a request for each row
-        for base in (folder,) if images else (folder, absolute(".")):
-            find = _by_path(base)
+
+class ImageLookup:
+    """For the tables under `root`. It lists each folder once."""
+
+    def __init__(self, images: str | None, root: str) -> None:
+        self._images, self._root = images and absolute(images), root
+        self._images_in = cache(lambda place: [it for it in list_members(list_files(place)) if may_be_image(it.path)])
+        self._split_of_folder = cache(self._named_split)
+        self._top = f"{fixed_part(images).rpartition('/')[0] if images else root}/"
+
+    def finder(self, table: Table, column: str) -> Finder:
+        """The first cells settle one rule for all rows, so a missing image never finds a namesake."""
+        place = self._images or table.file.address.rpartition("/")[0]
+        return next(self._fitting(table, column), None) or _by_name(place, self._images_in(place), column)
+
+    def checker(self, table: Table) -> Callable[[str], bool]:
+        """Tells whether a column holds images, or names some that exist."""
+
+        def finds_images(column: str) -> bool:
+            cells = first_cells(table, column)
+            return any(map(image_bytes, cells)) or any(self._fitting(table, column))
+
+        return finds_images
+
+    def split_of(self, image: Member) -> str | None:
+        """By the folders between the tables and the image."""
+        folder = image.path.rpartition("/")[0]
+        return self._split_of_folder(folder) if image.path.startswith(self._top) else None
+
+    def _named_split(self, folder: str) -> str | None:
+        if len(folder) < len(self._top):
+            return None
+        parent, _, name = folder.rpartition("/")
+        beside = (path.name for path in Path(parent).glob("*"))  # gone through only for a name with a split's word
+        return foremost([self._split_of_folder(parent), split_of([name]) or split_within(name, beside)])
+
+    def _fitting(self, table: Table, column: str) -> Iterator[Finder]:
+        """Cells are paths from `images` or the table's folder, or from the current folder, as open_clip has them.
+
+        Failing that they are names, with or without an extension, of files in the folders and archives there. Last
+        comes the folder above, where CheXpert's paths start and where COCO's images lie beside `annotations/`.
+        """
+        cells = list(map(image_path, first_cells(table, column)))
+        folder = self._images or table.file.address.rpartition("/")[0]
+        above, _, name = folder.rpartition("/")
+        bases, places = [folder], [folder]
+        if not self._images:
+            bases += [absolute("."), *([above] if any(cell.startswith(f"{name}/") for cell in cells) else [])]
+            places += [above] if _TABLE_FOLDER.fullmatch(name) else [self._root] if folder != self._root else []
+        # On a server, one listing is far cheaper than a request for each row.
+        for find in () if is_url(folder) else map(_by_path, bases):
             if any(find(cell, "") for cell in cells):
-                return find
-    return _by_name(folder, column)
+                yield find
+        for place in places:
+            find = _by_name(place, self._images_in(place), column)
+            if any(find(cell, f"row {row:,} of {table.file.name}") for row, cell in enumerate(cells, 1)):
+                yield find
+
+
+def first_cells(table: Table, column: str) -> Iterator[object]:
+    return (row[column] for row in islice(table.rows([column]), CELLS_SAMPLED))
 
 
 def _by_path(base: str) -> Finder:
@@ -47,8 +102,7 @@ def _by_path(base: str) -> Finder:
     return find
 
 
-def _by_name(place: str, column: str) -> Finder:
-    members = [member for member in list_members(list_files(place)) if may_be_image(member.path)]
+def _by_name(place: str, members: list[Member], column: str) -> Finder:
     by_path = {"/".join(_parts(member.path.removeprefix(address_of(place)))): member for member in members}
 
     @cache

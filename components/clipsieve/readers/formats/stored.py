@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import compress
 
@@ -12,11 +12,14 @@ from clipsieve.errors import UserError
 from clipsieve.io.arrays import array_shape, read_array
 from clipsieve.io.files import Digest, File
 from clipsieve.io.tables import ParquetTable, as_text
-from clipsieve.readers.fields import column_for
+from clipsieve.readers.columns import common_columns, describe_columns
+from clipsieve.readers.fields import Columns, names_for
+from clipsieve.readers.formats.parquet import splits_in
+from clipsieve.readers.groups import group_in
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import Pair, Shard, content_uid
 from clipsieve.readers.records import Record
-from clipsieve.readers.splits import SplitFilter, report_left_out, splits_in
+from clipsieve.readers.splits import SplitFilter, report_left_out
 from clipsieve.settings.inputs import Source
 
 
@@ -25,8 +28,7 @@ class StoredShard(Shard):
     table: File
     arrays: File
     size: int
-    caption: str
-    uid: str | None
+    columns: Columns
     source: Source
     splits: tuple[str, ...] = ()  # the wanted ones, if the table has rows of others too
     embedded = True
@@ -45,10 +47,12 @@ class StoredShard(Shard):
     def records(self) -> Iterator[Record]:
         """One for each row of `vectors`, in the same order. They have no image."""
         images = cache(lambda: read_array(self.arrays, f"{self.source.embeddings}_img"))
-        rows = enumerate(ParquetTable(self.table).rows([self.caption, self.uid or self.caption]))
+        columns = self.columns
+        rows = enumerate(ParquetTable(self.table).rows(columns.used))
         for place, row in compress(rows, self.wanted()) if self.splits else rows:
-            caption, uid = as_text(row[self.caption]), as_text(row[self.uid]) if self.uid else ""
-            yield Record(uid, [caption], uid=uid or content_uid(images()[place].tobytes(), caption))
+            caption, uid = as_text(row[columns.caption or ""]), as_text(row[columns.uid]) if columns.uid else ""
+            group = group_in(map(row.get, columns.groups), self.source) if columns.groups else ""
+            yield Record(uid, [caption], uid=uid or content_uid(images()[place].tobytes(), caption), group=group)
 
     def read(self) -> Iterator[Pair]:
         return (Pair(record.uid, record.captions[0], b"", "", record.name) for record in self.records())
@@ -66,7 +70,7 @@ class StoredShard(Shard):
         raise UserError(f"{self.name} holds embeddings, not images; use a pool of images for this")
 
     def wanted(self) -> list[bool]:
-        return [split in (None, *self.splits) for split in splits_in(ParquetTable(self.table))]
+        return [split in (None, *self.splits) for split in splits_in(ParquetTable(self.table), self.columns.split)]
 
 
 def open_shards(listing: Listing) -> Found | None:
@@ -80,6 +84,8 @@ def open_shards(listing: Listing) -> Found | None:
             f"beside them, or unset {role}.embeddings"
         )
     by_address, left_out, shards = {file.address: file for file in listing.files}, Counter[str](), []
+    layouts: dict[tuple[str, ...], Columns] = {}  # a look at the values of thousands of tables would take a minute
+    described = []
     for file in tables:
         arrays = by_address.get(file.beside(".npz")) or file.neighbour(file.beside(".npz"))
         if arrays is None:
@@ -94,11 +100,15 @@ def open_shards(listing: Listing) -> Found | None:
                     f"{name} in {arrays.name} has the shape {shape}, but its table has {rows} rows; "
                     "give one vector a row"
                 )
-        caption = str(column_for("caption", table, source, role, required=True))
-        splits = SplitFilter(source, role, splits_in(table), left_out)
-        size = rows - sum(not splits.keeps(split) for split in splits_in(table))
-        uid = column_for("uid", table, source, role)
+        if (header := tuple(table.columns)) not in layouts:
+            # The vectors stand for the captions, so these are taken as they are named and as they are written.
+            caption = table.require("caption", *names_for("caption", source), setting=f"{role}.caption_column")
+            layouts[header] = replace(common_columns(table, source, role), caption=caption, name=None)
+            described.append(describe_columns(table, layouts[header]))
+        columns = layouts[header]
+        splits = SplitFilter(source, role, splits_in(table, columns.split), left_out)
+        size = rows - sum(not splits.keeps(split) for split in splits_in(table, columns.split))
         if size or not rows:
-            shards.append(StoredShard(file, arrays, size, caption, uid, source, splits.wanted if size < rows else ()))
+            shards.append(StoredShard(file, arrays, size, columns, source, splits.wanted if size < rows else ()))
     report_left_out(left_out, role, source.path or "", "rows", kept=bool(shards))
-    return Found("stored embeddings", shards)
+    return Found("stored embeddings", shards, columns=described)

@@ -24,7 +24,7 @@ Sample = dict[str, Member]  # by extension
 MEMBERS_PEEKED = 64
 SHARDS_TRIED = 3  # for a pair
 SHARDS_SAMPLED = 8  # for a split in their JSON. Only if there is one is the JSON of all shards read
-SPLIT_COUNTS_FORMAT = 1
+SPLIT_COUNTS_FORMAT = 2
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,279 @@
+"""Which column of a table holds what: by the settings, by the usual names, and by the values.
+
+A name alone can mislead. `text` may be a question and `id` may name no file, and a split can stand under any heading.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from clipsieve.errors import UserError
+from clipsieve.io.json_layouts import has_image_extension
+from clipsieve.io.tables import MissingColumn, Table, as_list, as_text, as_texts, image_path, plain
+from clipsieve.readers.fields import SPLIT_HINTS, USUAL_NAMES, Columns, SplitColumn, chosen_names, names_for
+from clipsieve.readers.labels import BLANKS, CLASS_MARK, flag_in
+from clipsieve.readers.masks import MASK_WORDS
+from clipsieve.readers.splits import UNKNOWN, is_split_name, split_in_cell, words_in
+from clipsieve.settings.inputs import Source
+
+FindsImages = Callable[[str], bool]  # whether a column's cells name images that exist
+
+IDS = ("image_index", "image_id", "id")
+FIGURE_CAPTIONS = ("fig_caption", "figure_caption", "image_caption", "img_caption")
+REPORTS = ("report", "raw", "sentences", "findings", "impression", "alt_text", "comment", "sentence")
+MORE_LABELS = ("dx", "diagnostic", "finding", "findings", "pathology", "disease", "category_name", "target", "level")
+LABEL_WORDS = frozenset(("label", "labels", "class", "diagnosis"))
+IMAGE_WORDS = frozenset(("id", "uid", "name", "code", "hash", "image", "images", "img", "file", "path"))
+# Columns of 0 and 1 that describe the patient or the file, and no finding.
+NOT_FINDINGS = frozenset(("sex", "gender", "male", "female", "frontal", "lateral", "id", "index", "unnamed", "valid"))
+NOT_FINDINGS |= {"train", "test", "val", "age", "fold", "split"}
+MOST_SPLITS, MOST_FLAG_SPELLINGS, MOST_NAMED = 32, 12, 16
+
+_QUESTION = re.compile(r"<image>|\?\s*$")
+_SPLIT_FLAG = re.compile(r"(?:is|in) (train|test)(?:ing)?(?: set| image| split)?|(train|test)(?:ing)? set")
+
+
+def known_names(source: Source) -> list[str]:
+    """They tell a header from a title above it."""
+    return [name for field in USUAL_NAMES for name in names_for(field, source)]
+
+
+def columns_of_pairs(table: Table, source: Source, role: str, finds_images: FindsImages) -> Columns:
+    """Captions come before classes. Raises MissingColumn unless the table holds pairs."""
+    columns = common_columns(table, source, role)
+    if source.templates and not any(CLASS_MARK in template for template in source.templates):
+        answers: Iterable[Columns] = [next(_labels(table, source, role), Columns())]
+    elif source.templates or (source.label_column and not source.caption_column):
+        answers = chain(_labels(table, source, role), _other_labels(table, columns))
+    else:
+        answers = chain(
+            *(_captions(table, source, role), _labels(table, source, role)),
+            *(_reports(table), _other_labels(table, columns)),
+        )
+    return _completed(columns, answers, table, source, role, finds_images, "label" if source.templates else "caption")
+
+
+def columns_of_examples(table: Table, source: Source, finds_images: FindsImages) -> Columns:
+    """For a benchmark, where classes come before captions."""
+    role = "evaluate"
+    columns = replace(common_columns(table, source, role), uid=None, name=None)
+    labels = () if source.caption_column and not source.label_column else _labels(table, source, role)
+    answers = chain(labels, _captions(table, source, role), _other_labels(table, columns), _reports(table))
+    return _completed(columns, answers, table, source, role, finds_images, "label or caption")
+
+
+def common_columns(table: Table, source: Source, role: str) -> Columns:
+    """All but the image and what is said of it."""
+    uid, name = (next(iter(named_columns(field, table, source, role)), None) for field in ("uid", "name"))
+    split = _split_column(table, source, role)
+    inferred = f" {split}" if split and plain(split.name) != "split" else ""
+    groups = named_columns("group", table, source, role)
+    return Columns(uid=uid, name=name, split=split, groups=groups, inferred=inferred)
+
+
+def named_columns(field: str, table: Table, source: Source, role: str) -> tuple[str, ...]:
+    """Those that the settings name, which must exist, or else those with a usual name."""
+    if (chosen := chosen_names(field, source)) is not None:
+        return tuple(table.require(field, name, setting=f"{role}.{field}_column") for name in chosen)
+    if field == "group":
+        return tuple(filter(None, map(table.column, USUAL_NAMES[field])))
+    return tuple(filter(None, [table.column(*USUAL_NAMES[field])]))
+
+
+def describe_columns(table: Table, columns: Columns) -> str:
+    def some(names: Sequence[str]) -> str:
+        more = f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
+        return ", ".join(repr(name[:40]) for name in names[:MOST_NAMED]) + more
+
+    parts = [f"{purpose}: {some(names)}" for purpose, names in columns.purposes.items()]
+    others = [*columns.rivals, *(name for name in table.columns if name and name not in columns.rivals)]
+    if others := [name for name in others if name not in chain(*columns.purposes.values())]:
+        parts.append(f"passed over: {some(others)}")
+    return "; ".join(parts)
+
+
+def is_prose(cells: Iterable[object]) -> bool:
+    """Whether most of the cells that hold anything hold several words."""
+    return _mostly(lambda text: len(re.findall(r"[^\W\d]\w*(?:\W*\s|\W*$)", text[:200])) >= 3, cells)
+
+
+def _mostly(holds: Callable[[str], object], cells: Iterable[object]) -> bool:
+    texts = [found[0] for found in map(as_texts, cells) if found]
+    return 2 * sum(map(bool, map(holds, texts))) > len(texts)
+
+
+def _completed(
+    columns: Columns,
+    answers: Iterable[Columns],
+    table: Table,
+    source: Source,
+    role: str,
+    finds_images: FindsImages,
+    purpose: str,
+) -> Columns:
+    """With the first of `answers`, and the image."""
+    named = next(iter(named_columns("image", table, source, role)), None)
+    answer = next(iter(answers), None) if table.has_header else None
+    image = named
+    if answer and not source.image_column and (not named or plain(named) in map(plain, IDS)):
+        image = _image_column(table, named, answer.used, finds_images)
+    if image is None:
+        raise table.missing("image", "image", f"{role}.image_column")
+    if answer is None:
+        if asked := [name for name in map(table.column, USUAL_NAMES["caption"]) if name and purpose != "label"]:
+            raise MissingColumn(
+                f"`{asked[0]}` in {table.file.name} holds questions, not captions; name the column to use in "
+                f"{role}.caption_column"
+            )
+        field = purpose.split()[0]
+        raise table.missing(purpose, field, f"{role}.{field}_column")
+    rivals: Iterable[str] = ()
+    if not (source.caption_column or source.label_column or source.templates):
+        rivals = (found.caption or "" for found in chain(_captions(table, source, role), _reports(table)))
+    usual = {table.column(*USUAL_NAMES[field]) for field in ("caption", "label")}
+    is_usual = image == named and bool(source.caption_column or source.label_column or usual.issuperset(answer.used))
+    has_lists = any(_needs_parsing(cell) for name in answer.used for cell in table.sample.get(name, ()))
+    return replace(
+        columns,
+        **{field: getattr(answer, field) for field in ("caption", "label", "flags", "has_uncertain")},
+        image=image,
+        guessed=not (is_usual or "caption" in plain(answer.caption or "")),
+        rivals=tuple(name for name in dict.fromkeys(rivals) if name != answer.caption),
+        inferred=columns.inferred
+        + ("" if is_usual and not (has_lists or answer.flags) else f" {[image, *answer.used]}"),
+    )
+
+
+def _needs_parsing(cell: object) -> bool:
+    """A list that is written as text, or a list of flags or of objects."""
+    if isinstance(cell, list):
+        return any(isinstance(item, dict) for item in cell) or (len(cell) > 2 and all(it in (0, 1) for it in cell))
+    return as_list(cell) != [cell] and isinstance(cell, str)
+
+
+def _image_column(table: Table, an_id: str | None, taken: Sequence[str], finds_images: FindsImages) -> str | None:
+    """For a table with no column that is plainly called so. `an_id` is one that may name the images."""
+    others = [name for name in table.columns if name not in (an_id, *taken) and MASK_WORDS.isdisjoint(words_in(name))]
+    files = [name for name in others if any(has_image_extension(image_path(it)) for it in table.sample.get(name, ()))]
+    files += filter(table.holds_bytes, others)
+    if an_id and (not files or finds_images(an_id)):
+        return an_id
+    ids = (name for name in others if name not in files and IMAGE_WORDS.intersection(words_in(name)))
+    return next(filter(finds_images, chain(files, ids)), an_id or next(iter(files), None))
+
+
+def _captions(table: Table, source: Source, role: str) -> Iterator[Columns]:
+    if source.caption_column:
+        yield Columns(caption=named_columns("caption", table, source, role)[0])
+        return
+    plainest, *others = USUAL_NAMES["caption"]
+    for name in filter(None, map(table.column, (plainest, *FIGURE_CAPTIONS, *others))):
+        if "caption" in plain(name) or not _mostly(_QUESTION.search, table.sample.get(name, ())):
+            yield Columns(caption=name)
+    for name, cells in table.sample.items():
+        if "caption" in plain(name) and is_prose(cells):
+            yield Columns(caption=name)
+
+
+def _reports(table: Table) -> Iterator[Columns]:
+    """Under names that other things have too, so only if they hold sentences."""
+    for name in filter(None, map(table.column, REPORTS)):
+        if is_prose(table.sample.get(name, ())):
+            yield Columns(caption=name)
+
+
+def _labels(table: Table, source: Source, role: str) -> Iterator[Columns]:
+    """Those that the settings name, or the one with a usual name."""
+    names = named_columns("label", table, source, role)
+    is_for_one_label = len(names) == 1 and not (source.class_names or _is_called_label(names[0]))
+    flags = _flag_columns(table, names) if len(names) > 1 or is_for_one_label else {}
+    if flags and len(flags) == len(names):
+        yield _as_flags(flags)
+    elif len(names) > 1:
+        raise UserError(
+            f"`{next(name for name in names if name not in flags)}` in {table.file.name} holds more than 1, 0, -1 "
+            f"and blanks; take it out of {role}.label_column"
+        )
+    elif names:
+        yield Columns(label=names[0])
+
+
+def _is_called_label(name: str) -> bool:
+    is_usual = plain(name) in map(plain, (*USUAL_NAMES["label"], *MORE_LABELS))
+    return is_usual or not LABEL_WORDS.isdisjoint(words_in(name))
+
+
+def _other_labels(table: Table, common: Columns) -> Iterator[Columns]:
+    """One column that sounds like labels and holds words, a column for each label, or one that holds numbers."""
+    free = [name for name in table.sample if name not in common.used and name != table.column(*USUAL_NAMES["image"])]
+    called = [*filter(None, map(table.column, MORE_LABELS)), *filter(_is_called_label, free)]
+    called = [name for name in called if name in free]
+    for name in called:
+        if _mostly(lambda text: flag_in(text) is None and re.search(r"[^\W\d]", text), table.sample[name]):
+            yield Columns(label=name)
+    flags = _flag_columns(table, [name for name in free if NOT_FINDINGS.isdisjoint(words_in(name))])
+    if len(flags := {name: values for name, values in flags.items() if 1 in values}) > 1:
+        yield _as_flags(flags)
+    yield from (Columns(label=name) for name in called)
+
+
+def _flag_columns(table: Table, names: Sequence[str]) -> dict[str, set[int | None]]:
+    """Those of `names` in which every cell is a flag or blank, with the flags that occur."""
+
+    def are_flags(cells: Iterable[object]) -> bool:
+        return all(flag_in(cell) is not None or as_text(cell).lower() in BLANKS for cell in cells)
+
+    suspects = [name for name in names if name in table.sample and are_flags(table.sample[name])]
+    values = table.few_values(suspects, MOST_FLAG_SPELLINGS)
+    return {name: set(map(flag_in, cells)) for name, cells in values.items() if are_flags(cells)}
+
+
+def _as_flags(flags: dict[str, set[int | None]]) -> Columns:
+    """A table of only 1 and −1, as CelebA's, writes −1 for "absent"."""
+    values = set(chain(*flags.values()))
+    return Columns(flags=tuple(flags), has_uncertain=-1 in values and not values <= {1, -1})
+
+
+def _split_column(table: Table, source: Source, role: str) -> SplitColumn | None:
+    named = named_columns("split", table, source, role)
+    if named or source.split_column:
+        return SplitColumn(named[0], _split_flagged(named[0], table)) if named else None
+    answers = {plain(name) for field in ("image", "caption", "label") for name in names_for(field, source)}
+    suspects = [
+        name
+        for name, cells in table.sample.items()
+        if plain(name) not in answers and (_hints_at_splits(name) or any(map(is_split_name, _short_texts(cells))))
+    ]
+    values = table.few_values(suspects, MOST_SPLITS)
+    found = [SplitColumn(name) for name in values if _are_splits(values[name] - {""}, name)]
+    found += [SplitColumn(name, split) for name in table.sample if (split := _split_flagged(name, table))]
+    rows = table.rows([column.name for column in found]) if found[1:] else ()
+    if any(len({column.split(row) for column in found}) > 1 for row in rows):
+        raise UserError(
+            f"`{found[0].name}` and `{found[1].name}` in {table.file.name} both name splits, and differ; "
+            f"set {role}.split_column to one of them, or to none"
+        )
+    return next(iter(found), None)
+
+
+def _short_texts(cells: Iterable[object]) -> set[str]:
+    return {cell.strip() for cell in cells if isinstance(cell, str) and len(cell) < 40}
+
+
+def _hints_at_splits(name: str) -> bool:
+    return not SPLIT_HINTS.isdisjoint(words_in(name))
+
+
+def _are_splits(values: set[str], name: str) -> bool:
+    """A train is also a vehicle, and `valid` also the opposite of `invalid`, so one such word is not enough."""
+    splits = {split_in_cell(value) for value in values if is_split_name(value)}
+    if not splits or _hints_at_splits(name) or len(splits) > 1:
+        return bool(splits)
+    return all(map(is_split_name, values)) and splits not in ({"val"}, {UNKNOWN})
+
+
+def _split_flagged(name: str, table: Table) -> str | None:
+    """Of a column such as `is_test` or `in_training_set`. A bare `test` could be a laboratory's."""
+    marks = _SPLIT_FLAG.fullmatch(" ".join(words_in(name)))
+    return marks[1] or marks[2] if marks and _flag_columns(table, [name]).get(name, {None}) != {None} else None

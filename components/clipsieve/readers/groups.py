@@ -1,0 +1,34 @@
+"""The patient or case that an image belongs to. A group's images must stay on one side of every split."""
+
+import re
+from collections.abc import Iterable
+
+from clipsieve.io.tables import as_text
+from clipsieve.readers.labels import BLANKS, whole_number
+from clipsieve.settings.inputs import Source
+
+# What stands where an id is not known or was removed. It would join unrelated patients.
+_NO_ID = re.compile(r"|none|unknown|missing|removed|-1|[-?*x]+|anon(ym(ous|i[sz]ed))?( ?(patient|id))?")
+_PATIENT_FOLDER = re.compile(r"(?:^|[/\\])((?:patient|subject|sub)[-_ ]?\d+)(?=[/\\])", re.IGNORECASE)
+
+
+def group_in(cells: Iterable[object], source: Source) -> str:
+    """The columns that the settings name make one id together. Of the usual ones, the first with a value counts."""
+    ids = list(map(plain_id, cells))
+    if source.group_column:
+        return "\n".join(ids) if ids and ids[-1] else ""
+    return next(filter(None, ids), "")
+
+
+def group_in_path(path: str) -> str:
+    """A folder such as CheXpert's `patient00017` or BIDS's `sub-17`."""
+    found = _PATIENT_FOLDER.search(path)
+    return found[1].lower() if found else ""
+
+
+def plain_id(cell: object) -> str:
+    """Spreadsheets and pandas turn `00017` into `17` and `17.0`, and all three are one patient."""
+    text = whole_number(as_text(cell).casefold())
+    if text in BLANKS or _NO_ID.fullmatch(text):
+        return ""
+    return text.lstrip("0") or "0" if text.isdecimal() else text
