@@ -4,7 +4,8 @@ from fnmatch import fnmatch
 import pytest
 
 from clipsieve import UserError
-from clipsieve.models.locate import CONFIG_FILE, WEIGHTS_FILE, locate_model
+from clipsieve.models.folders import CONFIG_FILE, WEIGHTS_FILE
+from clipsieve.models.locate import locate_model
 from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import Store
 

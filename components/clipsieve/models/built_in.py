@@ -7,7 +7,7 @@ import open_clip
 from safetensors.torch import save_model
 
 from clipsieve.errors import UserError, suggestion
-from clipsieve.models.locate import CONFIG_FILE, WEIGHTS_FILE
+from clipsieve.models.folders import CONFIG_FILE, WEIGHTS_FILE
 
 
 def save_built_in(name: str, pretrained: str, out: Path) -> None:

@@ -5,7 +5,15 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from clipsieve.models.locate import public_name
 from clipsieve.store.artifacts import Summary
+
+OPEN_CLIP_USAGE = """\
+import open_clip
+
+model, preprocess = open_clip.create_model_from_pretrained("local-dir:THIS_FOLDER")
+tokenizer = open_clip.get_tokenizer("local-dir:THIS_FOLDER")
+"""
 
 CARD = """\
 ---
@@ -22,11 +30,7 @@ those pairs apply to it. It has not been validated for clinical or other high-st
 The folder holds the weights, the tokenizer, the preprocessing and the activation:
 
 ```python
-import open_clip
-
-model, preprocess = open_clip.create_model_from_pretrained("local-dir:THIS_FOLDER")
-tokenizer = open_clip.get_tokenizer("local-dir:THIS_FOLDER")
-```
+{usage}```
 
 {table}
 """
@@ -41,8 +45,7 @@ is held-out pairs of the target or near it; `general` is unused pool pairs far f
 
 
 def write_card(out: Path, base: str, summary: Summary, trade_off: Sequence[dict[str, float]]) -> None:
-    """`base` is a model's name. A folder's parents are left out, since a card is made to be shared."""
-    name = Path(base.removeprefix("local-dir:")).name if base.startswith("local-dir:") else base.removeprefix("hf-hub:")
+    """`base` is a model's name."""
     facts = {
         "Pairs": ", ".join(f"{origin}: {count:,}" for origin, count in summary["sources"].items()),
         "Scope": f"`{summary['scope']}`",
@@ -53,7 +56,17 @@ def write_card(out: Path, base: str, summary: Summary, trade_off: Sequence[dict[
         "Share of the adapted weights, beside the base's": f"{summary['mix']:g}",
     }
     table = tabulate(facts.items(), ["Training", ""], "pipe", disable_numparse=True)
-    text = CARD.format(base=name, pairs=summary["pairs"], table=table)
+    text = CARD.format(base=public_name(base), usage=OPEN_CLIP_USAGE, pairs=summary["pairs"], table=table)
     if trade_off:
         text += TRADE_OFF.format(table=tabulate(trade_off, "keys", "pipe", floatfmt=".2f"))
+    (out / "README.md").write_text(text, encoding="utf-8")
+
+
+def copy_card(folder: Path, out: Path, library: str, usage: str) -> None:
+    """A trained model's card with the code for another library. Any other model gets that code alone."""
+    source = folder / "README.md"
+    text = source.read_text(encoding="utf-8", errors="replace") if source.is_file() else ""
+    if OPEN_CLIP_USAGE not in text:
+        text = f"```python\n{OPEN_CLIP_USAGE}```\n"
+    text = text.replace(OPEN_CLIP_USAGE, usage).replace("library_name: open_clip", f"library_name: {library}")
     (out / "README.md").write_text(text, encoding="utf-8")

@@ -1,93 +1,79 @@
 """Turns each way of naming a model into a folder that open_clip loads as `local-dir:`. Imports no torch."""
 
-import json
+import re
 from pathlib import Path
 
 from clipsieve.errors import UserError
+from clipsieve.models.convert import Unconvertible
+from clipsieve.models.folders import fault_of, is_coca, is_transformers, support_files, weights_files
+from clipsieve.models.hub import download_model
+from clipsieve.progress import log
 from clipsieve.settings.inputs import Model
-from clipsieve.store.artifacts import MARKER, Store, key_of
+from clipsieve.store.artifacts import Store, key_of
 
-CONFIG_FILE = "open_clip_config.json"
-WEIGHTS_FILE = "open_clip_model.safetensors"
-TOKENIZER_PATTERNS = ("*.json", "*.txt", "*.model")
-VOCABULARY_PATTERNS = ("tokenizer.json", "vocab.*", "*.model")
-# In order of preference. PyTorch's own files are read with its weights-only loader, which runs no code.
-WEIGHTS_PATTERNS = (WEIGHTS_FILE, "open_clip_pytorch_model.bin", "*.safetensors", "*.bin", "*.pth")
+CONVERSION_REVISION = 1  # raise it when the same checkpoint converts to other files
+REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?")
+OPEN_CLIP_NAME = re.compile(r"[\w-]+|ViT-\w/\d+\S*")  # OpenAI wrote ViT-B/32, which looks like a repository
 
 
 def locate_model(model: Model, store: Store) -> Path:
-    scheme, _, place = model.name.partition(":")
-    if scheme not in ("hf-hub", "local-dir"):
-        return _built_in(model.name, model.pretrained, store)
-    if model.pretrained:
+    if model.pretrained and not model.name.startswith(("hf-hub:", "local-dir:")):
+        folder = _built_in(model.name, model.pretrained, store)
+    elif model.pretrained:
         raise UserError(f"the model {model.name} has its own weights; unset model.pretrained")
-    folder = _from_hub(place) if scheme == "hf-hub" else Path(place).expanduser()
-    if not _is_whole(folder):
-        raise UserError(f"the model {model.name} is not a folder with {CONFIG_FILE} and weights; check model.name")
-    if _lacks_tokenizer(folder):
-        raise UserError(
-            f"the model {model.name} lacks its tokenizer's files; put them beside {CONFIG_FILE} in a folder, "
-            "and name that as local-dir:PATH"
-        )
-    return folder.resolve()
+    else:
+        folder = _named_folder(model.name)
+    if fault := fault_of(folder):
+        raise UserError(f"the model {model.name} {fault}")
+    return _converted(model.name, folder, store) if is_transformers(folder) or is_coca(folder) else folder.resolve()
 
 
 def folder_identity(folder: Path, store: Store) -> str:
     """A hash of the weights, the configuration and the tokenizer."""
-    return key_of([store.digest(file) for file in (*_weights(folder), *support_files(folder))])
+    return key_of([store.digest(file) for file in (*weights_files(folder), *support_files(folder))])
 
 
-def support_files(folder: Path) -> list[Path]:
-    """The configuration and the tokenizer."""
-    return sorted(file for pattern in TOKENIZER_PATTERNS for file in folder.glob(pattern) if file.name != MARKER)
+def public_name(name: str) -> str:
+    """A model's name without a folder's parents, for what is made to be shared."""
+    place = name.removeprefix("local-dir:")
+    is_local = place != name or Path(place).expanduser().is_dir()
+    return Path(place).name if is_local else name.removeprefix("hf-hub:")
 
 
-def _weights(folder: Path) -> list[Path]:
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHTS_PATTERNS)), [])
-
-
-def _is_whole(folder: Path) -> bool:
-    return (folder / CONFIG_FILE).is_file() and bool(_weights(folder))
-
-
-def _lacks_tokenizer(folder: Path) -> bool:
-    """Only a Hugging Face tokenizer has files. CLIP's own comes with open_clip."""
+def _named_folder(name: str) -> Path:
+    """Without a scheme, a folder that exists wins over a repository of the same name, as it does in transformers."""
+    if name.startswith("hf-hub:"):
+        return download_model(name.removeprefix("hf-hub:"))
+    folder = Path(name.removeprefix("local-dir:")).expanduser()
+    if name.startswith("local-dir:") or folder.exists():
+        return folder
+    if OPEN_CLIP_NAME.fullmatch(name):
+        raise UserError(f"the model {name} is no folder, and has no weights; check model.name or set model.pretrained")
+    if not REPOSITORY.fullmatch(name):
+        return folder
     try:
-        named = json.loads((folder / CONFIG_FILE).read_bytes())["model_cfg"]["text_cfg"]["hf_tokenizer_name"]
-    except (KeyError, TypeError, ValueError):  # loading the model reports a damaged file
-        return False
-    has_vocabulary = any(any(folder.glob(pattern)) for pattern in VOCABULARY_PATTERNS)
-    has_config = (folder / "tokenizer_config.json").is_file() or (folder / "config.json").is_file()
-    return bool(named) and not (has_vocabulary and has_config)
+        return download_model(name)
+    except UserError as error:
+        raise UserError(f"there is no folder {name}, and {error}") from None
 
 
-def _from_hub(repository: str) -> Path:
-    """A downloaded revision is used without asking the Hub again, which pins it and lets pods run offline."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def _converted(name: str, folder: Path, store: Store) -> Path:
+    """Once, at the edge, so that all other code meets one kind of model."""
+
+    def write(out: Path) -> None:
+        from clipsieve.models.convert.coca import save_contrastive_towers
+        from clipsieve.models.convert.from_transformers import save_as_open_clip
+
+        log.info("converting %s, which is needed only once", name)
+        (save_as_open_clip if is_transformers(folder) else save_contrastive_towers)(folder, out)
 
     try:
-        cached = (try_to_load_from_cache(repository, weights) for weights in WEIGHTS_PATTERNS[:2])
-        folder = next((Path(file).parent for file in cached if isinstance(file, str)), None)
-        if folder and _is_whole(folder) and not _lacks_tokenizer(folder):
-            return folder
-        # Stock open_clip leaves weights without a tokenizer. The rest must then be of their revision.
-        revision = folder.name if folder else None
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=list(TOKENIZER_PATTERNS)))
-        for weights in WEIGHTS_PATTERNS[:2]:
-            if not _is_whole(folder):
-                snapshot_download(repository, revision=folder.name, allow_patterns=[weights])
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"hf-hub:{repository} could not be downloaded ({type(error).__name__}); "
-            "check model.name and the network, or use local-dir:PATH"
-        ) from None
-    return folder
+        return store.make("base_model", key_of(CONVERSION_REVISION, folder_identity(folder, store)), write).path
+    except Unconvertible as error:
+        raise UserError(f"the model {name} cannot be used: {error}; set model.name to another") from None
 
 
-def _built_in(name: str, pretrained: str | None, store: Store) -> Path:
-    if not pretrained:
-        raise UserError(f"the model {name} has no weights; set model.pretrained, or use hf-hub: or local-dir:")
-
+def _built_in(name: str, pretrained: str, store: Store) -> Path:
     def write(out: Path) -> None:
         from clipsieve.models.built_in import save_built_in
 

@@ -5,7 +5,6 @@ Each head's weights are taken out and an identity is left in their place, so the
 """
 
 import json
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from clipsieve.errors import UserError
 from clipsieve.methods.heads import Heads
-from clipsieve.models.locate import CONFIG_FILE, WEIGHTS_FILE, support_files
+from clipsieve.models.folders import CONFIG_FILE, WEIGHTS_FILE, copy_support_files
 
 # Where open_clip's towers keep their last linear map: a bare matrix or an nn.Linear.
 IMAGE_HEADS = (
@@ -55,13 +54,18 @@ class _WithoutInitialising(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def load_split(folder: Path) -> SplitModel:
+def load_open_clip(folder: Path) -> Any:
+    """The stock model, in evaluation mode."""
     try:
         with _WithoutInitialising():
-            model = open_clip.create_model(f"local-dir:{folder}", require_pretrained=True).eval()
+            return open_clip.create_model(f"local-dir:{folder}", require_pretrained=True).eval()
     except Exception as error:  # each library under open_clip has its own error for a damaged file
         cause = f"{type(error).__name__}: {str(error)[:200]}"
         raise UserError(f"open_clip cannot load the model in {folder} ({cause}); check model.name") from None
+
+
+def load_split(folder: Path) -> SplitModel:
+    model = load_open_clip(folder)
     if not isinstance(model, open_clip.CLIP | open_clip.CustomTextCLIP):
         raise UserError(f"{folder} holds a {type(model).__name__}; set model.name to a CLIP or SigLIP model")
     config = json.loads((folder / CONFIG_FILE).read_bytes())
@@ -86,8 +90,7 @@ def save_joined(model: SplitModel, heads: Heads, out: Path) -> None:
     if config["model_cfg"]["vision_cfg"] != as_loaded and heads.image.equal(torch.eye(len(heads.image))):
         del state[f"{model.image_head_name}.weight"]  # added, and never trained: the architecture stays the base's
         config = config | {"model_cfg": config["model_cfg"] | {"vision_cfg": as_loaded}}
-    for file in support_files(model.folder):
-        shutil.copyfile(file, out / file.name)
+    copy_support_files(model.folder, out)
     (out / CONFIG_FILE).write_text(json.dumps(config, indent=2))
     save_file({name: value.detach().cpu().contiguous() for name, value in state.items()}, out / WEIGHTS_FILE)
 

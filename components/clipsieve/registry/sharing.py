@@ -6,7 +6,7 @@ Numbers and settings go. Pictures, captions and the names of single files go onl
 import shutil
 from pathlib import Path
 
-from clipsieve.models.locate import WEIGHTS_FILE, support_files
+from clipsieve.models.folders import WEIGHTS_FILE, support_files
 
 REPORT, REPORT_WITHOUT_EXAMPLES = "log/report.html", "log/without_examples/report.html"
 

@@ -30,7 +30,8 @@ from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec
 from clipsieve.code_version import PACKAGE
 from clipsieve.errors import UserError
 from clipsieve.evaluation.predictions import read_predictions
-from clipsieve.models.locate import WEIGHTS_FILE, folder_identity
+from clipsieve.models.folders import WEIGHTS_FILE
+from clipsieve.models.locate import folder_identity
 from clipsieve.progress import log
 from clipsieve.registry import sharing
 from clipsieve.registry.connection import local_path
