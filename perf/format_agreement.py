@@ -2,7 +2,7 @@
 
     python perf/format_agreement.py POOL [--model NAME] [--twin NAME] [--pairs N] [-s KEY=VALUE]
 
-The first N pairs of POOL are the pool, and the next N / 3 the target. --twin has the same weights in open_clip's format.
+The first N pairs of POOL are the pool, and the next N / 3 the target. --twin has the same weights, for open_clip.
 """
 
 import argparse

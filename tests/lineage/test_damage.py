@@ -18,6 +18,7 @@ NO_LIMIT = {"promote.max_general_loss": None}
 
 def zero_half(file):
     data = file.read_bytes()
+    file.chmod(0o644)  # registered weights are read-only
     file.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
 
 
@@ -77,6 +78,7 @@ def test_a_cached_run_asks_a_server_for_the_sizes(tracked_run, monkeypatch):
     monkeypatch.setattr(FileInfo, "file_size", property(lambda file: file._bytes or None))  # as a server lists them
     clipsieve.run(tracked_run)
     assert clipsieve.run(tracked_run)["publish"].cached
+    in_registry(WEIGHTS).chmod(0o644)
     in_registry(WEIGHTS).write_bytes(b"cut")
     assert not clipsieve.run(tracked_run)["publish"].cached
 
@@ -154,6 +156,7 @@ def test_damaged_weights_are_not_published(good_run, client, monkeypatch):
 def test_a_model_is_never_published_with_the_evaluation_of_other_weights(good_run, client, command):
     trained = clipsieve.run(good_run)["train"].path
     other = clipsieve.run(good_run | {"train.steps": 1}, until="train")["train"].path
+    (trained / WEIGHTS).unlink()
     shutil.copytree(other, trained, dirs_exist_ok=True)  # as if the same training had ended otherwise on another GPU
     refused = command("stage", "publish", settings=good_run)
     assert (refused.status, "evaluate has not finished" in refused.err) == (2, True)

@@ -35,6 +35,7 @@ from clipsieve.models.locate import folder_identity
 from clipsieve.progress import log
 from clipsieve.registry import sharing
 from clipsieve.registry.connection import local_path
+from clipsieve.registry.linked_weights import link_or_copy, rebuild_weights
 from clipsieve.store.artifacts import Artifact, Store, key_of, read_record
 
 WEIGHTS_FOLDER = "artifacts/open_clip"
@@ -89,6 +90,8 @@ class VersionFiles:
     def intact_weights(self, number: int, scratch: Path) -> Path | None:
         """The open_clip folder of version `number`, on this machine. None if the workdir has lost it too."""
         model = self._fetch_model(scratch)
+        if model is None:
+            rebuild_weights(self.store, self.tags.get(IDENTITY_TAG, ""))
         if model is None and (trained := self._find_training()):
             log.info("uploading the model of version %s again", number)
             self._upload_model(trained.path)
@@ -131,7 +134,8 @@ class VersionFiles:
         outputs = [ColSpec(Array(DataType.float), name, required=False) for name in vectors]
         parameters: dict[str, list[str]] = {"classes": [], "templates": ["a photo of {c}."]}
         signature = ModelSignature(
-            Schema([ColSpec("binary", "image", required=False), ColSpec("string", "text", required=False)]),
+            # As `binary`, a server would decode base64 in only some forms of request, and fail on a row without one.
+            Schema([ColSpec("string", name, required=False) for name in ("image", "text")]),
             Schema([*outputs, ColSpec("string", "label", required=False)]),
             ParamSchema([ParamSpec(name, "string", default, (-1,)) for name, default in parameters.items()]),
         )
@@ -162,7 +166,11 @@ class VersionFiles:
         (folder / MANIFEST_FILE).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         self.repository.log_artifacts(str(folder), place)
         for name, file in others.items():
-            self.repository.log_artifact(str(file), posixpath.dirname(f"{place}/{name}"))
+            if file.name == WEIGHTS_FILE and (registry := local_path(self.repository.artifact_uri)):
+                (registry / place / name).parent.mkdir(parents=True, exist_ok=True)
+                link_or_copy(file, registry / place / name)
+            else:
+                self.repository.log_artifact(str(file), posixpath.dirname(f"{place}/{name}"))
         return manifest
 
     def _fetch_model(self, scratch: Path) -> Path | None:

@@ -44,6 +44,8 @@ def still_holds(job: "Job", artifact: Artifact) -> bool:
 
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.code_version import code_tags
+    from clipsieve.registry.linked_weights import keep_changes
+    from clipsieve.registry.version_files import IDENTITY_TAG
     from clipsieve.registry.versions import BASE_TAG, CANDIDATE, open_registry
 
     settings, inputs = job.settings, job.inputs("publish")
@@ -60,6 +62,7 @@ def run(job: "Job", out: Path) -> Summary:
     run_id = job.tracked_run().mlflow_id()
     with open_registry(settings) as registry:
         registration = registry.register(inputs, run_id, origin, scratch=out)
+    keep_changes(job.store, registration["tags"][IDENTITY_TAG], inputs["train"], job.model_folder(base))
     (out / REGISTRATION_FILE).write_text(json.dumps(registration, indent=1), encoding="utf-8")
 
     name, number = registration["name"], registration["version"]

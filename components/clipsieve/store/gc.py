@@ -120,6 +120,6 @@ def _measure(folder: Path) -> Folder:
         for name in (".", *names):
             with suppress(FileNotFoundError):  # a running job has just moved it
                 state = Path(parent, name).lstat()
-                size += state.st_size if name != "." else 0
+                size += state.st_size if name != "." and state.st_nlink == 1 else 0  # a link frees nothing
                 times.append(state.st_mtime)
     return Folder(folder, size, max(times, default=time.time()))
