@@ -15,6 +15,8 @@ from pydicom import uid
 import pools
 from clipsieve.io.images import UnreadableImage, decode_image, is_dicom, may_be_image, without_header
 from clipsieve.io.metadata import without_metadata
+from clipsieve.readers.benchmarks.discover import discover
+from clipsieve.settings.inputs import Source
 from pools import dicom, encoded, seen
 
 RAMP = np.tile(np.arange(256), (8, 1))
@@ -319,3 +321,17 @@ def test_bundled_copies_of_one_image_look_alike(pattern, plain, tolerance):
         abs(seen(file.read_bytes()) - seen((BUNDLED / plain).read_bytes())).mean() for file in BUNDLED.glob(pattern)
     ]
     assert max(differences) <= tolerance
+
+
+@pytest.mark.parametrize("has_captions", [False, True])
+def test_a_name_that_says_nothing_is_settled_by_the_content(has_captions):
+    scans = {"cyst/chest": dicom(DEEP), "mass/chest": dicom(DEEP + 1), "mass/IMAGE": bare(True, True)}
+    captions = {f"{name}.txt": b"a scan" for name in scans if has_captions}
+    pools.write_files("pool", scans | captions | {"mass/notes": b"to do", "mass/DICOMDIR": dicom(DEEP)})
+    assert {pair.image for shard in pools.shards("pool") for pair in shard.read()} == set(scans.values())
+
+
+def test_such_names_serve_as_a_benchmark_too():
+    pools.write_files("scans", {"cyst/chest": dicom(DEEP), "mass/chest": dicom(DEEP + 1)})
+    ((_, dataset),) = discover(Path("scans").resolve(), Source())
+    assert dataset.classes == ["cyst", "mass"]

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+import pools
 from clipsieve.io.images import UnreadableImage, decode_image, is_redrawn
 from pools import encoded, seen
 
@@ -120,3 +121,9 @@ def test_a_file_that_ends_before_its_last_channel_is_unreadable():
 def test_a_stack_past_the_limit_is_refused_before_it_is_listed():
     with pytest.raises(UnreadableImage, match="limit"):
         decode_image(ome_pages(CHANNELS[:1], 'SizeC="3" SizeZ="2000000000"', "<TiffData/>"))
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.ome.txt", "a.ome.tif.txt"])
+def test_the_caption_of_an_ome_file_is_found(name):
+    pools.write_files("pool", {"a.ome.tif": tiff(CHANNELS, "CYX", ome=True), name: b"a section"})
+    assert [pair.caption for shard in pools.shards("pool") for pair in shard.read()] == ["a section"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import is_litter
-from clipsieve.io.images import may_be_image
+from clipsieve.io.images import is_dicom, may_be_image
 from clipsieve.io.tables import TABLES
 from clipsieve.readers.columns import columns_of_examples
 from clipsieve.readers.fields import USUAL_NAMES, names_for
@@ -25,7 +25,7 @@ def discover(path: Path, source: Source, named: bool = True) -> Iterator[tuple[P
         yield path, open_dataset(source)
         return
     subfolders = list(filter(Path.is_dir, _inside(path)))
-    images = (file for folder in subfolders for file in _inside(folder) if file.is_file() and may_be_image(file.name))
+    images = (file for folder in subfolders for file in _inside(folder) if file.is_file() and _is_image(file))
     # Deeper down, unmarked folders of images could as well be one class's patients as one benchmark's classes.
     if named and not any(map(_opener, subfolders)) and any(images):
         yield path, folders.open_dataset(path, source)
@@ -40,6 +40,13 @@ def discover(path: Path, source: Source, named: bool = True) -> Iterator[tuple[P
         )
     for child in children:
         yield from discover(child, source, named=False)
+
+
+def _is_image(file: Path) -> bool:
+    if (is_named := may_be_image(file.name)) or file.suffix:
+        return is_named
+    with file.open("rb") as stream:
+        return is_dicom(stream.read(256))
 
 
 def _opener(path: Path, named: bool = False) -> Opener | None:

@@ -7,9 +7,10 @@ from itertools import chain, compress
 from pathlib import Path
 
 from clipsieve.errors import UserError
-from clipsieve.io.archives import Member, list_members, loose
+from clipsieve.io.archives import Member, list_members, loose, stream_members
 from clipsieve.io.files import list_files, suffix_of
-from clipsieve.io.images import IMAGE_EXTENSIONS, may_be_image
+from clipsieve.io.images import IMAGE_EXTENSIONS, is_dicom, may_be_image
+from clipsieve.io.limits import MAX_IMAGE_BYTES
 from clipsieve.io.tables import TABLES
 from clipsieve.progress import log
 from clipsieve.readers.formats.caption_lists import NOT_CAPTIONS, caption_lists
@@ -42,7 +43,7 @@ def captioned_records(members: Members, source: Source) -> list[Record]:
         beside[_stem(name)][suffix_of(name)] = member
     text_suffixes = (f".{source.caption_column.lower()}",) if source.caption_column else (".txt", ".caption")
     records, paired = [], set()
-    for name in filter(may_be_image, members):
+    for name in _images(members):
         others = beside.get(_stem(name), {}) | beside.get(name, {})  # `a.txt` or `a.jpg.txt`
         text = next(filter(None, map(others.get, text_suffixes)), None)
         records.append(with_parts(Record(name), {"image": members[name], "caption": text, "json": others.get(".json")}))
@@ -64,7 +65,7 @@ def captioned_records(members: Members, source: Source) -> list[Record]:
 
 def class_records(members: Members, level: int | None) -> Iterator[Record]:
     """The folder at `level`, from 0, names each image's class. Without a level, the folder that the image is in."""
-    for name in filter(may_be_image, members):
+    for name in _images(members):
         folder = members[name].path.split("/")[-2] if level is None else "".join(_folders(name)[level : level + 1])
         yield with_parts(Record(name, labels=[folder]), {"image": members[name]})
 
@@ -73,7 +74,7 @@ def open_shards(listing: Listing) -> Found | None:
     source = listing.source
     files = [file for file in listing.files if file.suffix != ".tar" or not source.image_column]
     members = {member.path.removeprefix(f"{listing.root}/"): member for member in list_members(files)}
-    if not any(map(may_be_image, members)):
+    if not _has_images(members):
         return None
     # The loose files have been chosen by their splits already.
     in_archives = [name for name, member in members.items() if member.inner]
@@ -82,7 +83,7 @@ def open_shards(listing: Listing) -> Found | None:
     split_by_name = dict(zip(in_archives, splits_of_files(paths, source), strict=True))
     wanted = SplitFilter(source, listing.role, split_by_name.values())
     members = {name: members[name] for name in sorted(members) if wanted.keeps(split_by_name.get(name))}
-    report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=any(map(may_be_image, members)))
+    report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=_has_images(members))
     # A mask that has a caption of its own is meant as a pair.
     if masks := {name for name in find_masks(members) if members.keys().isdisjoint(_caption_files(name))}:
         log.warning("%s: %s", listing.role, about_masks(masks))
@@ -106,10 +107,10 @@ def open_shards(listing: Listing) -> Found | None:
         )
         if listing.doubts:
             return None  # folder names would make captions, but the user more likely meant the table
-    images = list(filter(may_be_image, members))
+    images = _images(members)
     source = with_class_names(source, members[images[0]].file)
     level = source.class_level - 1 if source.class_level else _class_level(images, listing)
-    listing.note_unread([member.file for name, member in members.items() if "/" in name and not may_be_image(name)])
+    listing.note_unread([members[name].file for name in sorted(members.keys() - set(images)) if "/" in name])
     return Found("a folder for each class", cut_into_shards(class_records(members, level), listing.root, source))
 
 
@@ -174,13 +175,31 @@ def _class_level(images: Iterable[str], listing: Listing) -> int | None:
     return next(iter(forks), None)
 
 
+def _has_images(members: Members) -> bool:
+    return any(map(may_be_image, members)) or bool(_images(members))
+
+
+def _images(members: Members) -> list[str]:
+    """DICOM files may have any name. Of those that share a name without an extension, one is read to tell."""
+    named = set(filter(may_be_image, members))
+    unclear = {
+        name.rpartition("/")[2]: member
+        for name, member in members.items()
+        if name not in named and not suffix_of(name) and member.size <= MAX_IMAGE_BYTES
+    }
+    unclear.pop("DICOMDIR", None)  # a disc's list of its files
+    scans = set(compress(unclear, map(is_dicom, stream_members(list(unclear.values())))))
+    return [name for name in members if name in named or name.rpartition("/")[2] in scans]
+
+
 def _caption_files(name: str) -> list[str]:
     return [start + suffix for start in (name, _stem(name)) for suffix in (".txt", ".caption")]
 
 
 def _stem(name: str) -> str:
     suffix = suffix_of(name)
-    return name[: -len(suffix)] if suffix[1:].isalpha() or suffix[1:] in IMAGE_EXTENSIONS else name
+    stem = name[: -len(suffix)] if suffix[1:].isalpha() or suffix[1:] in IMAGE_EXTENSIONS else name
+    return stem.removesuffix(".ome")
 
 
 def _folders(path: str) -> tuple[str, ...]:
