@@ -53,7 +53,7 @@ def test_the_chance_of_winning_matches_trying_every_draw(captions, choices, data
 
 
 def test_collapsed_or_broken_heads_score_nothing():
-    retrieval = HeldOutRetrieval(torch.eye(3), torch.eye(3), np.arange(3))
+    retrieval = HeldOutRetrieval(torch.eye(3), torch.eye(3), np.arange(3), np.arange(3))
     assert retrieval.rivals(Heads.identity(3, 1)).tolist() == [0, 0, 0]
     for value in (1.0, float("nan")):
         assert retrieval.rivals(Heads(torch.eye(3), torch.full((3, 3), value), torch.tensor(0))).tolist() == [2, 2, 2]

@@ -9,6 +9,8 @@ from datetime import timedelta
 
 from clipsieve.commands import add_settings_arguments, read_settings
 
+LISTED = ("uid", "caption", "name", "reason")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a folder, file, glob or URL; it is read with the pool's settings")
@@ -35,7 +37,7 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.list:
         for shard in found.shards:
             for item in shard.read():
-                print(json.dumps({key: value for key, value in vars(item).items() if key not in ("image", "locator")}))
+                print(json.dumps({key: value for key, value in vars(item).items() if key in LISTED}))
         return
     findings, pairs = survey(found)
     measure = arguments.measure and pairs and not findings.stored_bytes
@@ -57,6 +59,7 @@ def main(arguments: argparse.Namespace) -> None:
         "format": findings.format,
         "columns": "\n".join(findings.columns).replace("; ", "\n"),
         "pairs": f"{about}{findings.items:,} in {findings.shards:,} shard{'s' * (findings.shards > 1)}",
+        "patients": f"{findings.groups:,} in the sample" if findings.groups else "no ids in the sample",
         "images": spread.format(unit="pixels", **findings.image_pixels) if findings.image_pixels else "",
         "captions": spread.format(unit="words", **findings.caption_words) + cut if findings.caption_words else "",
         "samples": "\n".join("{name!r:.50} {image} {caption!r:.100}".format(**pair) for pair in findings.examples),

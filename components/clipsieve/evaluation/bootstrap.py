@@ -1,7 +1,8 @@
 """Bootstrap intervals for scores, for their means, and for the difference between two models. All in points.
 
-Each benchmark's images are resampled with a seed made from its identity. So two models always meet the same resamples,
-and subtracting their draws gives a paired interval. It covers the choice of test images, not the luck of training.
+Each benchmark's patients, or else its images, are resampled with a seed made from its identity. So two models always
+meet the same resamples, and subtracting their draws gives a paired interval. It covers the choice of test images, not
+the luck of training.
 """
 
 from collections.abc import Sequence
@@ -52,9 +53,12 @@ def draws(predictions: Predictions, resamples: int = RESAMPLES) -> np.ndarray:
     values, block = [metric(rows, np.ones((1, len(rows))))], max(1, WEIGHTS_PER_BLOCK // len(rows))
     if np.isnan(values[0]).any():
         raise UserError(f"{predictions.name} has too few examples for {predictions.metric}; add some, or leave it out")
+    # One patient's images are alike, so they are drawn together. Drawn apart, they would narrow the interval.
+    units = np.arange(len(rows)) if predictions.patients is None else predictions.patients
+    count = units.max() + 1
     for start in range(0, resamples, block):
-        drawn = (random.integers(len(rows), size=len(rows)) for _ in range(min(block, resamples - start)))
-        values.append(metric(rows, np.array([np.bincount(picks, minlength=len(rows)) for picks in drawn], float)))
+        drawn = (random.integers(count, size=count) for _ in range(min(block, resamples - start)))
+        values.append(metric(rows, np.array([np.bincount(picks, minlength=count)[units] for picks in drawn], float)))
     return 100 * np.concatenate(values)
 
 

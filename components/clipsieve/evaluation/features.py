@@ -86,7 +86,8 @@ class BenchmarkFeatures:
                 key = self._key([PREDICTIONS_FORMAT, DECODER_REVISION, identity])
                 stored = self._store.make("benchmark_predictions", key, partial(write, benchmark))
                 rows = pq.read_table(stored.path / ROWS_FILE)
-            found[name] = Predictions(name, identity, benchmark.kind, benchmark.task, benchmark.metric, rows)
+            predictions = Predictions(name, identity, benchmark.kind, benchmark.task, benchmark.metric, rows)
+            found[name] = predictions.with_patients(stored_examples(self._store, benchmark)["patient"].to_numpy())
         return found
 
     @cached_property

@@ -99,6 +99,7 @@ def _benchmark(benchmark: Benchmark, models: Models, drawn: Draws) -> Results:
         "task": benchmark.task,
         "metric": benchmark.metric,
         "examples": len(base.rows),
+        "groups": None if base.patients is None else int(base.patients.max()) + 1,
         **_scores(drawn, [benchmark.name]),
         "metrics": {
             model: {name: 100 * float(metric(predictions[model].rows, once)[0]) for name, metric in metrics.items()}
@@ -130,9 +131,17 @@ def headline(results: Results) -> str:
     for name, scores in results["benchmarks"].items():
         if undefined := scores.get("undefined_labels"):
             lines.append(f"{name} has no AUC for {', '.join(undefined)}: no image has it, or all do")
+    lines += _about_groups(results["benchmarks"])
     if results["missing"]:
         lines.append(f"missing: {', '.join(results['missing'])}")
     return "\n".join(lines)
+
+
+def _about_groups(benchmarks: Results) -> list[str]:
+    grouped = [f"{scores['groups']:,} of {name}" for name, scores in benchmarks.items() if scores.get("groups")]
+    others = [name for name, scores in benchmarks.items() if scores["kind"] == "domain" and not scores.get("groups")]
+    lines = [f"intervals resample patient groups: {', '.join(grouped)}"] if grouped else []
+    return lines + [f"no patient groups in {', '.join(others)}: intervals resample images"] * bool(others)
 
 
 def results_table(results: Results) -> str:

@@ -58,10 +58,17 @@ def encode_images(
 
 
 def embed_images(
-    shard: Shard, encoder: "Encoder", out: Path, *, past_heads: bool, dtype: str, advance: Callable[[int], None]
+    shard: Shard,
+    items: Iterable[Pair | Skipped],
+    encoder: "Encoder",
+    out: Path,
+    *,
+    past_heads: bool,
+    dtype: str,
+    advance: Callable[[int], None],
 ) -> Summary:
     skipped: list[Skipped] = []
-    pairs, image, thumbnails = encode_images(shard.read(), encoder, advance, skipped.append)
+    pairs, image, thumbnails = encode_images(items, encoder, advance, skipped.append)
     captions = [str(pair["caption"]) for pair in pairs]
     text = encoder.captions(captions)
     if past_heads and pairs:

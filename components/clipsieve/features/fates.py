@@ -25,9 +25,10 @@ class Fate(IntEnum):
     BUDGET = 6
     OUT_OF_REACH = 7
     DROPPED_BY_DECISION = 8
+    TEST_GROUP = 9  # of a patient or case that is tested on
 
 
-TEST_DATA = Fate.TEST_COPY, Fate.HELD_OUT  # no decision, earlier subset or fraction lets these in
+TEST_DATA = Fate.TEST_COPY, Fate.TEST_GROUP, Fate.HELD_OUT  # no decision, earlier subset or fraction lets these in
 NEVER_USED = *TEST_DATA, Fate.DROPPED_BY_DECISION
 NO_TWIN = -1
 REASONS = pa.array([fate.name.lower() for fate in Fate], pa.large_string())  # 128M of them can pass 2 GB

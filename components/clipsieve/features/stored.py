@@ -6,7 +6,6 @@ depends on how the pool was ordered or sharded.
 """
 
 import copy
-import hashlib
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,11 +21,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clipsieve.errors import UserError
+from clipsieve.features.groups import NO_GROUP, groups_file
 from clipsieve.features.index import SKIPPED_SCHEMA
 from clipsieve.io.rows import row_file
 from clipsieve.methods.blockwise import join_blocks
 from clipsieve.methods.heads import Heads
-from clipsieve.readers.pairs import Pair, Shard, Skipped
+from clipsieve.readers.pairs import Pair, Shard, Skipped, hash64
 from clipsieve.settings.inputs import Role
 from clipsieve.store.artifacts import Store
 
@@ -66,6 +66,15 @@ class Features:
         return whole.uids.take(rows)
 
     @cached_property
+    def groups(self) -> np.ndarray:
+        """The number of each pair's patient or case, or NO_GROUP. The pool and the target are numbered together."""
+        if self._part_of is not None:
+            whole, rows = self._part_of
+            return whole.groups[rows]
+        file = groups_file(self._embed, self.role)
+        return np.asarray(np.load(file)) if file.is_file() else np.full(len(self), NO_GROUP, np.int32)
+
+    @cached_property
     def heads(self) -> Heads:
         """The heads that the features enter. Loads no model."""
         return read_heads(self._embed)
@@ -75,7 +84,8 @@ class Features:
         part, rows = copy.copy(self), np.sort(rows)
         part.hashes, part.shards, part._places = self.hashes[rows], self.shards[rows], self._places[rows]
         part._part_of = self, rows
-        vars(part).pop("uids", None)  # the copy must not keep those of the whole
+        for name in ("uids", "groups"):  # the copy must not keep those of the whole
+            vars(part).pop(name, None)
         return part
 
     def corrected(self, captions: Mapping[int, str], embed: Callable[[list[str]], np.ndarray]) -> "Features":
@@ -220,10 +230,6 @@ def read_heads(folder: Path) -> Heads:
 
 def write_heads(folder: Path, heads: Heads) -> None:
     save_file({name: tensor.contiguous() for name, tensor in vars(heads).items()}, folder / HEADS_FILE)
-
-
-def hash64(data: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(data).digest()[:8], "big")
 
 
 def describe_pair(pair: Pair, content: bytes) -> dict[str, object]:

@@ -243,7 +243,7 @@ def _split_column(table: Table, source: Source, role: str) -> SplitColumn | None
     suspects = [
         name
         for name, cells in table.sample.items()
-        if plain(name) not in answers and (_hints_at_splits(name) or any(map(is_split_name, _short_texts(cells))))
+        if plain(name) not in answers and (_hints_at_splits(name) or _may_go_on_with_splits(cells))
     ]
     values = table.few_values(suspects, MOST_SPLITS)
     found = [SplitColumn(name) for name in values if _are_splits(values[name] - {""}, name)]
@@ -257,8 +257,10 @@ def _split_column(table: Table, source: Source, role: str) -> SplitColumn | None
     return next(iter(found), None)
 
 
-def _short_texts(cells: Iterable[object]) -> set[str]:
-    return {cell.strip() for cell in cells if isinstance(cell, str) and len(cell) < 40}
+def _may_go_on_with_splits(cells: Sequence[object]) -> bool:
+    """The first cells are blank where only the held-out rows are marked."""
+    texts = {cell.strip() for cell in cells if isinstance(cell, str) and len(cell) < 40}
+    return any(map(is_split_name, texts)) or all(cell in (None, "") for cell in cells)
 
 
 def _hints_at_splits(name: str) -> bool:

@@ -1,9 +1,9 @@
 """The usual names of a record's fields, and the rows of a table as records."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from clipsieve.io.tables import Row, as_text, as_texts, image_bytes, image_path
+from clipsieve.io.tables import Row, as_text, as_texts, image_bytes, image_path, plain
 from clipsieve.readers.groups import group_in
 from clipsieve.readers.labels import as_labels, flag_in
 from clipsieve.readers.pairs import UNCERTAIN
@@ -43,6 +43,13 @@ def chosen_names(field: str, source: Source) -> tuple[str, ...] | None:
 def names_for(field: str, source: Source) -> tuple[str, ...]:
     chosen = chosen_names(field, source)
     return USUAL_NAMES[field] if chosen is None else chosen
+
+
+def group_in_object(fields: Mapping[str, object], source: Source) -> str:
+    """Of a JSON object."""
+    values = {plain(name): value for name, value in fields.items()}
+    names = map(plain, names_for("group", source))
+    return group_in((values.get(name) for name in names if source.group_column or name in values), source)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The patient or case that an image belongs to. A group's images must stay on one side of every split."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from clipsieve.io.images import is_dicom
 from clipsieve.io.tables import as_text
 from clipsieve.readers.labels import BLANKS, whole_number
-from clipsieve.settings.inputs import Source
+from clipsieve.settings.inputs import NO_COLUMN, Source
 
 # What stands where an id is not known or was removed. It would join unrelated patients.
 _NO_ID = re.compile(r"|none|unknown|missing|removed|-1|[-?*x]+|anon(ym(ous|i[sz]ed))?( ?(patient|id))?")
@@ -20,7 +21,27 @@ def group_in(cells: Iterable[object], source: Source) -> str:
     return next(filter(None, ids), "")
 
 
-def group_in_path(path: str) -> str:
+def group_of(named: str, path: str, image: bytes, source: Source) -> str:
+    """The id that a row or a record has `named`, else the DICOM header's, else a folder's; within its scope."""
+    if source.group_column == NO_COLUMN:
+        return ""
+    group = named or (is_dicom(image) and _group_in_header(image, source)) or _group_in_path(path)
+    return f"{source.group_scope or ''}\n\n{group}" if group else ""
+
+
+def _group_in_header(image: bytes, source: Source) -> str:
+    from clipsieve.io.dicom import read_dicom  # pydicom is slow to import
+
+    chosen = source.group_column or ()
+    keywords: Sequence[str] = [chosen] if isinstance(chosen, str) else chosen
+    try:
+        header = read_dicom(image, stop_before_pixels=True)
+        return group_in(map(header.get, keywords), source) or plain_id(header.get("PatientID"))
+    except Exception:  # pydicom raises all kinds. The decoder meets the same fault, and reports it
+        return ""
+
+
+def _group_in_path(path: str) -> str:
     """A folder such as CheXpert's `patient00017` or BIDS's `sub-17`."""
     found = _PATIENT_FOLDER.search(path)
     return found[1].lower() if found else ""

@@ -29,7 +29,7 @@ from clipsieve.readers.records import Record
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store, key_of
 
-ORIGINS_FORMAT = 1
+ORIGINS_FORMAT = 2
 POOL_PREFIX = "pool_"  # of the pool's own columns
 TEXT = pa.large_string()
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")  # `007` is an id, and stays text
@@ -90,7 +90,7 @@ class Origins:
         def write(out: Path) -> None:
             pq.write_table(_described(shard.records(with_images=False), shard.source), out / "origins.parquet")
 
-        key = key_of(ORIGINS_FORMAT, shard.identity(self._store.digest), shard.name)
+        key = key_of(ORIGINS_FORMAT, shard.identity(self._store.digest), shard.name, shard.source.group_column)
         return pq.read_table(self._store.make("origins", key, write).path / "origins.parquet")
 
     def _listed(self, shard: ListedShard) -> pa.Table:
@@ -131,6 +131,7 @@ def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
 def _described(records: Iterable[Record], source: Source) -> pa.Table:
     records = list(records)
     shown = {plain(name) for field in ("uid", "caption") for name in names_for(field, source)[:1]}
+    shown |= set(map(plain, names_for("group", source)))  # a patient's id is stored nowhere
     rows = [dict(record.columns) or ({"label": "|".join(record.labels)} if record.labels else {}) for record in records]
     names = [name for name in dict.fromkeys(name for row in rows for name in row) if plain(name) not in shown]
     places = {

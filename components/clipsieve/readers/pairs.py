@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from clipsieve.io.files import Digest
@@ -11,7 +11,7 @@ from clipsieve.io.images import without_header
 from clipsieve.io.limits import MAX_CAPTION_CHARACTERS, MAX_IMAGE_BYTES, TOO_LARGE
 from clipsieve.readers.labels import caption_for
 from clipsieve.readers.records import Record
-from clipsieve.settings.inputs import Source
+from clipsieve.settings.inputs import NO_COLUMN, Source
 
 NO_IMAGE = "no image"
 NOT_FOUND = "image is missing"
@@ -29,6 +29,7 @@ class Pair:
     image: bytes  # an image file's contents, for `decode_image`
     locator: str  # lets `Shard.fetch` find the image again, wherever the shard has been moved
     name: str = ""  # what its source calls it: a key, an id or a file name
+    group: str = field(default="", repr=False)  # its patient's id, if its row or record has one. Never to be stored
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,15 @@ class Shard(ABC):
     def identity(self, digest: Digest) -> str:
         """Changes when the pairs do, and not when they move."""
 
+    def grouping(self) -> str:
+        """What changes its pairs' groups but not its identity. Empty unless a setting or a table says anything."""
+        return self.source.grouping()
+
+    @property
+    def may_have_groups(self) -> bool:
+        """False where that is known without reading it."""
+        return self.source.group_column != NO_COLUMN
+
     @abstractmethod
     def count(self) -> int:
         """How many records it has, without reading the images."""
@@ -74,6 +84,10 @@ class Shard(ABC):
     def fetch(self, locators: Sequence[str]) -> list[bytes]:
         """These images, none of them with a DICOM header."""
         return [without_header(image) for image in self.images(locators)]
+
+
+def hash64(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], "big")
 
 
 def content_uid(image: bytes, caption: str) -> str:
@@ -100,7 +114,7 @@ def as_pair(record: Record, source: Source) -> Pair | Skipped:
     if storable(caption) != caption:
         return skip(name, NOT_TEXT)
     uid = storable(record.uid) or content_uid(content, caption)
-    return Pair(uid, caption, record.image, record.locator, storable(record.name))
+    return Pair(uid, caption, record.image, record.locator, storable(record.name), record.group)
 
 
 def skip(uid: str, reason: str) -> Skipped:

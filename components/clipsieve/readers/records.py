@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 from clipsieve.errors import UserError
 from clipsieve.io.archives import Member
 from clipsieve.io.files import Digest
+from clipsieve.store.artifacts import key_of
 
 Task = Literal["classification", "multilabel", "retrieval", "association"]
 
@@ -43,6 +44,11 @@ def class_numbers(record: Record) -> list[int]:
     return [int(label) if label.isdecimal() else -1 for label in record.labels or ()]
 
 
+def groups_key(records: Sequence[Record]) -> str:
+    """Changes when their groups do. It covers their names too, so that no id can be found by trying."""
+    return key_of([(it.name, it.group) for it in records]) if any(it.group for it in records) else ""
+
+
 class Split(Protocol):
     """The records of one split of a labelled data set. Their labels are places in its list of classes."""
 
@@ -66,6 +72,7 @@ class Dataset:
     templates: Sequence[str] = ()
     columns: Sequence[str] = ()  # those that were read, of a table
     notes: Sequence[str] = ()  # how it was read, for the log
+    groups_key: str = ""  # of a table, whose groups are no part of its splits' identities
 
     @property
     def has_classes(self) -> bool:

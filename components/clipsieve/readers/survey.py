@@ -11,6 +11,7 @@ from clipsieve.io.tables import ParquetTable
 from clipsieve.readers.formats.listed import ListedShard
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.formats.webdataset import TarShard
+from clipsieve.readers.groups import group_of
 from clipsieve.readers.listing import Found
 from clipsieve.readers.pairs import Pair, Shard, Skipped, skip
 
@@ -36,6 +37,7 @@ class Survey:
     items_estimated: bool
     sampled: int = 0
     columns: Sequence[str] = ()
+    groups: int = 0  # patients or cases in the sample
     problems: dict[str, Problem] = field(default_factory=dict)
     examples: list[dict[str, object]] = field(default_factory=list)
     caption_words: dict[str, int] = field(default_factory=dict)
@@ -53,6 +55,9 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     readable = [(item, size) for item, size in seen if isinstance(item, Pair)]
     pairs = [pair for pair, _ in readable]
     result = Survey(found.format, len(found.shards), *_count(found.shards, chosen, pairs), len(seen), found.columns)
+
+    ids = {group_of(pair.group, pair.name, pair.image, chosen[0].source) for pair in pairs}
+    result.groups = len(ids - {""})
 
     skipped = [item for item, _ in seen if isinstance(item, Skipped)]
     contents: dict[str, set[tuple[str, bytes]]] = {}

@@ -11,6 +11,7 @@ REASON_LABELS = {
     "duplicate": "Near-duplicate",
     "caption_mismatch": "Caption does not fit",
     "test_copy": "Copy of a test image",
+    "test_group": "Of a test patient",
     "held_out": "Held out",
     "dropped_by_decision": "Dropped by a decision",
 }

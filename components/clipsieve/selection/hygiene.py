@@ -1,7 +1,8 @@
-"""Hygiene's verdict on each pair: copies of test images, duplicates, and captions that do not fit."""
+"""Hygiene's verdict on each pair: copies of test images, test patients, duplicates, and captions that do not fit."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,26 @@ from torch import Tensor
 from clipsieve.errors import UserError
 from clipsieve.features.copies import Images, find_copies, find_duplicates, images_and_texts
 from clipsieve.features.fates import RECORDS, Fate, write_fates
+from clipsieve.features.groups import group_matches, whole_groups
 from clipsieve.features.stored import Features, blocks, sample_embeddings, unit_embeddings
 from clipsieve.hardware import best_device
 from clipsieve.methods.caption_fit import CaptionFit, lowest_good_fit, lowest_usual_fit
 from clipsieve.methods.copies import NO_MATCH
 from clipsieve.methods.kmeans import fit_centres, nearest_centre
+from clipsieve.progress import log
 from clipsieve.settings.curation import Hygiene
 
 SAMPLE = 16384  # pairs that the fit is learned from
 TARGET_SAMPLE = 1024
+HELD_OUT = "held-out target"
+
+
+@dataclass(frozen=True)
+class Patients:
+    """The groups, in one numbering, of each role's rows and of each benchmark's test images."""
+
+    by_role: Mapping[str, np.ndarray]
+    by_benchmark: Mapping[str, np.ndarray]
 
 
 class Verdicts:
@@ -50,7 +62,10 @@ class Verdicts:
 
 
 def judge_pairs(
-    pool_and_target: list[Features], benchmarks: dict[str, tuple[Tensor, np.ndarray]], settings: Hygiene
+    pool_and_target: list[Features],
+    benchmarks: dict[str, tuple[Tensor, np.ndarray]],
+    settings: Hygiene,
+    patients: Patients | None = None,
 ) -> dict[str, Verdicts]:
     """By role. `benchmarks` has the embeddings and the thumbnails of each one's test images."""
     verdicts: dict[str, Verdicts] = {features.role: Verdicts(features) for features in pool_and_target}
@@ -59,16 +74,26 @@ def judge_pairs(
         embeddings, thumbnails = zip(*benchmarks.values(), strict=True)
         sources = [name for name, (_, images) in benchmarks.items() for _ in range(len(images))]
         _drop_test_copies(verdicts.values(), Images(torch.cat(embeddings), np.concatenate(thumbnails)), sources)
+    if patients:
+        _drop_test_patients(verdicts, patients)
     if target and (share := settings.target_holdout):
         kept = target.kept()
+        # Not the run's own order, whose first pairs the train stage keeps for validation.
+        order = kept[target.features.only(kept).shuffled(target.features.seed + 2**33)]
         if not 0 < (count := round(share * len(kept))) < len(kept):
             problem = f"a share of {share:g} cannot be held out of {len(kept)} target pairs"
             raise UserError(f"{problem}; give a larger target")
-        # Not the run's own order, whose first pairs the train stage keeps for validation.
-        rows = kept[target.features.only(kept).shuffled(target.features.seed + 2**33)[:count]]
+        if not len(rows := whole_groups(target.features.groups, order, count)):
+            raise UserError(
+                "all target pairs have one patient id, so no patient can be held out; give more patients, or set "
+                "target.group_column=none if that id only stands in for removed ones"
+            )
         target.drop(rows, Fate.HELD_OUT)
         held_out, _ = next(images_and_texts(target.features, [rows], target.features.has_images))
-        _drop_test_copies(verdicts.values(), held_out, ["held-out target"] * count)
+        _drop_test_copies(verdicts.values(), held_out, [HELD_OUT] * len(rows))
+        _drop_test_patients(
+            verdicts, Patients({"pool": pool.features.groups}, {HELD_OUT: target.features.groups[rows]})
+        )
 
     # The target is the user's own statement of what is wanted, so its repeats and its captions stand.
     originals = np.arange(len(pool.features))
@@ -97,6 +122,20 @@ def _drop_test_copies(roles: Iterable[Verdicts], tests: Images, sources: list[st
                 f"every image of the {role} copies a test image of {sources[matches[rows[0]]]}; "
                 f"point {role}.path at a training or validation split"
             )
+
+
+def _drop_test_patients(roles: Mapping[str, Verdicts], patients: Patients) -> None:
+    for role, groups in patients.by_role.items():
+        verdicts, advice = roles[role], f"if those are other people with the same ids, set {role}.group_scope"
+        for name, tested in patients.by_benchmark.items():
+            rows, _ = group_matches(groups, tested)
+            if not len(rows := rows[verdicts.fates[rows] == Fate.KEPT]):
+                continue
+            verdicts.drop(rows, Fate.TEST_GROUP, pa.repeat(name, len(rows)))
+            shared = f"{len(np.unique(groups[rows])):,} patient ids with {name}"
+            if not len(verdicts.kept()):
+                raise UserError(f"no pair of the {role} is left, for it shares {shared}; {advice}")
+            log.warning("hygiene: the %s shares %s, so %d pairs are dropped; %s", role, shared, len(rows), advice)
 
 
 def find_mismatches(features: Features, target: Features | None) -> np.ndarray:

@@ -20,6 +20,8 @@ class Hygiene(Section):
     """Drop pool pairs whose caption fits the image no better than a random one."""
     test_copies: bool = True
     """Drop pool and target pairs whose image copies a test image of a benchmark under `evaluate`."""
+    test_groups: bool = True
+    """Drop pool and target pairs of a patient or case that has a test image in such a benchmark."""
     target_holdout: float = Field(0.0, ge=0, lt=1)
     """The share of the target that no stage sees, for judging subsets on. `clipsieve compare` sets it."""
 

@@ -90,6 +90,10 @@ class Source(Section):
     def with_splits(self, splits: tuple[str, ...]) -> "Source":
         return self.model_copy(update={"split": "+".join(splits)})
 
+    def grouping(self) -> str:
+        """The settings that change which pairs share a group. Empty by default."""
+        return f"{self.group_column} {self.group_scope}" if self.group_column or self.group_scope else ""
+
     def reading(self) -> str:
         """The settings that change the pairs of a given file, for its identity. Empty by default."""
         others = {"path", "embeddings", "images", "split", "group_column", "group_scope"}

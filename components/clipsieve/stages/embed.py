@@ -9,11 +9,16 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+import pyarrow.parquet as pq
+
 from clipsieve.errors import UserError
+from clipsieve.features.groups import NO_GROUP, ShardGroups, groups_file, numbered
 from clipsieve.features.index import main_causes, require_readable, write_index
 from clipsieve.progress import log, progress
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.pairs import Shard
+from clipsieve.settings.inputs import NO_COLUMN, Role
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.model import lazy_encoder, require_same_space
 from clipsieve.store.artifacts import Artifact, Summary
@@ -35,7 +40,10 @@ def check(job: "Job") -> None:
 
 def key(job: "Job") -> object:
     shards = {role: sorted(job.feature_key(shard) for shard in job.shards(role)) for role in job.roles}
-    return shards, job.settings.model.logit_scale, job.model_identity() if job.embed_needs_model else None
+    model = job.model_identity() if job.embed_needs_model else None
+    groupings = [sorted((job.feature_key(it), it.grouping()) for it in job.shards(role)) for role in job.roles]
+    says_nothing = not any(grouping for _, grouping in chain(*groupings))  # the key is then as it was before groups
+    return shards, job.settings.model.logit_scale, model, *([] if says_nothing else groupings)
 
 
 def still_holds(job: "Job", artifact: Artifact) -> bool:
@@ -44,7 +52,10 @@ def still_holds(job: "Job", artifact: Artifact) -> bool:
         counts = artifact.summary[role]
         require_readable(role, counts["pairs"], counts["reasons"], job.settings.embed.max_unreadable)
     _checked_encoder(job)
-    return True
+    if "groups" in artifact.summary["pool"]:
+        return True
+    stored = map(ShardGroups(job.store).stored, _all_shards(job))  # 0.1.0 did not look for any
+    return not any(groups and groups.summary["pairs"] for groups in stored)
 
 
 def run_part(job: "Job", part: int, parts: int) -> None:
@@ -67,7 +78,34 @@ def run(job: "Job", out: Path) -> Summary:
             log.warning("embed: %d pairs of the %s are skipped and listed (%s)", counts["skipped"], role, causes)
     (out / SHARDS_FILE).write_text(json.dumps({role: [shard.key for shard in stored[role]] for role in stored}))
     write_heads(out, _heads(job, encoder, chain(*stored.values())))
-    return summary | {"headline": "\n".join(HEADLINE.format(role=role, **summary[role]) for role in job.roles)}
+    hashes = [
+        group_hashes(job, role, pq.read_table(out / f"{role}.parquet", columns=["hash"])["hash"].to_numpy())
+        for role in job.roles
+    ]
+    for role, groups in zip(job.roles, numbered(hashes), strict=True):
+        summary[role] |= _write_groups(out, role, groups, getattr(job.settings, role).group_column)
+    return summary | {"headline": "\n".join(_headline(role, summary[role]) for role in job.roles)}
+
+
+def group_hashes(job: "Job", role: Role, uid_hashes: np.ndarray) -> np.ndarray:
+    """The secret hash of the group of each of these pairs."""
+    return ShardGroups(job.store).hashes(sorted(job.shards(role), key=job.feature_key), uid_hashes)
+
+
+def _write_groups(out: Path, role: Role, groups: np.ndarray, column: object) -> Summary:
+    grouped = groups[groups != NO_GROUP]
+    if len(grouped):
+        np.save(groups_file(out, role), groups)
+    elif column not in (None, NO_COLUMN):
+        raise UserError(f"no pair of the {role} has an id under {column}; correct or unset {role}.group_column")
+    return {"groups": len(np.unique(grouped)), "grouped": len(grouped)}
+
+
+def _headline(role: Role, counts: Summary) -> str:
+    groups = f"{counts['groups']:,} patient groups" if counts["groups"] else "no patient groups"
+    if 0 < counts["grouped"] < counts["pairs"]:
+        groups += f" ({counts['pairs'] - counts['grouped']:,} pairs have none)"
+    return f"{HEADLINE.format(role=role, **counts)}, {groups}"
 
 
 def _all_shards(job: "Job") -> list[Shard]:
@@ -96,13 +134,19 @@ def _embed_shards(job: "Job", shards: Sequence[Shard], encoder: "Callable[[], En
             advance(summary["pairs"])
             return summary
         dtype = "float32" if job.settings.embed.precision == "fp32" else "float16"
-        return embed_images(shard, encoder(), out, past_heads=job.identity_heads, dtype=dtype, advance=advance)
+        items = groups.noting(shard)
+        return embed_images(shard, items, encoder(), out, past_heads=job.identity_heads, dtype=dtype, advance=advance)
 
-    missing = _not_yet_stored(job, shards)
+    def stored(shard: Shard) -> Artifact:
+        features = job.store.make("features", job.feature_key(shard), partial(write, shard))
+        groups.stored(shard)
+        return features
+
+    groups, missing = ShardGroups(job.store), _not_yet_stored(job, shards)
     counted = missing[:SHARDS_COUNTED]
     estimate = sum(shard.count() for shard in counted) * len(missing) // max(1, len(counted))
     with progress(label, estimate, "pairs") as advance:
-        return [job.store.make("features", job.feature_key(shard), partial(write, shard)) for shard in shards]
+        return list(map(stored, shards))
 
 
 def _heads(job: "Job", encoder: "Callable[[], Encoder]", stored: Iterable[Artifact]) -> "Heads":

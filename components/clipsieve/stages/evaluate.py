@@ -39,7 +39,7 @@ def key(job: "Job") -> object:
     settings, digest = job.settings, job.store.digest
     if not is_on(job):
         return None
-    found = [(benchmark.name, benchmark.kind, benchmark.identity(digest)) for benchmark in named_benchmarks(settings)]
+    found = [(it.name, it.kind, it.identity(digest), it.grouping()) for it in named_benchmarks(settings)]
     base = job.model_identity(settings.train.base_model(settings))
     return (
         sorted(found),
@@ -103,4 +103,4 @@ def run_part(job: "Job", part: int, parts: int) -> "dict[str, dict[str, Predicti
     return {"base": base, "adapted": features.predict_all(benchmarks, heads)}
 
 
-DEFINITION = Definition(revision=2, is_on=is_on, check=check, key=key, run=run, run_part=run_part, pieces=pieces)
+DEFINITION = Definition(revision=3, is_on=is_on, check=check, key=key, run=run, run_part=run_part, pieces=pieces)

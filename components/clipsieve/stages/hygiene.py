@@ -7,16 +7,20 @@ from clipsieve.errors import UserError
 from clipsieve.io.images import DECODER_REVISION
 from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.definition import Definition
+from clipsieve.stages.embed import group_hashes
 from clipsieve.stages.model import model_features
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
+    from clipsieve.features.stored import Features
+    from clipsieve.selection.hygiene import Patients
     from clipsieve.stages.job import Job
 
 
 def is_on(job: "Job") -> bool:
     settings = job.settings.hygiene
-    return settings.duplicates or settings.captions or settings.target_holdout > 0 or _checks_benchmarks(job)
+    checks_tests = _checks_benchmarks(job) or _checks_groups(job)
+    return settings.duplicates or settings.captions or settings.target_holdout > 0 or checks_tests
 
 
 def check(job: "Job") -> None:
@@ -30,7 +34,20 @@ def key(job: "Job") -> object:
     settings, benchmarks = job.settings.hygiene, named_benchmarks(job.settings) if _checks_benchmarks(job) else []
     tests = [(benchmark.name, benchmark.test.identity(job.store.digest)) for benchmark in benchmarks]
     model = (job.model_identity(), job.settings.embed.precision == "fp32", DECODER_REVISION) if tests else None
-    return settings.duplicates, settings.captions, settings.target_holdout, tests, model, job.settings.seed
+    grouped = named_benchmarks(job.settings) if _checks_groups(job) and not benchmarks else benchmarks
+    patients = [(it.name, it.test.identity(job.store.digest), it.grouping()) for it in grouped if settings.test_groups]
+    # The output of embed only numbers the groups, so other ids can give the same output.
+    ids = [sorted(shard.grouping() for shard in job.shards(role)) for role in job.roles] if patients else None
+    return (
+        settings.duplicates,
+        settings.captions,
+        settings.target_holdout,
+        tests,
+        model,
+        job.settings.seed,
+        patients,
+        ids,
+    )
 
 
 def run(job: "Job", out: Path) -> Summary:
@@ -41,17 +58,39 @@ def run(job: "Job", out: Path) -> Summary:
         model = model_features(job, "test images", "set hygiene.test_copies=false")
         for benchmark in benchmarks:
             tests[benchmark.name] = model.heads.embed_image(model.images(benchmark)).half(), model.thumbnails(benchmark)
-    verdicts = judge_pairs([job.features(role) for role in job.roles], tests, job.settings.hygiene)
+    features = [job.features(role) for role in job.roles]
+    patients, unchecked = _patients(job, features) if _checks_groups(job) else (None, [])
+    verdicts = judge_pairs(features, tests, job.settings.hygiene, patients)
     counts: Summary = {role: verdicts[role].write(out) for role in job.roles}
     lines = (
         f"{role}: " + ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts[role].items())
         for role in job.roles
     )
-    return counts | {"headline": "\n".join(lines)}
+    caveat = [f"no patient groups in {', '.join(unchecked)}: test patients may be trained on"] if unchecked else []
+    return counts | {"headline": "\n".join([*lines, *caveat])}
+
+
+def _patients(job: "Job", features: "list[Features]") -> "tuple[Patients | None, list[str]]":
+    """Also names the roles and the domain's benchmarks that have no groups."""
+    from clipsieve.evaluation.examples import stored_examples
+    from clipsieve.selection.hygiene import Patients
+
+    benchmarks = named_benchmarks(job.settings)
+    tested = {it.name: stored_examples(job.store, it)["patient"].to_numpy() for it in benchmarks}
+    domain = [it.name for it in benchmarks if it.kind == "domain"]
+    unchecked = [f"the {part.role}" for part in features if domain and not part.groups.any()]
+    unchecked += [name for name in domain if not tested[name].any()]
+    tested = {name: hashes for name, hashes in tested.items() if hashes.any()}
+    by_role = {str(it.role): group_hashes(job, it.role, it.hashes) for it in features if tested and it.groups.any()}
+    return Patients(by_role, tested) if by_role else None, unchecked
+
+
+def _checks_groups(job: "Job") -> bool:
+    return job.settings.hygiene.test_groups and job.is_on("evaluate")
 
 
 def _checks_benchmarks(job: "Job") -> bool:
     return job.settings.hygiene.test_copies and job.is_on("evaluate")
 
 
-DEFINITION = Definition(revision=2, is_on=is_on, check=check, key=key, run=run)
+DEFINITION = Definition(revision=3, is_on=is_on, check=check, key=key, run=run)

@@ -1,6 +1,6 @@
 """Keeps validation pairs apart from training pairs.
 
-Two pairs overlap if they share a uid or an image, however that is encoded or captioned.
+Two pairs overlap if they share a patient, a uid or an image, however that is encoded or captioned.
 """
 
 from collections.abc import Iterable
@@ -8,8 +8,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from clipsieve.features.copies import find_copies, images_and_texts
+from clipsieve.features.groups import group_matches, units
 from clipsieve.features.stored import Features
 from clipsieve.methods.copies import NO_MATCH
+
+LARGEST_GROUP_SHARE = 0.5
 
 
 def overlaps(many: Features, few: Features) -> np.ndarray:
@@ -20,6 +23,8 @@ def overlaps(many: Features, few: Features) -> np.ndarray:
     matches = find_copies(many, images)
     _, rows, namesakes = np.intersect1d(many.hashes, few.hashes, return_indices=True)
     matches[rows] = np.where(matches[rows] == NO_MATCH, namesakes, matches[rows])
+    rows, of_their_group = group_matches(many.groups, few.groups)
+    matches[rows] = of_their_group
     return matches
 
 
@@ -29,18 +34,22 @@ def unseen_rows(features: Features, rows: np.ndarray, trained_on: Iterable[Featu
     for trained in trained_on:
         found, witnesses = np.unique(overlaps(trained, candidates), return_index=True)
         seen[found[found != NO_MATCH]] = True
+        seen[group_matches(candidates.groups, trained.groups)[0]] = True
         # A pair names only one candidate, but others may have the same image.
         seen |= overlaps(candidates, trained.only(witnesses[found != NO_MATCH])) != NO_MATCH
     return rows[np.isin(rows, np.sort(rows)[~seen])]
 
 
 def with_their_repeats(features: Features, rows: np.ndarray) -> np.ndarray:
-    """As many rows as `rows`: the first of them, each with all that repeat its image.
+    """Up to as many rows as `rows`: the first of them, each with its patient's and all that repeat its image.
 
     Repeats of a validation image cannot be trained on. With five captions an image, holding out a random fifth of the
-    pairs would cost two thirds of them.
+    pairs would cost two thirds of them. For the same reason a patient who has most of the pairs stays in training.
     """
+    count, patients = len(rows), units(features.groups)
+    rows = rows[np.bincount(patients)[patients[rows]] <= max(count, LARGEST_GROUP_SHARE * len(features))]
     matches = overlaps(features, features.only(rows))
     overlapping = np.flatnonzero(matches != NO_MATCH)
     turns = np.argsort(rows)[matches[overlapping]]  # where in `rows` each match stands
-    return overlapping[np.argsort(turns, kind="stable")[: len(rows)]]
+    chosen = overlapping[np.argsort(turns, kind="stable")[:count]]
+    return chosen if 2 * len(chosen) >= count else chosen[:0]

@@ -1,12 +1,13 @@
 """What every benchmark is, whatever its format on disk."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from clipsieve.errors import UserError
 from clipsieve.io.files import Digest
 from clipsieve.readers.catalog import Kind
+from clipsieve.readers.fields import group_in_object
 from clipsieve.readers.labels import CLASS_MARK, NO_LABEL
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Record, Split, Task, class_numbers
@@ -23,6 +24,7 @@ class Example:
     labels: Sequence[int] = ()  # the places of its classes in the class list
     captions: Sequence[str] = ()
     group: int | None = None  # its region or income group, or the puzzle in which it is a candidate
+    patient: str = field(default="", repr=False)  # the id in its row or record. Never to be stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Benchmark:
     classes: Sequence[str]
     templates: Sequence[str]
     notes: Sequence[str] = ()  # how it was read, for the log
+    source: Source = field(default_factory=Source)  # with the settings of its groups
+    groups_key: str = ""
 
     @property
     def test(self) -> Split:
@@ -43,6 +47,10 @@ class Benchmark:
     def prompts(self) -> list[str]:
         """Every template filled in with every class, class by class."""
         return [template.replace(CLASS_MARK, name) for name in self.classes for template in self.templates]
+
+    def grouping(self) -> str:
+        """What changes its images' patients but not its identity."""
+        return self.source.grouping() + self.groups_key
 
     def identity(self, digest: Digest, split: str = "test") -> str:
         """Two results can be compared if, and only if, this is the same."""
@@ -64,7 +72,9 @@ def checked_examples(benchmark: Benchmark, split: str) -> list[Example]:
             )
         elif benchmark.metric.startswith("worst_") and record.subgroup is None:
             raise UserError(f"{record.origin} has no group, which {benchmark.metric} needs; fetch the published files")
-        examples.append(Example(record.name, record.locator, labels, record.captions, record.subgroup))
+        # Shards are read without the settings, so a field that those name is looked up here.
+        patient = (benchmark.source.group_column and group_in_object(record.columns, benchmark.source)) or record.group
+        examples.append(Example(record.name, record.locator, labels, record.captions, record.subgroup, patient))
     if not examples:
         raise UserError(f"the {split} split of {benchmark.name} holds no images; restore or remove it")
     return examples
@@ -76,7 +86,7 @@ class BenchmarkShard(Shard):
 
     benchmark: Benchmark
     split: str
-    source = Source()
+    source: Source
 
     @property
     def name(self) -> str:
@@ -84,6 +94,9 @@ class BenchmarkShard(Shard):
 
     def identity(self, digest: Digest) -> str:
         return self.benchmark.identity(digest, self.split)
+
+    def grouping(self) -> str:
+        return self.benchmark.grouping()
 
     def count(self) -> int:
         return len(self._examples)
@@ -97,7 +110,7 @@ class BenchmarkShard(Shard):
             if not captions:
                 names = " and ".join(classes[label] for label in example.labels) if example.labels else NO_LABEL
                 captions = [templates[number % len(templates)].replace(CLASS_MARK, names)]
-            yield Record(example.name, captions, locator=example.locator, image=image)
+            yield Record(example.name, captions, group=example.patient, locator=example.locator, image=image)
 
     def images(self, locators: Sequence[str]) -> Iterator[bytes]:
         return self.benchmark.splits[self.split].images(locators)

@@ -20,6 +20,7 @@ from clipsieve.readers.pairs import Shard
 from clipsieve.readers.records import Dataset, MissingFiles
 from clipsieve.readers.splits import split_named
 from clipsieve.settings import Settings
+from clipsieve.settings.inputs import Source
 from clipsieve.settings.results import Evaluate
 
 USUAL_METRIC = {"classification": "acc1", "multilabel": "mean_auc", "retrieval": "mean_recall_at_1"}
@@ -60,7 +61,7 @@ def benchmark_shards(settings: Settings, splits: str) -> list[Shard]:
         benchmark = find_benchmark(settings, name)
         if split not in benchmark.splits:
             raise UserError(f"{name} has no {split} split, only {' and '.join(benchmark.splits)}; name another")
-        shards.append(BenchmarkShard(benchmark, split))
+        shards.append(BenchmarkShard(benchmark, split, benchmark.source))
     return shards
 
 
@@ -107,7 +108,8 @@ def own_benchmarks(settings: Evaluate) -> list[Benchmark]:
     _require_settings_used(settings, list(found.values()))
     benchmarks = [_as_benchmark(place, dataset, settings, len(found) == 1) for place, dataset in found.items()]
     names = [benchmark.name for benchmark in benchmarks]
-    for key, listed in (("general", settings.general), ("domain", settings.domain)):
+    scoped = settings.group_scope if isinstance(settings.group_scope, dict) else ()
+    for key, listed in (("general", settings.general), ("domain", settings.domain), ("group_scope", scoped)):
         if unknown := [name for name in listed if name not in names]:
             raise UserError(
                 f"evaluate.{key} names {unknown[0]}, which is not in {path}; {suggestion(unknown[0], names)}"
@@ -154,7 +156,9 @@ def _as_benchmark(place: Path, dataset: Dataset, settings: Evaluate, is_alone: b
     if settings.split not in splits:
         raise UserError(f"{place} has no {settings.split} split; unset evaluate.split")
     splits["test"] = splits.pop(settings.split)  # so what is measured cannot be a target
-    return Benchmark(name, kind, metric, dataset.task, splits, classes, templates, dataset.notes)
+    scope = settings.group_scope.get(name) if isinstance(settings.group_scope, dict) else settings.group_scope
+    about = dataset.notes, Source(group_column=settings.group_column, group_scope=scope), dataset.groups_key
+    return Benchmark(name, kind, metric, dataset.task, splits, classes, templates, *about)
 
 
 def _reworded(classes: Sequence[str], names: tuple[str, ...] | dict[str, str]) -> Sequence[str]:

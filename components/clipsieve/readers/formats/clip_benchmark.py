@@ -85,7 +85,7 @@ class TarSplit:
             yield from shard_called(name).images([place])
 
     def _shard(self, name: str) -> TarShard:
-        return TarShard(locate(self.folder / name), Source(), kinds=("image", ANSWERS[self.task][0], "npy"))
+        return TarShard(locate(self.folder / name), Source(), kinds=("image", ANSWERS[self.task][0], "npy", "json"))
 
     def _parse_answer(self, record: Record) -> None:
         if self.task == "retrieval":

@@ -18,7 +18,7 @@ from clipsieve.io.archives import Member, members_identity, read_members, stream
 from clipsieve.io.files import Digest, File, local_copy
 from clipsieve.readers.formats.parts import inline_image, read_parts
 from clipsieve.readers.pairs import Pair, Shard, Skipped, as_pair
-from clipsieve.readers.records import Record, class_numbers
+from clipsieve.readers.records import Record, class_numbers, groups_key
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import key_of
 
@@ -34,6 +34,7 @@ class ListedShard(Shard):
     source: Source
     size: int
     packed: bytes = field(repr=False)  # the records, in a small part of the memory that they would take
+    groups_key: str = ""
     # Of a table, whose other columns are read only for the table of pairs: which are used, and each record's row.
     table: File | None = None
     table_columns: tuple[str | None, ...] = ()
@@ -57,6 +58,9 @@ class ListedShard(Shard):
             values.append((record.name, kinds, record.uid, caption, label, record.base64, record.problem))
         files = members_identity([member for record in records for member in record.parts.values()], digest)
         return f"{hashlib.sha256(ascii(values).encode()).hexdigest()} {files}{self.source.reading()}"
+
+    def grouping(self) -> str:
+        return self.source.grouping() + self.groups_key
 
     def count(self) -> int:
         return self.size
@@ -107,7 +111,7 @@ def cut_into_shards(
     def close(run: list[Record]) -> None:
         packed = zlib.compress(json.dumps(list(map(values_of, run))).encode(), 1)
         rows = tuple(int(record.locator) for record in run) if table else ()
-        shards.append(ListedShard(place, len(shards) + 1, source, len(run), packed, table, used, rows))
+        shards.append(ListedShard(place, len(shards) + 1, source, len(run), packed, groups_key(run), table, used, rows))
         run.clear()
 
     runs: dict[File | None, list[Record]] = defaultdict(list)

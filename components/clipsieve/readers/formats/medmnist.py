@@ -76,6 +76,10 @@ class ArrayShard(Shard):
         rows = f"{self.split.name} {self.rows}{' relabelled' * self.has_odd_labels}"
         return f"{self.split.file.identity(digest)} {rows}{self.source.reading()}"
 
+    @property
+    def may_have_groups(self) -> bool:
+        return False
+
     def count(self) -> int:
         return len(self.rows)
 

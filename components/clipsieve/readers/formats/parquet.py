@@ -40,6 +40,9 @@ class ParquetShard(Shard):
         splits = f"{self.source.splits}{' only' * self.has_unknown_split}" if self.columns.split else ""
         return f"{self.file.identity(digest)} {self.groups} {splits}{self.source.reading()}{self.columns.inferred}"
 
+    def grouping(self) -> str:
+        return self.source.grouping() + " ".join(self.columns.groups)
+
     def count(self) -> int:
         return self.size
 

@@ -11,8 +11,7 @@ from clipsieve.io.archives import Member, read_members
 from clipsieve.io.files import File
 from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES, TOO_LARGE
 from clipsieve.io.tables import ParquetTable, as_text, as_texts, plain
-from clipsieve.readers.fields import SPLIT_HINTS, names_for
-from clipsieve.readers.groups import group_in
+from clipsieve.readers.fields import SPLIT_HINTS, group_in_object, names_for
 from clipsieve.readers.labels import as_labels
 from clipsieve.readers.pairs import NOT_DOWNLOADED, NOT_TEXT
 from clipsieve.readers.records import Record
@@ -105,8 +104,7 @@ def _filled(listed: Record, contents: dict[str, bytes], source: Source) -> Recor
             hinted = (value for name, value in record.columns.items() if SPLIT_HINTS.intersection(words_in(name)))
             split = next((value for value in hinted if isinstance(value, str) and is_split_name(value)), None)
         record.uid, record.split = as_text(uid), split_in_cell(as_text(split))
-        ids = map(plain, names_for("group", source))
-        record.group = group_in((values.get(name) for name in ids if source.group_column or name in values), source)
+        record.group = group_in_object(record.columns, source)
         record.captions = [*record.captions, *as_texts(caption)]
         # Captioned pools have fields such as `category` too, so one counts as the class only if classes are expected.
         if record.labels == [""] or (source.templates and record.labels is None):

@@ -41,6 +41,13 @@ class StoredShard(Shard):
         files = f"{self.table.identity(digest)} {self.arrays.identity(digest)}"
         return f"{files} {self.source.embeddings}{self.source.reading()}{self.splits or ''}"
 
+    def grouping(self) -> str:
+        return self.source.grouping() + " ".join(self.columns.groups)
+
+    @property
+    def may_have_groups(self) -> bool:
+        return bool(self.columns.groups)
+
     def count(self) -> int:
         return self.size
 
@@ -55,7 +62,7 @@ class StoredShard(Shard):
             yield Record(uid, [caption], uid=uid or content_uid(images()[place].tobytes(), caption), group=group)
 
     def read(self) -> Iterator[Pair]:
-        return (Pair(record.uid, record.captions[0], b"", "", record.name) for record in self.records())
+        return (Pair(it.uid, it.captions[0], b"", "", it.name, it.group) for it in self.records())
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         image, text = (read_array(self.arrays, f"{self.source.embeddings}_{side}") for side in ("img", "txt"))

@@ -14,7 +14,7 @@ from clipsieve.readers.formats.lookup import ImageLookup
 from clipsieve.readers.formats.parquet import ParquetSplit, class_names_in, holding_images
 from clipsieve.readers.formats.table import ALSO_TABLES
 from clipsieve.readers.labels import NO_LABEL, number_labels, plain_label, read_classes, read_templates, whole_number
-from clipsieve.readers.records import Dataset, Record, Split, Task
+from clipsieve.readers.records import Dataset, Record, Split, Task, groups_key
 from clipsieve.readers.splits import UNKNOWN, split_named, split_within
 from clipsieve.settings.inputs import Source
 
@@ -74,10 +74,11 @@ def open_dataset(path: Path, *files: Path, source: Source) -> Dataset:
     # A table of captions beside those of labels is no split of the same task.
     parts = {split: part for split, part in parts.items() if bool(part.columns.caption) == bool(test.columns.caption)}
     notes = [describe_columns(test.table, test.columns)]
-    if test.columns.caption:
-        return Dataset("retrieval", _as_splits(parts, source), columns=test.columns.used, notes=notes)
-
     records = [record for part in parts.values() for record in part.records]
+    about = test.columns.used, notes, groups_key(records)
+    if test.columns.caption:
+        return Dataset("retrieval", _as_splits(parts, source), (), (), *about)
+
     task = _task(records, test.columns)
     if task == "multilabel":
         notes.append(f"multi-label ({sum(len(it.labels or ()) > 1 for it in records):,} images have several)")
@@ -87,7 +88,7 @@ def open_dataset(path: Path, *files: Path, source: Source) -> Dataset:
         stored = class_names_in(test.table, test.columns.label or "")
         source = source.model_copy(update={"class_names": tuple(stored)})
     classes = number_labels(records, folder, source)
-    return Dataset(task, _as_splits(parts, source), classes, read_templates(folder), test.columns.used, notes)
+    return Dataset(task, _as_splits(parts, source), classes, read_templates(folder), *about)
 
 
 def _task(records: Sequence[Record], columns: Columns) -> Task:

@@ -14,6 +14,7 @@ from scipy.stats import hypergeom
 from torch import Tensor
 
 from clipsieve.evaluation.bootstrap import RESAMPLES
+from clipsieve.features.groups import units
 from clipsieve.features.stored import Features
 from clipsieve.methods.heads import Heads
 
@@ -25,6 +26,7 @@ class HeldOutRetrieval:
     image_ND: Tensor
     captions_CD: Tensor
     answer_N: np.ndarray
+    unit_N: np.ndarray  # its patient's number, or one to itself
 
     @staticmethod
     def of(pairs: Features, seed: int) -> "HeldOutRetrieval":
@@ -32,10 +34,10 @@ class HeldOutRetrieval:
         image, text = pairs.take(rows)
         captions = [" ".join(caption.casefold().split()) for caption in pairs.column("caption", rows)]
         _, first, answer = np.unique(np.array(captions, dtype=object), return_index=True, return_inverse=True)
-        return HeldOutRetrieval(image, text[first], answer)
+        return HeldOutRetrieval(image, text[first], answer, units(pairs.groups[rows]))
 
     def identity(self) -> str:
-        arrays = self.image_ND.numpy(), self.captions_CD.numpy(), self.answer_N
+        arrays = self.image_ND.numpy(), self.captions_CD.numpy(), self.answer_N, self.unit_N
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def rivals(self, heads: Heads) -> np.ndarray:
@@ -50,11 +52,15 @@ def chance_of_winning(rivals: np.ndarray, captions: int, choices: int) -> np.nda
     return np.asarray(hypergeom.pmf(0, captions - 1, rivals, min(choices, captions) - 1))
 
 
-def accuracy_draws(wins_SN: np.ndarray) -> np.ndarray:
-    """Accuracy in points: first as measured, then on each resample of both the pairs and the seeds.
+def accuracy_draws(wins_SN: np.ndarray, unit_N: np.ndarray | None = None) -> np.ndarray:
+    """Accuracy in points: first as measured, then on each resample of both the patients, or pairs, and the seeds.
 
     Every caller gets the same resamples, so the difference of two results gives a paired interval.
     """
     chance = np.random.default_rng(0)
-    pairs_RN, seeds_RS = (chance.multinomial(n, np.full(n, 1 / n), RESAMPLES) / n for n in reversed(wins_SN.shape))
+    unit_N = np.arange(wins_SN.shape[1]) if unit_N is None else unit_N
+    drawn, seeds_RS = (
+        chance.multinomial(n, np.full(n, 1 / n), RESAMPLES) / n for n in (unit_N.max() + 1, len(wins_SN))
+    )
+    pairs_RN = drawn[:, unit_N] / drawn[:, unit_N].sum(1, keepdims=True)
     return 100 * np.concatenate([[wins_SN.mean()], ((pairs_RN @ wins_SN.T) * seeds_RS).sum(1)])

@@ -58,6 +58,8 @@ def compare(job: Job, request: Request) -> Path:
         if (held := len(held_out.answer_N)) < FEWEST_HELD_OUT:
             advice = "raise --held-out, or give a larger target"
             raise UserError(f"{held} of the target's pairs are held out, and judging needs {FEWEST_HELD_OUT}; {advice}")
+        if not held_out.unit_N.any():
+            raise UserError("the held-out pairs are one patient's, which allows no interval; raise --held-out")
         if len(held_out.captions_CD) < 2:
             advice = "give a more varied target"
             raise UserError(f"the held-out pairs all have one caption, so no answer can be wrong; {advice}")
@@ -69,7 +71,11 @@ def compare(job: Job, request: Request) -> Path:
         if any(map(scores_read, selections)):
             run_pipeline(job, "score")
             stages.append("score")
-        revisions = COMPARISON_FORMAT, TRIAL_FORMAT, DEFINITIONS["select"].revision, DEFINITIONS["train"].revision
+        revisions = (
+            COMPARISON_FORMAT,
+            TRIAL_FORMAT,
+            *(DEFINITIONS[it].revision for it in ("hygiene", "select", "train")),
+        )
         used = asdict(request), list(map(settings_in_use, selections)), asdict(Recipe()), job.settings.seed
         given = *job.decisions_key(), earlier_identity(job)
         key = key_of(revisions, used, given, [job.artifact(stage).content for stage in stages])
@@ -109,7 +115,7 @@ def _run_trials(job: Job, request: Request, held_out: HeldOutRetrieval) -> Itera
 def _summed_up(results: list[MethodResult], request: Request, held_out: HeldOutRetrieval) -> Comparison:
     captions = len(held_out.captions_CD)
     wins = [chance_of_winning(result.rivals, captions, request.choices) for result in results]
-    draws = list(map(accuracy_draws, wins))
+    draws = [accuracy_draws(won, held_out.unit_N) for won in wins]
     of_pool = draws[[result.method for result in results].index(POOL)]
     rows = [
         {
@@ -122,7 +128,11 @@ def _summed_up(results: list[MethodResult], request: Request, held_out: HeldOutR
         }
         for result, won, drawn in zip(results, wins, draws, strict=True)
     ]
-    sizes = {"held_out_pairs": len(held_out.answer_N), "captions": captions}
+    sizes = {
+        "held_out_pairs": len(held_out.answer_N),
+        "held_out_groups": int(held_out.unit_N.max()) + 1,
+        "captions": captions,
+    }
     return {"format": COMPARISON_FORMAT, "request": asdict(request), **sizes, "results": rows}
 
 

@@ -82,6 +82,10 @@ def _conditions(comparison: Comparison) -> str:
     among = f"{request['choices']} of the" if request["choices"] < captions else "all"
     seeds = f"{request['seeds']} seed{'s' * (request['seeds'] > 1)}"
     added = " The rest of the target is added to the pool's pairs." if request["with_target"] else ""
+    if (groups := comparison["held_out_groups"]) < comparison["held_out_pairs"]:
+        added += f" Intervals resample {groups:,} patient groups."
+    else:
+        added += " No two images are known to share a patient."
     return (
         f"Each of {comparison['held_out_pairs']:,} held-out images picks its caption from {among} {captions:,} "
         f"distinct ones.\nHeads trained for {request['steps']:,} steps, {seeds}.{added}"

@@ -1,0 +1,93 @@
+"""Which pairs belong to one patient or case.
+
+A shard's groups are stored beside its features, as secret hashes, so that other group settings embed nothing again.
+The embed stage then numbers them in uid order. All later stages see only these numbers, which no secret changes.
+Cached runs ask for the groups' keys too, so this imports no torch.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from clipsieve.readers.groups import group_of
+from clipsieve.readers.pairs import Pair, Shard, Skipped, hash64
+from clipsieve.store.artifacts import Artifact, Store, Summary, key_of
+from clipsieve.store.secret import SecretHash
+
+GROUPS_FORMAT = 1
+NO_GROUP = 0  # as a hash and as a number
+
+
+class ShardGroups:
+    def __init__(self, store: Store) -> None:
+        self._store, self._hash = store, SecretHash(store)
+        self._last_read: Shard | None = None
+        self._noted: list[tuple[int, int]] = []  # of its pairs that have a group: the hashes of the uid and of that
+
+    def noting(self, shard: Shard) -> Iterator[Pair | Skipped]:
+        """The shard's items. After a whole pass, `stored` need not read it again."""
+        noted = []
+        for item in shard.read():
+            if isinstance(item, Pair) and (group := group_of(item.group, item.name, item.image, shard.source)):
+                noted.append((hash64(item.uid.encode()), self._hash(group)))
+            yield item
+        self._last_read, self._noted = shard, noted
+
+    def stored(self, shard: Shard) -> Artifact | None:
+        def write(out: Path) -> Summary:
+            if shard is not self._last_read:
+                for _ in self.noting(shard):
+                    pass
+            np.save(out / "groups.npy", np.array(self._noted, np.uint64).reshape(-1, 2))
+            return {"pairs": len(self._noted)}
+
+        return self._store.make("groups", self._key(shard), write) if shard.may_have_groups else None
+
+    def hashes(self, shards: Iterable[Shard], uid_hashes: np.ndarray) -> np.ndarray:
+        """The group of each of these pairs."""
+        stored = [np.load(found.path / "groups.npy") for found in map(self.stored, shards) if found]
+        uids, groups = np.concatenate([np.empty((0, 2), np.uint64), *stored]).T
+        if not len(uids):
+            return np.zeros(len(uid_hashes), np.uint64)
+        known, firsts = np.unique(uids, return_index=True)
+        places = known.searchsorted(uid_hashes).clip(max=len(known) - 1)
+        return np.where(known[places] == uid_hashes, groups[firsts[places]], NO_GROUP)
+
+    def _key(self, shard: Shard) -> str:
+        return key_of(GROUPS_FORMAT, shard.identity(self._store.digest), shard.grouping(), self._hash.identity)
+
+
+def groups_file(embed: Path, role: str) -> Path:
+    """Absent where there are no groups."""
+    return embed / f"{role}_groups.npy"
+
+
+def numbered(hashes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The groups of several sets of pairs, numbered from 1 across them all, in the order in which they first occur."""
+    joined = np.concatenate(hashes)
+    numbers, grouped = np.full(len(joined), NO_GROUP, np.int32), joined != NO_GROUP
+    numbers[grouped] = 1 + units(joined[grouped])
+    return np.split(numbers, np.cumsum([len(part) for part in hashes[:-1]], dtype=int))
+
+
+def units(groups: np.ndarray) -> np.ndarray:
+    """What is independent: each group, and each row without one. Numbered from 0 in the order of their first rows."""
+    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+    first_rows = np.where(groups == NO_GROUP, np.arange(len(groups)), firsts[places])
+    return np.asarray(np.unique(first_rows, return_inverse=True)[1])
+
+
+def group_matches(many: np.ndarray, few: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `many` whose group is among `few`, and for each the first row of `few` that has it."""
+    known, firsts = np.unique(few, return_index=True)
+    rows = np.flatnonzero(np.isin(many, known) & (many != NO_GROUP))
+    return rows, firsts[known.searchsorted(many[rows])]
+
+
+def whole_groups(groups: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
+    """About `count` of the rows in `order`: the first ones, each with all of its group. One group always stays."""
+    turns = units(groups[order])
+    ends = np.bincount(turns).cumsum()[:-1]
+    taken = ends[np.abs(ends - count).argmin()] if len(ends) else 0
+    return order[np.argsort(turns, kind="stable")[:taken]]
