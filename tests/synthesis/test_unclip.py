@@ -1,3 +1,5 @@
+import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +13,7 @@ from clipsieve.models.locate import folder_identity, locate_model
 from clipsieve.settings.curation import Synthesize
 from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import Store
+from clipsieve.synthesis.decoders import locate_decoder
 from toy import COLOURS
 
 RED, GREEN, BLUE = (Image.new("RGB", (20, 20), COLOURS[name]) for name in ("red", "green", "blue"))
@@ -78,3 +81,34 @@ def test_non_finite_images_stop_the_run(decoder):
     request = unclip.request([RED], "a red patch", seed=0)
     with pytest.raises(UserError, match="non-finite"):
         unclip.decode([replace(request, vector=request.vector * torch.inf)])
+
+
+@pytest.mark.parametrize("scheduler", ["ddim", "dpm", "euler_ancestral", "pndm"])
+def test_every_scheduler_keeps_the_published_noise_schedule(decoder, tiny_unclip, tmp_path, scheduler):
+    """The numbers are those of Stability's v2-1-stable-unclip-h-inference.yaml."""
+    from diffusers import PNDMScheduler, StableUnCLIPImg2ImgPipeline
+
+    published = {"prediction_type": "v_prediction", "beta_schedule": "scaled_linear"}
+    published |= {"beta_start": 0.00085, "beta_end": 0.012, "num_train_timesteps": 1000}
+    own = PNDMScheduler(**published, skip_prk_steps=True)
+    StableUnCLIPImg2ImgPipeline.from_pretrained(locate_decoder(tiny_unclip), scheduler=own).save_pretrained("pndm")
+    config = decoder(model="local-dir:pndm", scheduler=scheduler)._pipeline.scheduler.config
+    assert published.items() <= dict(config).items() and not config.get("clip_sample")
+
+
+def test_the_default_is_fetched_at_its_pinned_revision_and_then_offline(tiny_unclip, tmp_path, monkeypatch):
+    asked = []
+
+    def download(repository, revision):
+        asked.append(revision)
+        if repository.startswith("stabilityai/"):
+            raise OSError("404")
+        cached = tmp_path / f"models--{repository.replace('/', '--')}" / "snapshots" / revision
+        return shutil.copytree(locate_decoder(tiny_unclip), cached)
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("diffusers.DiffusionPipeline.download", download)
+    assert locate_decoder(Synthesize().model) == locate_decoder(Synthesize().model)
+    assert len(asked) == 1 and re.fullmatch("[0-9a-f]{40}", asked[0])
+    with pytest.raises(UserError, match="withdrew"):
+        locate_decoder("hf-hub:stabilityai/stable-diffusion-2-1-unclip-small")

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from clipsieve.errors import UserError
+from clipsieve.models.hub import split_revision
 from clipsieve.settings.curation import Synthesize
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store, key_of
@@ -14,6 +15,8 @@ from clipsieve.store.artifacts import Store, key_of
 NETWORKS = ("image_encoder", "image_normalizer", "text_encoder", "unet", "vae")
 WEIGHTS_SUFFIXES = (".safetensors", ".bin")
 ADVICE = "check synthesize.model, or use synthesize.decoder=nearest"
+WITHDRAWN = "stabilityai/stable-diffusion-2"
+WITHDRAWN_ADVICE = "Stability AI withdrew Stable Diffusion 2, so unset synthesize.model to use a copy of it"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,18 +86,20 @@ def _missing(folder: Path) -> list[str]:
     return [name for name in NETWORKS if not any(file.suffix in WEIGHTS_SUFFIXES for file in folder.glob(f"{name}/*"))]
 
 
-def _from_hub(repository: str) -> Path:
+def _from_hub(place: str) -> Path:
     """A downloaded revision is used without asking the Hub again, which pins it and lets pods run offline."""
     from huggingface_hub import try_to_load_from_cache
 
+    repository, revision = split_revision(place)
     with suppress(ValueError):  # a malformed name, which the download reports
-        index = try_to_load_from_cache(repository, "model_index.json")
+        index = try_to_load_from_cache(repository, "model_index.json", revision=revision)
         if isinstance(index, str) and not _missing(Path(index).parent):
             return Path(index).parent
 
     from diffusers import DiffusionPipeline
 
     try:
-        return Path(DiffusionPipeline.download(repository))
+        return Path(DiffusionPipeline.download(repository, revision=revision))
     except (OSError, ValueError) as error:
-        raise UserError(f"hf-hub:{repository} could not be downloaded ({type(error).__name__}); {ADVICE}") from None
+        advice = WITHDRAWN_ADVICE if repository.startswith(WITHDRAWN) else ADVICE
+        raise UserError(f"hf-hub:{place} could not be downloaded ({type(error).__name__}); {advice}") from None

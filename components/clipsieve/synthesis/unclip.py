@@ -51,7 +51,8 @@ class Unclip:
             raise UserError(f"diffusers cannot load {settings.model} ({cause}); {ADVICE}") from None
         if settings.scheduler != "default":
             scheduler = getattr(diffusers, SCHEDULERS[settings.scheduler])
-            pipeline.scheduler = scheduler.from_config(pipeline.scheduler.config)
+            # Left to itself, DDIM clips to the range of pixels, and these are latents.
+            pipeline.scheduler = scheduler.from_config(pipeline.scheduler.config, clip_sample=False)
         pipeline.set_progress_bar_config(disable=True)
         pipeline.vae.enable_slicing()  # decoding a whole batch at 768 × 768 would set the peak of memory
         self._pipeline = pipeline.to(self._device)
