@@ -6,7 +6,7 @@ workdir: work
 seed: 0
 
 model:
-  # An open_clip model: `hf-hub:REPO`, `local-dir:PATH`, or a name with `model.pretrained`.
+  # A CLIP or SigLIP, of open_clip or transformers: `hf-hub:REPO`, a folder, or a name with `model.pretrained`.
   name: hf-hub:timm/ViT-B-16-SigLIP
 
 pool:

@@ -77,7 +77,7 @@ def embed_images(
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise UserError(f"the model gave non-finite features for {shard.name}; try embed.precision=fp32")
     write_shard(out, pairs, skipped, thumbnail=thumbnails, **arrays)
-    cut = int(encoder.inputs.is_cut(captions).sum()) if pairs else 0
+    cut = int(encoder.is_cut(captions).sum()) if pairs else 0
     return {"pairs": len(pairs), "cut_captions": cut, "widths": [image.shape[1], text.shape[1]]}
 
 

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -15,6 +16,8 @@ from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.packed import PackedInference
 from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.models.split import load_split
+from clipsieve.models.windows import LONGEST_CAPTION, mean_of_windows
+from clipsieve.settings.inputs import LongCaptions
 
 REMEMBERED_CAPTIONS = 100_000
 
@@ -26,7 +29,9 @@ class Encoder:
     must not depend on which pairs it was stored beside.
     """
 
-    def __init__(self, folder: Path, precision: str = "auto", batch_size: int | None = None) -> None:
+    def __init__(
+        self, folder: Path, precision: str = "auto", batch_size: int | None = None, long_captions: LongCaptions = "cut"
+    ) -> None:
         model = load_split(folder)
         self.device = best_device()
         self.dtype = compute_dtype(precision, self.device)
@@ -36,6 +41,7 @@ class Encoder:
         self._towers = ShortTowers(backbone)
         native_bf16 = self.dtype == compute_dtype("auto", self.device) == torch.bfloat16
         self._kernels = PackedInference(backbone) if native_bf16 and self.device.type == "cpu" else nullcontext()
+        self._reads_windows = long_captions == "mean"
         self._caption_features: dict[str, Tensor] = {}
 
     def image_files(self, files: Iterable[bytes]) -> Tensor:
@@ -57,8 +63,18 @@ class Encoder:
         if len(known) > REMEMBERED_CAPTIONS:
             known.clear()
         if new := [caption for caption in dict.fromkeys(captions) if caption not in known]:
-            known.update(zip(new, self._texts(self.inputs.tokens(new)), strict=True))
+            if self._reads_windows:
+                features = mean_of_windows(self._texts, self.inputs.window_tokens(new))
+            else:
+                features = self._texts(self.inputs.tokens(new))
+            known.update(zip(new, features, strict=True))
         return torch.stack([known[caption] for caption in captions]).float() if captions else torch.empty(0, 0)
+
+    def is_cut(self, captions: Sequence[str]) -> np.ndarray:
+        """Which captions are not read to their end."""
+        if self._reads_windows:
+            return np.array([len(caption) > LONGEST_CAPTION for caption in captions])
+        return self.inputs.is_cut(captions)
 
     def _texts(self, tokens: Tensor) -> Tensor:
         """In batches of one length each."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from clipsieve.io.images import decode_image
 from clipsieve.models.split import SplitModel
+from clipsieve.models.windows import split_into_windows
 
 THUMBNAIL_SIDE = 16
 OVERSAMPLING = 3  # resizing from this many times the model's size is within a grey level of resizing the whole image
@@ -57,6 +60,20 @@ class ModelInputs:
         """Which captions pass the token limit: those whose tokens change when they are given one more place."""
         longer = self._tokenize(captions, self._tokenizer.context_length + 1)
         return np.asarray((longer[:, :-1] != self.tokens(captions)).any(1))
+
+    def windows(self, captions: Sequence[str]) -> list[list[str]]:
+        """Each caption in parts that the model reads to their end."""
+        return [
+            split_into_windows(caption, lambda text: not self.is_cut([text])[0]) if cut else [caption]
+            for caption, cut in zip(captions, self.is_cut(captions), strict=True)
+        ]
+
+    def window_tokens(self, captions: Sequence[str]) -> Tensor:
+        """For `mean_of_windows`: captions × windows × (1 + tokens). First comes a window's length, or 0 for none."""
+        windows = self.windows(captions)
+        lengths = torch.tensor([[max(1, len(window))] for window in chain(*windows)])
+        rows = torch.cat([lengths, self.tokens([*chain(*windows)])], 1)
+        return pad_sequence(list(rows.split([len(own) for own in windows])), batch_first=True)
 
     def _tokenize(self, captions: Sequence[str], length: int) -> Tensor:
         # Byte-pair encoding is quadratic in a word's length, so text far past the last token is not handed to it.

@@ -24,7 +24,7 @@ class FormField:
 RUN_FORM = {
     "pool": FormField("pool.path", "The pairs to choose from: a folder, file, glob or URL, as the tasks see it."),
     "target": FormField("target.path", "A few hundred pairs of the domain that matters."),
-    "model": FormField("model.name", "An open_clip model: hf-hub:REPO or local-dir:PATH."),
+    "model": FormField("model.name", "A CLIP or SigLIP model: a Hub repository or a folder."),
     "method": FormField("select.method", "The selector.", choices=tuple(SELECTORS)),
     "fraction": FormField(
         "select.fraction",

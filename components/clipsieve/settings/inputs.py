@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from clipsieve.settings.section import NOT_IDENTITY, Section
 
 Precision = Literal["auto", "bf16", "fp32"]
+LongCaptions = Literal["cut", "mean"]
 Role = Literal["pool", "target"]
 
 NO_COLUMN = "none"
@@ -27,7 +28,7 @@ OrNone = BeforeValidator(lambda value: NO_COLUMN if value in (False, []) else va
 
 class Model(Section):
     name: str = "hf-hub:timm/ViT-B-16-SigLIP"
-    """An open_clip model: `hf-hub:REPO`, `local-dir:PATH`, or a name with `model.pretrained`."""
+    """A CLIP or SigLIP, of open_clip or transformers: `hf-hub:REPO`, a folder, or a name with `model.pretrained`."""
     pretrained: str | None = None
     """For a plain name: one of open_clip's tags, or a weights file."""
     logit_scale: float | None = Field(None, gt=0)
@@ -37,6 +38,8 @@ class Model(Section):
 class Embed(Section):
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it, else fp32. Evaluation uses it too."""
+    long_captions: LongCaptions = "cut"
+    """A caption past the token limit is cut, or is the `mean` of windows that cover it. Evaluation always cuts."""
     batch_size: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
     """Images per forward pass. Unset: 256 on a GPU, 8 on a CPU."""
     max_unreadable: Annotated[float, NOT_IDENTITY] = Field(0.05, ge=0, le=1)

@@ -20,7 +20,7 @@ def caption_features(job: "Job", captions: list[str]) -> np.ndarray:
     encoder = lazy_encoder(job)
     require_same_space(job, "correct no captions in select.decisions", encoder)
     model = job.model_identity(), job.settings.embed.precision == "fp32", job.identity_heads
-    keys = {caption: key_of(CAPTION_FORMAT, model, caption) for caption in captions}
+    keys = {caption: key_of(CAPTION_FORMAT, model, job.settings.embed.long_captions, caption) for caption in captions}
     if new := [caption for caption, key in keys.items() if not job.store.find("caption", key)]:
         encoder().captions(new)  # in full batches; the encoder remembers them
 

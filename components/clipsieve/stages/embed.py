@@ -35,6 +35,8 @@ SHARDS_COUNTED = 8  # for the progress bar; counting thousands would hold up the
 def check(job: "Job") -> None:
     if job.settings.pool.path is None:
         raise UserError("pool.path is not set; name your pairs in params.yaml, or with -s pool.path=PATH")
+    if job.identity_heads and job.settings.embed.long_captions != "cut":
+        raise UserError("the captions of stored embeddings are embedded already; unset embed.long_captions")
     _all_shards(job)
 
 

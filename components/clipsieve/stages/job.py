@@ -73,6 +73,8 @@ class Job:
         content = shard.identity(self.store.digest)
         if shard.embedded:
             return key_of(FEATURES_FORMAT, content)
+        if self.settings.embed.long_captions != "cut":
+            content = key_of(content, self.settings.embed.long_captions)
         # `auto` and `bf16` allow the same rounding, so features that are stored under either word serve both.
         words = {"auto": ("auto", "bf16"), "bf16": ("bf16", "auto"), "fp32": ("fp32",)}[self.settings.embed.precision]
         keys = [key_of(FEATURES_FORMAT, content, (self.model_identity(), word, self.identity_heads)) for word in words]

@@ -43,7 +43,8 @@ def lazy_encoder(job: "Job") -> "Callable[[], Encoder]":
     def encoder() -> "Encoder":
         from clipsieve.models.encoder import Encoder
 
-        return Encoder(job.model_folder(), job.settings.embed.precision, job.settings.embed.batch_size)
+        embed = job.settings.embed
+        return Encoder(job.model_folder(), embed.precision, embed.batch_size, embed.long_captions)
 
     return encoder
 

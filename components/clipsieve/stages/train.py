@@ -71,6 +71,7 @@ def key(job: "Job") -> object:
         "images": {role: sorted(shard.identity(job.store.digest) for shard in images[role]) for role in images},
         "fp32": train.precision == "fp32" if needs_images(train) or generated else None,
         "anchors": job.settings.embed.precision == "fp32" if scope_named(train.scope).anchored else None,
+        "long_captions": job.settings.embed.long_captions,
         "mix": train.mix or (train.max_forgetting, train.validation if has_target else None),
     }
 
@@ -136,7 +137,8 @@ def phase_of(job: "Job", group: "ProcessGroup", scratch: Path, validate: bool = 
     in_reach, far = near_and_far(job) if anchored or train.data == "reach" else (None, None)
     sources = sources_of(job, in_reach, validate)
     anchors = anchors_of(job, far, sources) if anchored else None
-    return Phase(sources, train, job.settings.seed, folder, scale, past_heads, group, scratch, anchors)
+    seed, long_captions = job.settings.seed, job.settings.embed.long_captions
+    return Phase(sources, train, seed, folder, scale, past_heads, group, scratch, anchors, long_captions)
 
 
 def _train(job: "Job", out: Path | None, group: "ProcessGroup") -> Summary:

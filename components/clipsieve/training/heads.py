@@ -91,7 +91,7 @@ def _feature_chunks(phase: "Phase") -> Iterator[tuple[np.ndarray, tuple[Tensor, 
             for rows in np.array_split(part.as_stored(), math.ceil(len(part) / ROWS_PER_GATHER)):
                 yield start + rows, heads.embed(*part.take(rows)) if phase.scope.anchored else part.take(rows)
         else:
-            encoder = encoder or Encoder(phase.folder, phase.settings.precision)
+            encoder = encoder or Encoder(phase.folder, phase.settings.precision, long_captions=phase.long_captions)
             for rows in np.array_split(np.arange(len(part)), math.ceil(len(part) / IMAGES_PER_FETCH)):
                 features = encoder.image_files(part.images(rows)), encoder.captions(part.captions(rows))
                 yield start + rows, encoder.heads.embed(*features) if phase.past_heads else features

@@ -33,7 +33,8 @@ def build_learner(phase: Phase) -> Learner:
             raise UserError("train.scope=last_blocks does not know this architecture's blocks; use full or heads")
         frozen, learning = tower.blocks[:-count], tower.blocks[-count:]
         _freeze_before(learning[0], phase.model.backbone, tower)
-        towers.append(CachingTower(tower, frozen, learning[0], budget) if frozen else tower)
+        has_windows = tower.pools_by_input and phase.long_captions == "mean"  # several outputs a row, not one
+        towers.append(CachingTower(tower, frozen, learning[0], budget) if frozen and not has_windows else tower)
         learning_blocks += learning
     return backbone_learner(phase, towers, learning_blocks)
 

@@ -11,6 +11,7 @@ import torch
 
 from clipsieve.methods.heads import Heads
 from clipsieve.models.split import load_split
+from clipsieve.settings.inputs import LongCaptions
 from clipsieve.settings.train import Train
 from clipsieve.training.anchors import Anchors
 from clipsieve.training.learner import Learner
@@ -35,6 +36,7 @@ class Phase:
         group: ProcessGroup,
         scratch: Path,
         anchors: Anchors | None = None,
+        long_captions: LongCaptions = "cut",
     ) -> None:
         self.settings, self.scope, self.group, self.scratch = settings, scope_named(settings.scope), group, scratch
         self.pairs = {  # in the order of the learner's rows
@@ -45,6 +47,7 @@ class Phase:
         self.weights = loss_weights(list(sources.training.values()), list(self.sizes.values()))
         self.recipe = RecipeRule.for_settings(settings, seed).recipe(len(self.weights))
 
+        self.long_captions = long_captions
         self.folder, self.model, self.anchors = folder, load_split(folder), anchors
         self.past_heads = past_heads or self.scope.anchored
         self.heads, bias = self.model.heads, self.model.backbone.logit_bias

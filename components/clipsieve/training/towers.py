@@ -23,6 +23,7 @@ from clipsieve.hardware import best_device, compute_dtype
 from clipsieve.io.prefetch import map_ahead
 from clipsieve.models.convolutions import unstride_pointwise_convolutions
 from clipsieve.models.inputs import ModelInputs
+from clipsieve.models.windows import mean_of_windows
 from clipsieve.progress import log
 from clipsieve.training.learner import Learner, Tower
 from clipsieve.training.phase import Phase
@@ -100,12 +101,15 @@ def backbone_towers(phase: Phase, default_micro_batch: int = MICRO_BATCH_SIZE) -
         micro_batch_size=micro_batch_size,
         piece_size=CPU_IMAGES if device.type == "cpu" else micro_batch_size,
     )
+    tokens, encode_text = inputs.tokens, backbone.encode_text
+    if phase.long_captions == "mean":
+        tokens, encode_text = inputs.window_tokens, partial(mean_of_windows, encode_text)
     text = replace(
         image,
-        read=lambda rows: inputs.tokens(pairs.captions(rows)),
-        encode=backbone.encode_text,
+        read=lambda rows: tokens(pairs.captions(rows)),
+        encode=encode_text,
         blocks=find_blocks(TEXT_STACKS),
-        blank=inputs.tokens(["a"]).to(device),
+        blank=tokens(["a"]).to(device),
         pools_by_input=True,
         piece_size=CPU_CAPTIONS if device.type == "cpu" else micro_batch_size,
     )

@@ -64,7 +64,8 @@ class _Tower(nn.Module):
 
 
 def _save_graph(tower: _Tower, sample: Tensor, input_name: str, output_name: str, file: Path) -> None:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
