@@ -131,6 +131,15 @@ def test_bare_names_of_images_in_a_test_folder_are_left_out():
         pools.shards("data/eye_test", "target")
 
 
+def test_a_list_of_test_images_is_heeded():
+    lists = {"test_list.txt": "2.png\r\nimages/3 1\n0.png\n", "train_val_list.txt": "0.png\n1.png\n"}
+    write(lists | {"a.csv": "Image Index,Finding Labels\n0.png,a\n1.png,b\n2.png,a\n3.png,b\n"})
+    assert pairs() == pairs("data/a.csv") == {0: "a", 1: "b"}
+    assert measured()[1] == {2: ["a"], 3: ["b"]}
+    files = {f"images/{'ab'[n % 2]}/{n // 2}.png": IMAGES[n] for n in range(4)}
+    assert pairs(pools.write_files("food", files | {"meta/test.txt": "a/1\nb/0\n"})) == {0: "a", 3: "b"}
+
+
 # Labels
 
 
@@ -139,6 +148,7 @@ def test_isic_has_one_hot_columns_and_splits_within_its_names():
         table = f"image,MEL,NV,UNK\nISIC_{first},1.0,0.0,0.0\nISIC_{first + 1},0.0,1.0,0.0\n"
         files = {f"Task3_{split}_Input/ISIC_{n}.jpg": IMAGES[n] for n in (first, first + 1)}
         write(files | {f"Task3_{split}_GroundTruth.csv": table}, count=0)
+    write({"Task3_Training_LesionGroupings.csv": "image,lesion_id,diagnosis_confirm_type\nISIC_0,L,histology"}, count=0)
     assert pairs() == pairs(role="target") == {0: "MEL", 1: "NV"}
     assert measured(class_names={"MEL": "melanoma"}) == ("classification", {2: ["melanoma"], 3: ["nv"]})
     with pytest.raises(UserError, match="test data"):
@@ -164,6 +174,14 @@ def test_flags_can_be_words_and_can_be_chosen():
     assert pairs(label_column=["Mass", "Fracture"]) == {0: "Mass", 1: "Mass and Fracture"}
     with pytest.raises(UserError, match=r"`Age` .* pool\.label_column"):
         pairs(label_column=["Mass", "Age"])
+
+
+def test_a_spoilt_cell_loses_no_label_and_a_count_is_none():
+    write({"a.csv": "image,Mass,Edema,Visit\n0,1e0,0,0\n1,0,1,1\n2,1,1,2\n"})
+    assert pairs() == {0: "Mass", 1: "Edema", 2: "Mass and Edema"}
+    write({"a.csv": "image,Mass,Edema\n0,1,0\n1,0,1\n2,1,#REF!\n"})
+    with pytest.raises(UserError, match=r"`Edema` .* mend that cell"):
+        pairs()
 
 
 def test_vinbigdata_has_a_row_for_each_box_and_reader():
@@ -259,7 +277,7 @@ def test_r2gen_has_a_list_of_reports_for_each_split():
         "images/CXR{}/0.png",
     )
     assert (pairs(), pairs(role="target")) == ({0: LUNGS}, {1: LUNGS})
-    assert measured("data/annotation.json") == ("retrieval", {2: [LUNGS]})
+    assert measured("data/annotation.json") == measured() == ("retrieval", {2: [LUNGS]})
 
 
 def test_a_mapping_from_file_to_caption_beats_the_folders():

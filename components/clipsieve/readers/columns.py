@@ -23,7 +23,6 @@ IDS = ("image_index", "image_id", "id")
 FIGURE_CAPTIONS = ("fig_caption", "figure_caption", "image_caption", "img_caption")
 REPORTS = ("report", "raw", "sentences", "findings", "impression", "alt_text", "comment", "sentence")
 MORE_LABELS = ("dx", "diagnostic", "finding", "findings", "pathology", "disease", "category_name", "target", "level")
-LABEL_WORDS = frozenset(("label", "labels", "class", "diagnosis"))
 IMAGE_WORDS = frozenset(("id", "uid", "name", "code", "hash", "image", "images", "img", "file", "path"))
 # Columns of 0 and 1 that describe the patient or the file, and no finding.
 NOT_FINDINGS = frozenset(("sex", "gender", "male", "female", "frontal", "lateral", "id", "index", "unnamed", "valid"))
@@ -31,6 +30,9 @@ NOT_FINDINGS |= {"train", "test", "val", "age", "fold", "split"}
 MOST_SPLITS, MOST_FLAG_SPELLINGS, MOST_NAMED = 32, 12, 16
 
 _QUESTION = re.compile(r"<image>|\?\s*$")
+_CALLED_LABEL = re.compile(r"\b(labels?|class|diagnosis)( (name|id|text|\d+))?$")
+_WORD = re.compile(r"[\u3040-\u9fff]{2}|[^\W\d]\w*(?:\W*\s|\W*$)")  # Chinese and Japanese have no spaces
+_NUMBER = re.compile(r"-?[\d.,]+")
 _SPLIT_FLAG = re.compile(r"(?:is|in) (train|test)(?:ing)?(?: set| image| split)?|(train|test)(?:ing)? set")
 
 
@@ -45,11 +47,11 @@ def columns_of_pairs(table: Table, source: Source, role: str, finds_images: Find
     if source.templates and not any(CLASS_MARK in template for template in source.templates):
         answers: Iterable[Columns] = [next(_labels(table, source, role), Columns())]
     elif source.templates or (source.label_column and not source.caption_column):
-        answers = chain(_labels(table, source, role), _other_labels(table, columns))
+        answers = chain(_labels(table, source, role), _other_labels(table, columns, role))
     else:
         answers = chain(
             *(_captions(table, source, role), _labels(table, source, role)),
-            *(_reports(table), _other_labels(table, columns)),
+            *(_reports(table), _other_labels(table, columns, role)),
         )
     return _completed(columns, answers, table, source, role, finds_images, "label" if source.templates else "caption")
 
@@ -59,7 +61,7 @@ def columns_of_examples(table: Table, source: Source, finds_images: FindsImages)
     role = "evaluate"
     columns = replace(common_columns(table, source, role), uid=None, name=None)
     labels = () if source.caption_column and not source.label_column else _labels(table, source, role)
-    answers = chain(labels, _captions(table, source, role), _other_labels(table, columns), _reports(table))
+    answers = chain(labels, _captions(table, source, role), _other_labels(table, columns, role), _reports(table))
     return _completed(columns, answers, table, source, role, finds_images, "label or caption")
 
 
@@ -95,7 +97,7 @@ def describe_columns(table: Table, columns: Columns) -> str:
 
 def is_prose(cells: Iterable[object]) -> bool:
     """Whether most of the cells that hold anything hold several words."""
-    return _mostly(lambda text: len(re.findall(r"[^\W\d]\w*(?:\W*\s|\W*$)", text[:200])) >= 3, cells)
+    return _mostly(lambda text: len(_WORD.findall(text[:200])) >= 3, cells)
 
 
 def _mostly(holds: Callable[[str], object], cells: Iterable[object]) -> bool:
@@ -187,24 +189,23 @@ def _labels(table: Table, source: Source, role: str) -> Iterator[Columns]:
     """Those that the settings name, or the one with a usual name."""
     names = named_columns("label", table, source, role)
     is_for_one_label = len(names) == 1 and not (source.class_names or _is_called_label(names[0]))
-    flags = _flag_columns(table, names) if len(names) > 1 or is_for_one_label else {}
+    flags = _flag_columns(table, names)[0] if len(names) > 1 or is_for_one_label else {}
     if flags and len(flags) == len(names):
         yield _as_flags(flags)
     elif len(names) > 1:
-        raise UserError(
-            f"`{next(name for name in names if name not in flags)}` in {table.file.name} holds more than 1, 0, -1 "
-            f"and blanks; take it out of {role}.label_column"
-        )
+        odd = next(name for name in names if name not in flags)
+        raise _not_only_flags(table, odd, f"take it out of {role}.label_column")
     elif names:
         yield Columns(label=names[0])
 
 
 def _is_called_label(name: str) -> bool:
+    """As `Majority Vote Label` and `class_id` are, and `diagnosis_confirm_type` is not."""
     is_usual = plain(name) in map(plain, (*USUAL_NAMES["label"], *MORE_LABELS))
-    return is_usual or not LABEL_WORDS.isdisjoint(words_in(name))
+    return is_usual or bool(_CALLED_LABEL.search(" ".join(words_in(name))))
 
 
-def _other_labels(table: Table, common: Columns) -> Iterator[Columns]:
+def _other_labels(table: Table, common: Columns, role: str) -> Iterator[Columns]:
     """One column that sounds like labels and holds words, a column for each label, or one that holds numbers."""
     free = [name for name in table.sample if name not in common.used and name != table.column(*USUAL_NAMES["image"])]
     called = [*filter(None, map(table.column, MORE_LABELS)), *filter(_is_called_label, free)]
@@ -212,21 +213,44 @@ def _other_labels(table: Table, common: Columns) -> Iterator[Columns]:
     for name in called:
         if _mostly(lambda text: flag_in(text) is None and re.search(r"[^\W\d]", text), table.sample[name]):
             yield Columns(label=name)
-    flags = _flag_columns(table, [name for name in free if NOT_FINDINGS.isdisjoint(words_in(name))])
-    if len(flags := {name: values for name, values in flags.items() if 1 in values}) > 1:
+    findings = [name for name in free if NOT_FINDINGS.isdisjoint(words_in(name))]
+    flags, spoilt = _flag_columns(table, findings)
+    flags = {name: values for name, values in flags.items() if 1 in values}
+    if spoilt and len(flags) + len(spoilt) > 1:  # to pass over it would lose a label without a word
+        raise _not_only_flags(table, spoilt[0], f"mend that cell, or list the columns to use in {role}.label_column")
+    if len(flags) > 1:
         yield _as_flags(flags)
     yield from (Columns(label=name) for name in called)
 
 
-def _flag_columns(table: Table, names: Sequence[str]) -> dict[str, set[int | None]]:
-    """Those of `names` in which every cell is a flag or blank, with the flags that occur."""
+def _flag_columns(table: Table, names: Sequence[str]) -> tuple[dict[str, set[int | None]], list[str]]:
+    """Those of `names` that hold only flags and blanks, with their flags, and those that a stray word spoils.
 
-    def are_flags(cells: Iterable[object]) -> bool:
-        return all(flag_in(cell) is not None or as_text(cell).lower() in BLANKS for cell in cells)
+    One with other numbers is neither: it holds a count or a grade.
+    """
 
-    suspects = [name for name in names if name in table.sample and are_flags(table.sample[name])]
-    values = table.few_values(suspects, MOST_FLAG_SPELLINGS)
-    return {name: set(map(flag_in, cells)) for name, cells in values.items() if are_flags(cells)}
+    def is_flag(cell: object) -> bool:
+        return flag_in(cell) is not None or as_text(cell).lower() in BLANKS
+
+    cells_of = {name: table.sample[name] for name in names if name in table.sample}
+    suspects = [name for name, cells in cells_of.items() if 2 * sum(map(is_flag, cells)) > len(cells)]
+    flags, spoilt = {}, []
+    for name, cells in table.few_values(suspects, MOST_FLAG_SPELLINGS).items():
+        odd = [cell for cell in cells if not is_flag(cell)]
+        if not odd:
+            flags[name] = set(map(flag_in, cells))
+        elif (
+            len(odd) < 3
+            and 2 * len(odd) <= len(cells)
+            and any(flag_in(it) is not None for it in cells)
+            and not any(map(_NUMBER.fullmatch, odd))
+        ):
+            spoilt.append(name)
+    return flags, spoilt
+
+
+def _not_only_flags(table: Table, name: str, advice: str) -> UserError:
+    return UserError(f"`{name}` in {table.file.name} holds more than 1, 0, -1 and blanks; {advice}")
 
 
 def _as_flags(flags: dict[str, set[int | None]]) -> Columns:
@@ -278,4 +302,4 @@ def _are_splits(values: set[str], name: str) -> bool:
 def _split_flagged(name: str, table: Table) -> str | None:
     """Of a column such as `is_test` or `in_training_set`. A bare `test` could be a laboratory's."""
     marks = _SPLIT_FLAG.fullmatch(" ".join(words_in(name)))
-    return marks[1] or marks[2] if marks and _flag_columns(table, [name]).get(name, {None}) != {None} else None
+    return marks[1] or marks[2] if marks and _flag_columns(table, [name])[0].get(name, {None}) != {None} else None

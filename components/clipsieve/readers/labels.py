@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,10 @@ DEFAULT_TEMPLATE = "an image of {c}"
 CLASS_LIST = "classnames.txt"
 TEMPLATES_FILE = "zeroshot_classification_templates.txt"
 NO_LABEL = "no finding"
-# What a cell can hold in a table with a column for each label.
-FLAGS = dict.fromkeys(("1", "yes", "y", "true", "present", "positive"), 1)
-FLAGS |= dict.fromkeys(("0", "no", "n", "false", "absent", "negative"), 0)
-FLAGS |= dict.fromkeys(("-1", "−1", "u", "uncertain", "?"), -1)
+# The words that stand for 1, 0 and −1 in a table with a column for each label.
+FLAGS = dict.fromkeys(("yes", "y", "true", "present", "positive"), 1)
+FLAGS |= dict.fromkeys(("no", "n", "false", "absent", "negative"), 0)
+FLAGS |= dict.fromkeys(("u", "uncertain", "?"), -1)
 BLANKS = ("", "na", "n/a", "nan", "null")
 
 
@@ -42,7 +43,16 @@ def whole_number(text: str) -> str:
 
 def flag_in(cell: object) -> int | None:
     """1 for present, 0 for absent, −1 for uncertain, and None for anything else."""
-    return FLAGS.get(whole_number(as_text(cell).lower()))
+    return _flag_of(as_text(cell))
+
+
+@lru_cache(maxsize=256)
+def _flag_of(text: str) -> int | None:
+    try:
+        number = float(text.replace("−", "-").replace(",", "."))
+    except ValueError:
+        return FLAGS.get(text.lower())
+    return int(number) if number in (1, 0, -1) else None
 
 
 def joined_labels(labels: Iterable[str]) -> list[str]:

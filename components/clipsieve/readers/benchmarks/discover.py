@@ -90,15 +90,16 @@ def _inside(path: Path) -> list[Path]:
 
 
 def _tables(folder: Path) -> list[Path]:
-    """Most workbooks beside images only describe them, so one counts only if it has labels, and no rival."""
+    """Most workbooks and JSON files beside images only describe them, so one counts only where it has no rival."""
     files = _inside(folder)
     tables = [file for file in files if file.suffix.lower() in TABLES]
-    return tables or [file for file in files if file.suffix.lower() == ".xlsx" and _is_labelled(file)]
+    documents = (".xlsx",) if sum(map(Path.is_dir, files)) > 1 else (".xlsx", ".json")  # the folders may be classes
+    return tables or [file for file in files if file.suffix.lower() in documents and _is_labelled(file)]
 
 
-def _is_labelled(workbook: Path) -> bool:
+def _is_labelled(file: Path) -> bool:
     try:
-        columns_of_examples(table_dataset.read_header(workbook, Source()), Source(), lambda column: False)
+        columns_of_examples(table_dataset.read_header(file, Source()), Source(), lambda column: False)
     except UserError:
         return False
     return True

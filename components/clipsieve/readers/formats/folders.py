@@ -20,11 +20,13 @@ from clipsieve.readers.labels import CLASS_MARK, number_labels, read_templates, 
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.masks import about_masks, find_masks
 from clipsieve.readers.records import Dataset, Record
+from clipsieve.readers.split_lists import SplitLists
 from clipsieve.readers.splits import (
     SplitFilter,
     has_twin,
     report_left_out,
     split_named,
+    split_of,
     split_within,
     splits_of_files,
     spread,
@@ -81,6 +83,10 @@ def open_shards(listing: Listing) -> Found | None:
     is_asked_for = len(files) == 1 and not split_named(files[0].address.rpartition("/")[2])
     paths = [members[name].inner if is_asked_for else name for name in in_archives]
     split_by_name = dict(zip(in_archives, splits_of_files(paths, source), strict=True))
+    if not source.split_column:
+        lists = SplitLists(listing.root)
+        listed = ((name, lists.split_of(name)) for name in members)
+        split_by_name |= {name: split for name, split in listed if split and not split_of(_folders(name))}
     wanted = SplitFilter(source, listing.role, split_by_name.values())
     members = {name: members[name] for name in sorted(members) if wanted.keeps(split_by_name.get(name))}
     report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=_has_images(members))

@@ -14,6 +14,7 @@ from clipsieve.io.files import File, absolute, find_file, fixed_part, is_url, li
 from clipsieve.io.images import may_be_image
 from clipsieve.io.remote import address_of
 from clipsieve.io.tables import Table, image_bytes, image_path
+from clipsieve.readers.split_lists import SplitLists
 from clipsieve.readers.splits import foremost, split_of, split_within
 
 Finder = Callable[[str, str], Member | None]  # from a cell and its row, which messages name in place of the cell
@@ -30,6 +31,7 @@ class ImageLookup:
         self._images, self._root = images and absolute(images), root
         self._images_in = cache(lambda place: [it for it in list_members(list_files(place)) if may_be_image(it.path)])
         self._split_of_folder = cache(self._named_split)
+        self._lists = SplitLists(root)
         self._top = f"{fixed_part(images).rpartition('/')[0] if images else root}/"
 
     def finder(self, table: Table, column: str) -> Finder:
@@ -47,9 +49,10 @@ class ImageLookup:
         return finds_images
 
     def split_of(self, image: Member) -> str | None:
-        """By the folders between the tables and the image."""
-        folder = image.path.rpartition("/")[0]
-        return self._split_of_folder(folder) if image.path.startswith(self._top) else None
+        """By the folders between the tables and the image, or else by a list beside them."""
+        path = image.path
+        by_folder = self._split_of_folder(path.rpartition("/")[0]) if path.startswith(self._top) else None
+        return by_folder or self._lists.split_of(path)
 
     def _named_split(self, folder: str) -> str | None:
         if len(folder) < len(self._top):

@@ -55,6 +55,10 @@ def open_shards(listing: Listing) -> Found | None:
         tables = {table: columns for table, columns in tables.items() if columns.caption}
     if not (chosen := _best_tables(tables)):
         return None
+    if unlike := [it for it in chosen if tables[it].guessed and tables[it].purposes != tables[chosen[0]].purposes]:
+        raise UserError(
+            f"{chosen[0].file.name} and {unlike[0].file.name} may each hold the pairs; name one in {role}.path"
+        )
     series = {_without_numbers(table.file) for table in chosen}
     for file, fault in unread.items():
         if _without_numbers(file) in series:
