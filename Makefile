@@ -6,7 +6,7 @@ EXTRAS := airflow demo dvc onnx s3 server synth
 
 export DO_NOT_TRACK := 1
 
-.PHONY: install demo test lint kills lineage forms cluster bench bench-gpu
+.PHONY: install demo test lint kills lineage forms review cluster bench bench-gpu
 
 install: .venv/installed
 
@@ -42,6 +42,10 @@ lineage: install  # needs seaweedfs's `weed` on PATH
 forms: install  # needs chromium on PATH
 	rm -rf work/forms
 	$(BIN)/python e2e/forms.py work/forms
+
+review: install  # needs chromium on PATH
+	rm -rf work/review
+	$(BIN)/python e2e/review.py work/review
 
 cluster: install  # needs root on Debian, and micromamba
 	.ci/platform

@@ -14,9 +14,9 @@ stages:
       - results/plan/synthesize: {cache: false, persist: true}
       - results/plan/train: {cache: false, persist: true}
       - results/plan/evaluate: {cache: false, persist: true}
-      - results/plan/report: {cache: false, persist: true}
       - results/plan/version: {cache: false, persist: true}
       - results/plan/publish: {cache: false, persist: true}
+      - results/plan/report: {cache: false, persist: true}
     always_changed: true
   embed:
     desc: Pass the pool and the target through the backbone, once
@@ -94,20 +94,6 @@ stages:
       - results/train.json
     metrics:
       - results/evaluate.json: {cache: false, persist: true}
-  report:
-    desc: Show the run
-    cmd: clipsieve dvc report
-    deps:
-      - results/plan/report
-      - results/embed.json
-      - results/hygiene.json
-      - results/score.json
-      - results/select.json
-      - results/synthesize.json
-      - results/train.json
-      - results/evaluate.json
-    metrics:
-      - results/report.json: {cache: false, persist: true}
   version:
     desc: Version the subset with DVC
     cmd: clipsieve dvc version
@@ -129,6 +115,22 @@ stages:
       - results/version.json
     metrics:
       - results/publish.json: {cache: false, persist: true}
+  report:
+    desc: Show the run
+    cmd: clipsieve dvc report
+    deps:
+      - results/plan/report
+      - results/embed.json
+      - results/hygiene.json
+      - results/score.json
+      - results/select.json
+      - results/synthesize.json
+      - results/train.json
+      - results/evaluate.json
+      - results/version.json
+      - results/publish.json
+    metrics:
+      - results/report.json: {cache: false, persist: true}
 plots:
   - results/train_curves.csv:
       x: step

@@ -7,7 +7,6 @@ It starts `clipsieve up --demo` on loopback, with a small pool of stored embeddi
 
 import json
 import os
-import shutil
 import socket
 import sqlite3
 import subprocess
@@ -24,11 +23,11 @@ os.environ["OMP_NUM_THREADS"] = "1"
 sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in (".", "tests"))
 
 import requests
-from playwright.sync_api import Page, sync_playwright
+from perf.common import chromium
+from playwright.sync_api import Page
 
 import toy
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu", "--disable-sync"]
 PATIENCE_SECONDS = 300
 SECRET = "not-for-the-logs"
 
@@ -146,8 +145,7 @@ def main(folder: Path) -> None:
     }
     Path("params.yaml").write_text(json.dumps(settings))
     failed = False
-    with clipsieve_up() as (url, password), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+    with clipsieve_up() as (url, password), chromium() as browser:
         for claim, holds in checks(Airflow(url, password, browser.new_page(locale="en-US")), pool):
             print(f"{'ok' if holds else 'FAILED'}: {claim}", flush=True)
             failed |= not holds

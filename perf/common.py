@@ -3,17 +3,25 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu", "--disable-sync"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,25 @@ def run_clipsieve(settings: dict[str, object], until: str) -> tuple[Measured, di
     """The whole command, and the seconds of each stage."""
     measured = measure_clipsieve(settings, "run", "--until", until, "--json")
     return measured, {stage: result["seconds"] for stage, result in json.loads(measured.output).items()}
+
+
+@contextmanager
+def reviewing(*arguments: str) -> Iterator[tuple[int, str]]:
+    """The process id of `clipsieve review`, and its page's address."""
+    command = [sys.executable, "-m", "clipsieve", "review", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.pid, server.stdout.readline().strip() or sys.exit(f"{command} failed")
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def chromium() -> Iterator["Browser"]:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
 
 
 def local_model(name: str, scratch: Path) -> str:

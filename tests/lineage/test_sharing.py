@@ -64,7 +64,7 @@ def test_no_picture_caption_or_file_name_leaves_the_workdir(patients, command, g
 def test_one_setting_shares_the_report_and_the_prototypes_captions(patients):
     clipsieve.run(patients)
     shared = clipsieve.run(patients | {"tracking.share_examples": True})
-    assert [stage for stage, result in shared.items() if not result.cached] == ["version", "publish"]
+    assert [stage for stage, result in shared.items() if not result.cached] == ["version", "publish", "report"]
     assert [file.name for file in leaks("work/mlflow", "repository/subsets")] == ["report.html", "pairs.parquet"]
 
 

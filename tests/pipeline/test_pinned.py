@@ -59,7 +59,7 @@ def fingerprint(stage, result, job):
     if stage == "report":  # its words: figures and pictures follow the earlier stages
         page = (result.path / "log" / "report.html").read_text(encoding="utf-8")
         found["words"] = digest(
-            " ".join(re.findall(r"[a-zA-Z]{3,}", re.sub(r"(?s)<style.*?</style>|<.*?>", " ", page)))
+            " ".join(re.findall(r"[a-zA-Z]{3,}", re.sub(r"(?s)<(style|code).*?</\1>|<.*?>", " ", page)))
         )
     return dict(sorted(found.items()))
 

@@ -1,4 +1,5 @@
 import base64
+import html
 import io
 import re
 from html.parser import HTMLParser
@@ -11,6 +12,7 @@ from PIL import Image
 
 import clipsieve
 import toy
+from clipsieve.report.terms import REASONS, score_meaning
 
 MARKUP = '</p></svg><script>alert("x")</script> " onload="x {{ 7 * 7 }} & $x$'
 
@@ -80,7 +82,7 @@ def stored(stored_run):
 
 
 def test_a_full_run_has_every_section(page):
-    sections = {"results", "fates", "map", "scores", "groups", "galleries", "diversity", "prototypes"}
+    sections = {"results", "fates", "map", "scores", "groups", "galleries", "diversity", "prototypes", "terms"}
     assert sections <= set(page.values("id"))
     assert "log/report.html" in page.result["report"].summary["headline"]
 
@@ -94,7 +96,7 @@ def test_every_pair_is_accounted_for(page):
 
 def test_dropped_pairs_are_shown_with_their_reasons(page):
     assert "Dropped from the pool: near-duplicate" in page.text
-    assert re.search("copy of a test image +colours ?a leaked patch", page.text)
+    assert re.search(r"Copy of a test image colours a leaked patch 0012 in 00002\.tar leak", page.text)
 
 
 def test_results_are_those_of_the_evaluation(page):
@@ -119,14 +121,64 @@ def test_pictures_carry_no_header_fields(page):
 def test_pictures_can_be_left_out_and_nothing_else_reruns(full_run, page):
     without = Page(full_run | {"report.pictures": False})
     assert "base64" not in without.source
-    assert without.text == page.text
+    assert without.text.partition("UTC")[2] == page.text.partition("UTC")[2]
     assert [stage for stage, result in without.result.items() if not result.cached] == ["report"]
 
 
 def test_without_benchmarks_the_page_shows_the_training_alone(full_run):
     page = Page(full_run | {"evaluate.path": None, "synthesize.pairs": 0})
-    assert "Trained for 3 steps" in page.text
+    assert "trained for 3 steps" in page.text and "The model was not evaluated" in page.text
     assert "Zero-shot" not in page.text
+
+
+def test_the_page_names_what_it_is_about(full_run, page):
+    for name, key in (("Pool", "pool.path"), ("Target", "target.path"), ("Base model", "model.name")):
+        assert f"{name}{full_run[key]}" in page.text
+    assert re.search(r"Date\d{4}-\d\d-\d\d", page.text)
+    assert f"artifacts/train/{page.result['train'].path.name} in the workdir" in page.text
+    assert "not evaluated" not in page.text
+
+
+def test_the_page_names_the_model_version_once_there_is_one_and_registers_none(image_run, database):
+    settings = image_run | {"tracking.enabled": True, "train.scope": "both_heads", "train.steps": 2}
+    alone = Page(settings)
+    assert "publish" not in alone.result and "Not registered" in alone.text
+    assert not clipsieve.run(settings)["report"].cached
+    assert "models:/clipsieve/1" in (again := Page(settings)).text and again.result["report"].cached
+    (uploaded,) = Path(database).parent.glob("mlflow/**/report/report.html")
+    assert "models:/clipsieve/1" in uploaded.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("data", "pairs", "credit"),
+    [
+        ("pool", "of the whole clean pool", "The subset played no part"),
+        ("target", "of the target", "The subset played no part"),
+        ("subset", "19 of the subset", "The subset was only a part"),
+    ],
+)
+def test_the_subset_gets_no_more_credit_than_is_due(full_run, data, pairs, credit):
+    page = Page(full_run | {"train.data": data, "train.scope": "both_heads", "synthesize.pairs": 0})
+    assert pairs in page.text and credit in page.text
+
+
+def test_every_card_gives_its_pairs_origin_uid_and_fate(full_run, page):
+    pairs = {pair["uid"]: pair for pair in clipsieve.pairs(full_run).to_pylist()}
+    galleries = re.search('id="galleries".*?</section>', page.source, re.DOTALL)[0]
+    cards = re.findall(r'"key \w+">(.*?)<.*?"origin">(.*?)<.*?<code>(\w+)', galleries, re.DOTALL)
+    assert len(cards) == galleries.count("<figure") > 30
+    for fate, origin, uid in cards:
+        assert html.unescape(fate) == REASONS[pairs[uid]["reason"]].label
+        assert origin == pairs[uid]["origin"].replace(full_run["pool.path"] + "/", "")
+    assert "The first picks 16 of 19" in page.text and "The rest have the fate “selected”" in page.text
+
+
+def test_every_reason_and_every_score_is_explained():
+    from clipsieve.selection import pair_table
+    from clipsieve.selection.selectors import SELECTORS
+
+    assert set(pair_table.REASONS) - {"kept"} <= set(REASONS)
+    assert all(score_meaning(selector.column) for selector in SELECTORS.values() if selector.column)
 
 
 def test_mlflow_gets_the_whole_page_only_when_asked(stored, database):
@@ -139,9 +191,9 @@ def test_mlflow_gets_the_whole_page_only_when_asked(stored, database):
 def test_the_copy_without_examples_keeps_the_figures(page):
     copy = (page.result["report"].path / "log/without_examples/report.html").read_text(encoding="utf-8")
     sections = set(re.findall(r' id="(\w+)"', copy))
-    assert sections == {"results", "fates", "map", "scores", "groups", "diversity"}
+    assert sections == {"results", "fates", "map", "scores", "groups", "diversity", "terms"}
     assert re.findall("<svg.*?</svg>", copy, re.DOTALL) == re.findall("<svg.*?</svg>", page.source, re.DOTALL)
-    assert not re.search("<img|base64|patch|alert", copy)
+    assert not re.search("<img|base64|patch|alert|[0-9].tar|leak", copy)
 
 
 def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(page):

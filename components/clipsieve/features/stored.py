@@ -153,7 +153,7 @@ class Features:
     def column(self, name: str, rows: np.ndarray) -> list:
         """Values from the shards' `pairs.parquet`, such as `caption`."""
         values = np.empty(len(rows), dtype=object)
-        for key, positions, places in self._by_shard(rows):
+        for key, positions, places in self.by_shard(rows):
             table = pq.read_table(self._folder(key) / "pairs.parquet", columns=[name])
             values[positions] = table[name].take(places).to_pylist()
         if name == "caption" and self._captions:
@@ -176,7 +176,7 @@ class Features:
             raise UserError(f"the {self.role} holds embeddings, not images; use a {self.role} of images for this")
         shards = self.image_shards()
         images: dict[int, bytes] = {}
-        for key, positions, _ in self._by_shard(rows):
+        for key, positions, _ in self.by_shard(rows):
             files = shards[key].fetch([locators[position] for position in positions])
             images.update(zip(positions, files, strict=True))
         return [images[position] for position in range(len(rows))]
@@ -184,7 +184,7 @@ class Features:
     def _gather(self, rows: np.ndarray, *names: str) -> list[np.ndarray]:
         first = self._folder(self._keys[self.shards[0]])
         arrays = [np.empty(len(rows), row_file(first, name).row) for name in names]
-        for key, positions, places in self._by_shard(rows):
+        for key, positions, places in self.by_shard(rows):
             folder = self._folder(key)
             for name, array in zip(names, arrays, strict=True):
                 array[positions] = row_file(folder, name).read(places)
@@ -200,7 +200,7 @@ class Features:
         positions = np.flatnonzero(np.isin(addresses, corrected))
         return positions, corrected.searchsorted(addresses[positions])
 
-    def _by_shard(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    def by_shard(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each shard: its key, the positions in `rows` that it holds, and their places in it."""
         if not len(rows):
             return

@@ -1,4 +1,4 @@
-"""Pairs as the page shows them: a small picture, a caption and a note."""
+"""Pairs as the page shows them: a small picture, a caption, what became of each, and where it is."""
 
 import base64
 import io
@@ -8,9 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from clipsieve.errors import redact
 from clipsieve.features.stored import Features
+from clipsieve.io.files import fixed_part
 from clipsieve.io.images import decode_image
 from clipsieve.report.sample import ReportedRun
+from clipsieve.report.terms import USED, Reason, reason_named
 
 PAIRS_PER_ROW = 8  # of a gallery
 PICTURE_SIDE = 160
@@ -23,24 +26,41 @@ class Card:
     caption: str
     picture: str | None
     note: str = ""
+    origin: str = ""
+    fate: Reason | None = None
 
 
 def cards(run: ReportedRun, features: Features, rows: np.ndarray, notes: Sequence[str] | None = None) -> list[Card]:
+    """`features` are the whole pool or the whole target."""
     if not len(rows):
         return []
     shown = features.has_images and run.with_pictures
     pictures = [data_url(image) for image in features.images(rows)] if shown else [None] * len(rows)
     uids, captions = features.uids.take(rows).to_pylist(), map(shortened, features.column("caption", rows))
-    return list(map(Card, uids, captions, pictures, notes or [""] * len(rows)))
+    reasons = run.reasons[features.role].take(rows).to_pylist()
+    fates = [USED if name == "kept" else reason_named(name) for name in reasons]
+    path = run.subject.pool if features is run.pool else str(run.subject.target)
+    origins = [short_origin(origin, path) for origin in run.origins(features, rows)]
+    return list(map(Card, uids, captions, pictures, notes or [""] * len(rows), origins, fates))
 
 
 def data_url(image: bytes) -> str:
-    """Only pixels are copied, so no EXIF tag, comment or DICOM field reaches the page."""
+    return f"data:image/jpeg;base64,{base64.b64encode(small_jpeg(image, PICTURE_SIDE, quality=80)).decode()}"
+
+
+def small_jpeg(image: bytes, side: int, quality: int = 90) -> bytes:
+    """Only pixels are copied, so no EXIF tag, comment or DICOM field reaches a page."""
     picture, file = decode_image(image), io.BytesIO()
-    picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-    quality = 80 if max(picture.size) == PICTURE_SIDE else 95  # the page enlarges small images, and their blocks
+    picture.thumbnail((side, side))
+    quality = quality if max(picture.size) == side else 95  # a page enlarges small images, and their blocks
     Image.fromarray(np.asarray(picture)).save(file, "JPEG", quality=quality)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return file.getvalue()
+
+
+def short_origin(origin: str, path: str) -> str:
+    """Without the folder that the pool's or the target's `path` names, or that holds the file which it names."""
+    root = redact(fixed_part(path))
+    return origin.replace(f"{root}/" if f"{root}/" in origin else f"{root.rpartition('/')[0]}/", "", 1)
 
 
 def shortened(caption: str) -> str:

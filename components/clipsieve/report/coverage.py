@@ -24,6 +24,7 @@ class Coverage:
     medians: dict[str, float]
     groups: list[dict[str, Any]]  # each one's `shares`, and a `typical` card unless its images are unlike the target
     least_covered: list[Card]
+    examined: int  # pairs of the target
 
     def without_examples(self) -> "Coverage":
         groups = [
@@ -50,7 +51,7 @@ def measure_coverage(run: ReportedRun, samples: Samples) -> Coverage | None:
     notes = [f"nearest {cosine:.2f}" for cosine in nearest["subset"][worst]]
     medians = {series: float(np.median(cosines)) for series, cosines in nearest.items()}
     least_covered = cards(run, samples.target.features, samples.target.rows[worst], notes)
-    return Coverage(chart, count, medians, _groups(run, samples, samples.target), least_covered)
+    return Coverage(chart, count, medians, _groups(run, samples, samples.target), least_covered, len(target))
 
 
 def _groups(run: ReportedRun, samples: Samples, sample: Sample) -> list[dict[str, Any]]:

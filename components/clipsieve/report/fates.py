@@ -1,47 +1,39 @@
 """Where the pairs went: every pair that was read is counted once, as kept or under its reason."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow.compute as pc
 
 from clipsieve.report.sample import ReportedRun
+from clipsieve.report.terms import REASONS, USED, Reason, reason_named
 
-REASON_LABELS = {
-    "budget": "Beyond the budget",
-    "out_of_reach": "Out of the target's reach",
-    "gate": "Below the gate",
-    "duplicate": "Near-duplicate",
-    "caption_mismatch": "Caption does not fit",
-    "test_copy": "Copy of a test image",
-    "test_group": "Of a test patient",
-    "held_out": "Held out",
-    "dropped_by_decision": "Dropped by a decision",
-}
-# Picks that only fill a given `select.fraction`, under their names in the select stage's summary.
+# Fillers of each kind, under their names in the select stage's summary.
 FILLERS = {"out_of_reach": "Selected, but out of the target's reach", "refilled": "Selected, but rejected by hygiene"}
 
 
 @dataclass(frozen=True)
 class FateCount:
-    label: str
+    reason: Reason
     pairs: int
-    series: str
 
 
 def pool_fates(run: ReportedRun) -> list[FateCount]:
     select = run.select.summary
-    fillers = [FateCount(label, select[name], "filler") for name, label in FILLERS.items() if select[name]]
-    selected = FateCount("Selected", select["pairs"] - sum(filler.pairs for filler in fillers), "subset")
-    return [selected, *fillers, *_left_out(select["left_out"], run.embed.summary["pool"]["reasons"])]
+    selected = _counted({name: pairs for name, pairs in select["reasons"].items() if name != "filler"})
+    fillers = [FateCount(replace(REASONS["filler"], label=label), select[name]) for name, label in FILLERS.items()]
+    others = _counted(select["left_out"] | run.embed.summary["pool"]["reasons"])
+    return [fate for fate in (*selected, *fillers, *others) if fate.pairs]
 
 
 def target_fates(run: ReportedRun) -> list[FateCount]:
-    if not run.clean_target:
+    if not run.target:
         return []
-    dropped = run.hygiene.summary["target"] if run.hygiene else {}
-    used = FateCount("Used", len(run.clean_target), "target")
-    return [used, *_left_out(dropped, run.embed.summary["target"]["reasons"])]
+    counts = {count["values"]: count["counts"] for count in pc.value_counts(run.reasons["target"]).to_pylist()}
+    return [FateCount(USED, counts.pop("kept")), *_counted(counts | run.embed.summary["target"]["reasons"])]
 
 
-def _left_out(dropped: dict[str, int], skipped: dict[str, int]) -> list[FateCount]:
-    """Both count pairs by reason. Skipped pairs could not be read."""
-    fates = [FateCount(label, dropped[name], name) for name, label in REASON_LABELS.items() if dropped.get(name)]
-    return fates + [FateCount(f"Skipped: {reason}", pairs, "skipped") for reason, pairs in sorted(skipped.items())]
+def _counted(counts: Mapping[str, int]) -> list[FateCount]:
+    """In the order of the table of reasons, and then the skipped."""
+    names = dict.fromkeys([*REASONS, *sorted(counts)])
+    return [FateCount(reason_named(name), counts[name]) for name in names if name in counts]

@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
-import pyarrow.dataset as ds
 
-from clipsieve.features.fates import RECORDS
+from clipsieve.features.fates import RECORDS, TEST_DATA, Fate, read_details
 from clipsieve.features.stored import Features
 from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards, data_url, shortened
 from clipsieve.report.coverage import nearest_cosines
-from clipsieve.report.fates import REASON_LABELS
 from clipsieve.report.sample import ReportedRun, Samples
+from clipsieve.report.terms import REASONS
 from clipsieve.selection.selectors import SELECTORS
 from clipsieve.synthesis.output import COLUMNS, read_pairs
 
-FAULTS = ("duplicate", "caption_mismatch", "test_copy")
+FAULTS = [fate for fate in (Fate.DUPLICATE, Fate.CAPTION_MISMATCH, *TEST_DATA) if fate != Fate.HELD_OUT]
 
 
 @dataclass(frozen=True)
@@ -25,46 +22,56 @@ class Gallery:
     title: str
     about: str
     cards: list[Card]
-    originals: list[Card] = field(default_factory=list)  # for duplicates: the pair kept in place of each
+    total: int  # of the pairs that it is drawn from
+    rest: str  # where they are
+    twins: list[Card] = field(default_factory=list)  # for duplicates: the pair that each repeats
 
 
 def pick_galleries(run: ReportedRun, samples: Samples) -> list[Gallery]:
     best = samples.ranked[: 2 * PAIRS_PER_ROW]
     first = cards(run, run.pool, best, [f"rank {rank}" for rank in range(len(best))])
-    galleries = [Gallery("The best", "The first pairs that the selector took.", first)]
+    galleries = [Gallery("The first picks", "", first, len(samples.ranked), _in_table("fate", "selected"))]
 
     pool, column = samples.pool, SELECTORS[run.selector].column or "clip_score"
-    measures = {column: samples.scores[column][0]}
+    measures = {column: (samples.scores[column][0], f"For all scores, see the column {column} of the table of pairs.")}
     if samples.target:
-        measures["cosine to the nearest target image"] = nearest_cosines(pool.image, samples.target.image)
-    for name, values in measures.items():
+        cosines = nearest_cosines(pool.image, samples.target.image)
+        measures["cosine to the nearest target image"] = cosines, "The whole pool is in the table of pairs."
+    about = "The lowest in a random sample of the pool." if len(pool) < pool.total else "The lowest in the pool."
+    for name, (values, rest) in measures.items():
         lowest = np.argsort(values)[:PAIRS_PER_ROW]
         worst = cards(run, run.pool, pool.rows[lowest], [f"{value:.3g}" for value in values[lowest]])
-        galleries.append(Gallery(f"The worst by {name}", "The lowest in the sample of the pool.", worst))
+        galleries.append(Gallery(f"The worst by {name}", about, worst, len(pool), rest))
 
-    if run.hygiene:
-        of_pool, of_target = run.hygiene.path / RECORDS["pool"], run.hygiene.path / RECORDS["target"]
-        # The select stage may take dropped pairs back, so its own record says which stayed out.
-        galleries += _dropped(run, run.pool, of_pool, left_out=run.select.path / "left_out.parquet")
-        if run.target:
-            galleries += _dropped(run, run.target, of_target, left_out=of_target)
+    for features in filter(None, (run.pool, run.target)):
+        galleries += _dropped(run, features)
+    if len(rows := run.rows_with("pool", "dropped_by_decision")):
+        dropped, rest = cards(run, run.pool, rows[:PAIRS_PER_ROW]), _in_table("reason", "dropped_by_decision")
+        galleries.append(Gallery("Dropped by decision", "", dropped, len(rows), rest))
     return galleries
 
 
-def _dropped(run: ReportedRun, features: Features, record: Path, left_out: Path) -> Iterator[Gallery]:
-    """The first pairs in `left_out` for each fault, with the details in hygiene's `record`."""
-    for reason in FAULTS:
-        first = ds.dataset(left_out).head(PAIRS_PER_ROW, columns=["uid"], filter=pc.field("reason") == reason)
-        if not len(first):
+def _dropped(run: ReportedRun, features: Features) -> Iterator[Gallery]:
+    """The first pairs that stayed out for each fault."""
+    if not run.hygiene:
+        return
+    twins, details = read_details(features, run.hygiene.path)
+    record = f"They are all in {RECORDS['target']}, in the hygiene stage's folder."
+    for fault in FAULTS:
+        if not len(rows := run.rows_with(features.role, name := fault.name.lower())):
             continue
-        shown = ds.dataset(record).to_table(filter=pc.field("uid").isin(first["uid"].to_pylist())).to_pydict()
-        title, rows = f"Dropped from the {features.role}: {REASON_LABELS[reason].lower()}", np.array(shown["row"])
-        if reason == "duplicate":
-            dropped = cards(run, features, rows, ["dropped"] * len(rows))
-            originals = cards(run, features, features.rows_of(shown["detail"]), ["kept"] * len(rows))
-            yield Gallery(title, "Each beside the pair that stands for it.", dropped, originals)
+        title, shown = f"Dropped from the {features.role}: {REASONS[name].label.lower()}", rows[:PAIRS_PER_ROW]
+        dropped = cards(run, features, shown, [detail or "" for detail in details.take(shown).to_pylist()])
+        rest = _in_table("reason", name) if features is run.pool else record
+        if fault == Fate.DUPLICATE:
+            beside = cards(run, features, twins[shown], ["its twin"] * len(shown))
+            yield Gallery(title, "Each beside the pair that it repeats.", dropped, len(rows), rest, beside)
         else:
-            yield Gallery(title, "", cards(run, features, rows, [detail or "" for detail in shown["detail"]]))
+            yield Gallery(title, "", dropped, len(rows), rest)
+
+
+def _in_table(column: str, value: str) -> str:
+    return f"The rest have the {column} “{value}” in the table of pairs."
 
 
 def contact_sheet(run: ReportedRun) -> dict[str, object] | None:

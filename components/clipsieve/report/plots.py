@@ -66,5 +66,5 @@ def loss_chart(trained: Artifact) -> Chart:
     steps, loss = (np.array([curves[name].take(span).to_numpy().mean() for span in spans]) for name in ("step", "loss"))
     x, y = Axis(0, max(1, trained.summary["steps"]), "step"), Axis(0, 1.05 * float(loss.max()) or 1, ticks=4)
     chart = Chart("Training loss", x, y, height=200)
-    chart.line(steps, loss, "subset")
+    chart.line(steps, loss, "adapted")
     return chart

@@ -1,14 +1,17 @@
 """The run that a page shows, and the bounded samples of it that keep the page's cost from following the pool's size."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from torch import Tensor
 
 from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
+from clipsieve.report.subject import Subject
 from clipsieve.store.artifacts import Artifact
 
 
@@ -16,7 +19,8 @@ from clipsieve.store.artifacts import Artifact
 class ReportedRun:
     pool: Features
     target: Features | None
-    clean_target: Features | None  # the pairs that hygiene kept
+    reasons: Mapping[str, pa.Array | pa.ChunkedArray]  # by role: the reason for each row's fate
+    origins: Callable[[Features, np.ndarray], list[str]]
 
     # What each stage wrote; None for one that is no part of the run.
     embed: Artifact
@@ -27,11 +31,15 @@ class ReportedRun:
     train: Artifact | None = None
     evaluate: Artifact | None = None
 
+    subject: Subject
     selector: str
     seed: int
     sample_size: int
     with_pictures: bool
     most_prototypes: int
+
+    def rows_with(self, role: str, reason: str) -> np.ndarray:
+        return np.flatnonzero(pc.equal(self.reasons[role], reason))
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,7 @@ def draw_samples(run: ReportedRun) -> Samples:
 
     ranked = run.pool.rows_of(read_subset(run.select.path)["uid"])
     pool, subset = draw(run.pool), draw(run.pool, ranked)
-    target = draw(run.clean_target) if run.clean_target else None
+    target = draw(run.target, run.rows_with("target", "kept")) if run.target else None
 
     files = sorted(run.score.path.glob("*.parquet"))
     uids = [run.pool.uids.take(side.rows).to_pylist() for side in (pool, subset)]

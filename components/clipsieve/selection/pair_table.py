@@ -38,6 +38,10 @@ def write_choices(out: Path, chosen: Selection) -> dict[str, int]:
     return {Why(why).name.lower(): int(count) for why, count in enumerate(np.bincount(chosen.reasons)) if count}
 
 
+def read_reasons(select: Path) -> pa.ChunkedArray:
+    return pq.read_table(select / CHOICES_FILE, columns=["reason"])["reason"]
+
+
 def pair_table(
     pool: Features,
     shards: Mapping[str, Shard],
@@ -116,6 +120,15 @@ def as_read(pool: Features, shards: Mapping[str, Shard], origins: Origins) -> tu
     left = pa.concat_tables([*skipped, repeated], promote_options="permissive")
     their_records = records.take(_unless(np.concatenate([*skipped_places, place[repeats]]), -1))
     return readable, pa.table([*left.columns, *their_records.columns], left.column_names + records.column_names)
+
+
+def origins_of(features: Features, shards: Mapping[str, Shard], origins: Origins, rows: np.ndarray) -> list[str]:
+    """For a few rows of a pool or a target. Only their own shards are read."""
+    folders, found = features.shard_folders(), np.empty(len(rows), object)
+    for key, positions, places in features.by_shard(rows):
+        records, pairs = origins.of(shards[key]), pq.ParquetFile(folders[key] / "pairs.parquet").read(["locator"])
+        found[positions] = records["origin"].take(_places(shards[key], records, pairs, 0)[0][places]).to_pylist()
+    return list(found)
 
 
 def _places(shard: Shard, records: pa.Table, pairs: pa.Table, skipped: int) -> tuple[np.ndarray, np.ndarray]:

@@ -26,9 +26,13 @@ STAGES = {
         Stage("synthesize", "Distil prototype pairs", ("embed", "hygiene", "select"), gpu=True, fans_out=True),
         Stage("train", "Continue pre-training", ("embed", "hygiene", "select", "synthesize"), gpu=True),
         Stage("evaluate", "Compare the base and the adapted model", ("train",), gpu=True, fans_out=True),
-        Stage("report", "Show the run", ("embed", "hygiene", "score", "select", "synthesize", "train", "evaluate")),
         Stage("version", "Version the subset with DVC", ("embed", "select", "synthesize")),
         Stage("publish", "Register the model in MLflow", ("select", "train", "evaluate", "version")),
+        Stage(
+            "report",
+            "Show the run",
+            ("embed", "hygiene", "score", "select", "synthesize", "train", "evaluate", "version", "publish"),
+        ),
     )
 }
 

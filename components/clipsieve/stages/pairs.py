@@ -9,15 +9,19 @@ from clipsieve.stages.runner import check, run_stage
 from clipsieve.store.in_use import in_use
 
 
-def pairs_of(job: Job) -> pa.Table:
+def finish_selection(job: Job) -> None:
     """`embed` must have finished. The stages from there to `select` run if they have not, as after a new decision."""
     check(job, ["embed", "select"])
     job.artifact("embed")
+    if due := [stage for stage in job.plan("select") if not job.find(stage)]:
+        check(job, due)
+    for stage in due:
+        run_stage(job, stage)
+
+
+def pairs_of(job: Job) -> pa.Table:
+    finish_selection(job)
     with in_use(job.store.workdir):
-        if due := [stage for stage in job.plan("select") if not job.find(stage)]:
-            check(job, due)
-        for stage in due:
-            run_stage(job, stage)
         return pair_table(
             job.features("pool"),
             {job.feature_key(shard): shard for shard in job.shards("pool")},
