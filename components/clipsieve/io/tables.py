@@ -42,16 +42,19 @@ def plain(name: str) -> str:
 
 def as_text(value: object) -> str:
     """A cell as text; empty if it has no value. Of a list, such as an image's captions, the first that has one."""
+    if isinstance(value, str):
+        return value.rstrip("\0").strip()  # fixed-width exports pad with NUL
     if isinstance(value, list):
         return next(filter(None, map(as_text, value)), "")
     if value is None or value != value:
         return ""
-    # Fixed-width exports pad with NUL.
-    return value.hex() if isinstance(value, bytes) else str(value).rstrip("\0").strip()
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def as_texts(value: object) -> list[str]:
     """All the texts of a cell that holds one or a list of them."""
+    if isinstance(value, str) and "[" not in value:  # most cells, and a table can have millions
+        return [text] if (text := as_text(value)) else []
     items = as_list(value)
     if isinstance(value, str) and not all(isinstance(item, str | dict) for item in items):
         items = [value]  # such as `[1]`
@@ -255,7 +258,7 @@ class _SeparatedTable(Table):
             for cells in reader:
                 if reader.line_num + self._header_line + 1 > line:
                     self._require_one_row(cells)
-                cells = [as_text(cell) for cell in cells] + [""] * (width - len(cells))
+                cells = [cell.rstrip("\0").strip() for cell in cells] + [""] * (width - len(cells))
                 if any(cells[width:]):
                     raise UserError(
                         f"line {line} of {self.file.name} has {len(cells)} cells under {width} headings; "

@@ -38,7 +38,7 @@ def as_labels(cell: object) -> list[str]:
 
 def whole_number(text: str) -> str:
     """pandas writes 1 as 1.0, and a German Excel as 1,0."""
-    return re.sub(r"^([-−]?\d+)[.,]0+$", r"\1", text)
+    return re.sub(r"^([-−]?\d+)[.,]0+$", r"\1", text) if text.endswith("0") else text
 
 
 def flag_in(cell: object) -> int | None:
