@@ -3,13 +3,17 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
+import pyarrow.parquet as pq
 import pytest
 
 import clipsieve
+import pools
 import toy
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.features.subsets import read_subset
+from clipsieve.readers.decisions import Decision, editing_decisions
 from clipsieve.readers.pool import open_pool
 from clipsieve.settings.inputs import Source
 from clipsieve.versioning import subset_versions
@@ -241,3 +245,62 @@ def test_a_mistake_is_named_before_any_work(versioned_run, mistake, message):
     with pytest.raises(UserError, match=message):
         clipsieve.run(versioned_run | mistake)
     assert not Path("work/artifacts/embed").exists()
+
+
+def decide(settings, decisions):
+    with editing_decisions("decisions.csv") as saved:
+        saved.update(decisions)
+    return settings | {"select.decisions": "decisions.csv"}
+
+
+def diff(command, settings, *options):
+    return command("subset", "diff", "colours@v1", "colours@v2", *options, settings=settings).out
+
+
+def test_a_version_holds_its_decisions_and_the_diff_explains_them(versioned_run, command, tmp_path):
+    version(versioned_run)
+    pairs = {pair["uid"]: pair for pair in clipsieve.pairs(versioned_run).to_pylist()}
+    dropped, corrected, *_ = before = selected(versioned_run)["uid"].to_pylist()
+    kept = min(set(pairs) - set(before), key=lambda uid: pairs[uid]["score"] or 0)
+    decisions = {
+        kept: Decision("keep"),
+        dropped: Decision("drop", "", "ann", "SECRET note"),
+        "SECRET": Decision("drop"),
+    }
+    settings = decide(versioned_run, decisions | {corrected: Decision("caption", "SECRET caption")})
+    assert version(settings).summary["pool"] == version(versioned_run).summary["pool"]
+
+    found = {pair["reason"]: pair for pair in json.loads(diff(command, settings, "--json"))["pairs"]}
+    expected = {"kept_by_decision": kept, "dropped_by_decision": dropped, "caption_corrected": corrected}
+    assert {reason: pair["uid"] for reason, pair in found.items()} == expected | {"replacement": ANY}
+    assert all(pair["origin"] == pairs[pair["uid"]]["origin"] for pair in found.values())
+    printed = diff(command, settings)
+    assert "2 added, 1 removed, 1 edited" in printed and "note 'SECRET note'" in printed
+    assert f"{pairs[corrected]['caption']!r} -> 'SECRET caption'" in printed
+
+    elsewhere = versioned_run | {"workdir": "elsewhere"}
+    assert {pair["reason"] for pair in json.loads(diff(command, elsewhere, "--json"))["pairs"]} == set(found)
+    command("subset", "get", "colours@v2", "-o", "got", settings=elsewhere)
+    shared = pq.read_table("got/decisions.parquet")
+    assert set(shared["uid"].to_pylist()) == {kept, dropped, corrected} and "SECRET" not in str(shared.to_pylist())
+
+    assert "set select.decisions" in command("subset", "export", "colours@v2", settings=elsewhere).err
+    assert command("subset", "export", "colours@v2", "-o", "a", settings=decide(elsewhere, {})).status == 0
+    decide(settings, {corrected: Decision("caption", "changed since")})
+    assert command("subset", "export", "colours@v2", "-o", "b", settings=settings).status == 0
+    for folder in "ab":
+        assert {pair.uid: pair.caption for pair in pools.read(folder)[0]}[corrected] == "SECRET caption"
+
+
+def test_a_version_whose_uids_are_hashed_is_extended(versioned_run, command, tmp_path):
+    pairs = [(f"smith/{number}.png", *pair[1:]) for number, pair in enumerate(toy.colour_pairs(90))]
+    version(settings := versioned_run | {"pool.path": toy.write_shards(tmp_path / "small", pairs[:60])})
+    gone, *earlier = selected(settings)["uid"].to_pylist()
+    grown = toy.write_shards(tmp_path / "grown", [pair for pair in pairs if pair[0] != gone])
+    version(settings := settings | {"pool.path": grown, "select.extend": "colours@v1", "seed": 1})
+    assert selected(settings)["uid"].to_pylist()[:17] == earlier
+
+    (removed,) = [pair for pair in json.loads(diff(command, settings, "--json"))["pairs"] if pair["change"] != "added"]
+    assert removed["reason"] == "left_the_pool" and "small" in removed["origin"]
+    for name in ("colours", "colours@v9"):
+        assert command("run", settings=settings | {"select.extend": name}).status == 2

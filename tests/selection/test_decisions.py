@@ -6,10 +6,14 @@ import clipsieve
 import toy
 import whole_run
 from clipsieve import UserError
+from clipsieve.features.stored import Features
 from clipsieve.models.encoder import Encoder
+from clipsieve.orchestration.plan import make_plan
 from clipsieve.readers.decisions import Decision, editing_decisions
 from clipsieve.settings.load import load_settings
 from clipsieve.stages.job import Job
+from clipsieve.studies.compare import comparison
+from clipsieve.training.pairs import embedded_images, scanned_images
 
 KEEP, DROP = Decision("keep"), Decision("drop")
 
@@ -102,3 +106,65 @@ def test_a_missing_file_stops_the_run_before_it_embeds(image_run, tmp_path):
 def test_dropping_everything_is_refused(stored_run, output):
     with pytest.raises(UserError, match="drop fewer"):
         output(decide(stored_run, dict.fromkeys(toy.clustered_embeddings(300, seed=1)[0], DROP)))
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """The uid of each pair whose features or image are read from now on."""
+    uids = set()
+
+    def watch(name):
+        def watched(self, rows, *arguments):
+            uids.update(self.uids.take(rows).to_pylist())
+            return method(self, rows, *arguments)
+
+        method = getattr(Features, name)
+        monkeypatch.setattr(Features, name, watched)
+
+    watch("compact")
+    watch("images")
+    return uids
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *({"train.data": data} for data in ("subset", "reach", "pool", "target")),
+        {"train.data": "synthetic", "synthesize.pairs": 6, "synthesize.decoder": "nearest"},
+        {"train.data": "pool", "train.scope": "last_blocks", "train.blocks": 1},
+    ],
+    ids=lambda changes: " ".join(map(str, changes.values())),
+)
+def test_a_dropped_pair_is_neither_trained_nor_validated_on(changes, image_run, rows_read):
+    settings = image_run | {"train.scope": "heads", "train.steps": 2, "score.methods": []} | changes
+    dropped = {uid for uid, *_ in toy.colour_pairs(30) + toy.colour_pairs(5, first=1000)}
+    settings = decide(settings, dict.fromkeys(dropped, DROP))
+    for stage in ("select", "synthesize"):  # these look at the whole pool, and hand on what is to be trained on
+        clipsieve.run(settings | {"train.data": "subset"}, until=stage)
+    rows_read.clear()
+    clipsieve.run(settings, until="train")
+    assert rows_read and not rows_read & dropped
+
+
+def test_compare_trains_on_no_dropped_pair(stored_run, command, monkeypatch):
+    uids, image, _ = toy.clustered_embeddings(300, seed=1)
+    trained, train = [], comparison.train_heads
+    monkeypatch.setattr(comparison, "train_heads", lambda *given: trained.append(given[1]) or train(*given))
+    options = "--methods", "coverage", "--fractions", 0.2, "--seeds", 1, "--steps", 2
+    assert command("compare", *options, settings=decide(stored_run, dict.fromkeys(uids[:100], DROP))).status == 0
+    assert torch.cdist(torch.cat(trained), torch.from_numpy(image[:100])).min() > 0.01
+
+
+def test_images_of_stored_embeddings_get_the_corrected_caption(image_run, tmp_path, output):
+    uid = output(image_run)["uid"][0]
+    job = Job(load_settings(None, decide(image_run, {uid: Decision("caption", "fixed")})))
+    pool = job.features("pool")
+    for pairs in (scanned_images(job.shards("pool"), pool, tmp_path / "a"), embedded_images(pool, tmp_path / "b")):
+        assert pairs.captions(pool.rows_of([uid])) == ["fixed"]
+
+
+def test_a_planned_run_keeps_the_decisions_that_it_began_with(stored_run):
+    uids = toy.clustered_embeddings(300, seed=1)[0]
+    plan = make_plan(Job(load_settings(None, decide(stored_run, {uids[0]: DROP}))), ["select"], 1)
+    decide(stored_run, {uids[1]: DROP})
+    assert Job(load_settings(plan["params"])).decisions() == {uids[0]: DROP}

@@ -28,12 +28,25 @@ def main(arguments: argparse.Namespace) -> None:
 
     from clipsieve.features.estimate import estimate_embedding
     from clipsieve.models.locate import locate_model
+    from clipsieve.readers.names import read_names
     from clipsieve.readers.pool import find_pool
     from clipsieve.readers.survey import survey
     from clipsieve.store.artifacts import Store
 
     settings, role = read_settings(arguments), "target" if arguments.target else "pool"
-    found = find_pool(getattr(settings, role).model_copy(update={"path": arguments.path}), role, settings)
+    source = getattr(settings, role).model_copy(update={"path": arguments.path})
+    if arguments.target and (names := read_names(source)):
+        listed = "\n".join(json.dumps({"uid": None, "name": name, "caption": name}) for name in names)
+        described = "\n".join([f"{len(names):,} names, and no pairs:", *map(repr, names)])
+        print(
+            listed
+            if arguments.list
+            else json.dumps({"format": "names", "names": names})
+            if arguments.json
+            else described
+        )
+        return
+    found = find_pool(source, role, settings)
     if arguments.list:
         for shard in found.shards:
             for item in shard.read():

@@ -11,12 +11,14 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import UserError
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from clipsieve.settings import Settings
     from clipsieve.versioning.dvc_project import Project
     from clipsieve.versioning.subset_versions import SubsetVersion
 
 VERSION = "NAME@vN, NAME for its latest, or the model that was trained on it: models:/NAME@ALIAS or models:/NAME/N"
-CHANGES = ("kept", "added", "removed", "edited", "reweighted")
+PAIRS_SHOWN = 20  # by `diff`, for each reason
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,33 +74,64 @@ def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project
 
 
 def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
-    """Compare two versions: their pairs, pools and settings."""
+    """Compare two versions: their pools and settings, and the file, caption and reason of each pair that differs."""
     import pyarrow.compute as pc
 
-    from clipsieve.versioning.subset_files import compare
+    from clipsieve.versioning.subset_diff import CHANGES, Side, compare, explained
     from clipsieve.versioning.subset_versions import fetched
 
     first, second = _resolve(arguments.first, settings, project), _resolve(arguments.second, settings, project)
     with fetched(project, first) as before, fetched(project, second) as after:
         changes = compare(before, after)
+        pairs = explained(changes, Side(before, _private(first, settings)), Side(after, _private(second, settings)))
     uids = {name: changes.filter(pc.field("change") == name)["uid"] for name in CHANGES}
     counts = {name: len(uids[name]) for name in CHANGES}
-    old, new = (
-        {"pool": record["pool"]["identity"], "synthetic pairs": record["synthetic_pairs"]} | record["settings"]
-        for record in (first.record, second.record)
-    )
+    old, new = _described(first), _described(second)
     differing = {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
-    named = {name: uids[name].to_pylist() for name in CHANGES if name != "kept"} if arguments.uids else {}
     if arguments.json:
-        result = {"first": first.tag, "second": second.tag, "differences": differing} | counts
-        print(json.dumps(result | ({"uids": named} if named else {})))
+        result = {"first": first.tag, "second": second.tag, "differences": differing, **counts}
+        named = {"uids": {name: uids[name].to_pylist() for name in CHANGES if name != "kept"}} if arguments.uids else {}
+        print(json.dumps(result | named | {"pairs": pairs.to_pylist()}))
         return
     print(f"{first.tag} -> {second.tag}:", ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
     for key, values in differing.items():
         print(f"{key}:", " -> ".join(map(json.dumps, values)))
-    for name, changed in named.items():
-        for uid in changed:
-            print(name, uid)
+    _print_by_reason(pairs, PAIRS_SHOWN)
+    if pairs["caption"].null_count:
+        print("\nFiles and captions are known only in the workdir in which a version was made.")
+    if arguments.uids:
+        for pair in pairs.select(["change", "uid"]).to_pylist():
+            print(pair["change"], pair["uid"])
+
+
+def _described(version: "SubsetVersion") -> dict[str, object]:
+    record = version.record
+    counts = {"synthetic pairs": record["synthetic_pairs"], "decisions": record.get("decisions", 0)}
+    return {"pool": record["pool"]["identity"], **counts, **record["settings"]}
+
+
+def _print_by_reason(pairs: "pa.Table", most: int) -> None:
+    """Texts are quoted, so that none can move the cursor or pass for a line of ours."""
+    import pyarrow.compute as pc
+
+    reasons = pairs["reason"].fill_null("")
+    for change, reason in dict.fromkeys(zip(pairs["change"].to_pylist(), reasons.to_pylist(), strict=True)):
+        group = pairs.filter(pc.and_(pc.equal(pairs["change"], change), pc.equal(reasons, reason)))
+        print(f"\n{len(group):,} {change}" + (f": {reason.replace('_', ' ')}" if reason else ""))
+        for pair in group.slice(0, most).to_pylist():
+            captions = " -> ".join(repr(pair[name]) for name in ("caption_before", "caption") if pair[name])
+            facts = [repr(pair[name])[1:-1] for name in ("uid", "origin") if pair[name]] + [captions]
+            facts += [f"{name} {pair[name]!r}" for name in ("reviewer", "note") if pair[name]]
+            print("  " + "  ".join(filter(None, facts)))
+        if len(group) > most:
+            print(f"  and {len(group) - most:,} more; --json gives them all")
+
+
+def _private(version: "SubsetVersion", settings: "Settings") -> Path:
+    from clipsieve.store.artifacts import Store
+    from clipsieve.versioning.private import private_folder
+
+    return private_folder(Store(settings.workdir), version.record["identity"])
 
 
 def _get(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
@@ -117,7 +150,7 @@ def _export(arguments: argparse.Namespace, settings: "Settings", project: "Proje
     """Write a version's images and captions as WebDataset shards. They come from pool.path, or the recorded pool."""
     from clipsieve.settings.load import settings_from
     from clipsieve.stages.job import Job
-    from clipsieve.versioning.subset_files import export, require_vacant
+    from clipsieve.versioning.subset_files import corrected_captions, export, require_vacant
     from clipsieve.versioning.subset_versions import fetched
 
     if arguments.pairs_per_shard < 1:
@@ -132,7 +165,8 @@ def _export(arguments: argparse.Namespace, settings: "Settings", project: "Proje
     require_vacant(out := (arguments.out or Path(f"{version.tag}-shards")).resolve())
     from_images = recorded["pool.embeddings"] is None  # else the stored hashes are of vectors, and uids must do
     with fetched(project, version) as files:
-        export(files, pool, out, per_shard=arguments.pairs_per_shard, check_content=from_images)
+        captions = corrected_captions(files, _private(version, settings), settings.select.decisions)
+        export(files, pool, out, captions, per_shard=arguments.pairs_per_shard, check_content=from_images)
     print(f"{version.tag}: {version.record['pairs']:,} pairs as shards, in {out}")
 
 

@@ -232,20 +232,25 @@ def write_heads(folder: Path, heads: Heads) -> None:
     save_file({name: tensor.contiguous() for name, tensor in vars(heads).items()}, folder / HEADS_FILE)
 
 
+def content_hash(content: bytes, caption: str) -> int:
+    return hash64(content + caption.encode())
+
+
 def describe_pair(pair: Pair, content: bytes) -> dict[str, object]:
     """A pair's row in its shard's table. `content` tells a true repeat from another pair under the same uid."""
     return {
         "uid": pair.uid,
         "hash": hash64(pair.uid.encode()),
-        "content": hash64(content + pair.caption.encode()),
+        "content": content_hash(content, pair.caption),
         "caption": pair.caption,
         "locator": pair.locator,
+        "name": pair.name,
     }
 
 
 def write_shard(out: Path, pairs: list[dict[str, object]], skipped: list[Skipped], **arrays: np.ndarray) -> None:
     columns = {"uid": pa.string(), "hash": pa.uint64(), "content": pa.uint64()}
-    schema = pa.schema(columns | {"caption": pa.string(), "locator": pa.string()})
+    schema = pa.schema(columns | {"caption": pa.string(), "locator": pa.string(), "name": pa.string()})
     pq.write_table(pa.Table.from_pylist(pairs, schema), out / "pairs.parquet")
     pq.write_table(pa.Table.from_pylist([vars(pair) for pair in skipped], SKIPPED_SCHEMA), out / "skipped.parquet")
     for name, array in arrays.items():

@@ -39,7 +39,7 @@ def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
         run.mlflow_id()  # starts it, so that there is a page to link to
 
     # Later tasks read this file, so they see no typed text and no edit that is made to params.yaml meanwhile.
-    text = json.dumps(job.settings.model_dump(mode="json", exclude_unset=True), ensure_ascii=False, indent=1)
+    text = json.dumps(job.settled_settings().model_dump(mode="json", exclude_unset=True), ensure_ascii=False, indent=1)
     params = job.store.workdir / "plans" / f"{key_of(text)}.yaml"
     params.parent.mkdir(mode=0o700, exist_ok=True)  # a URL can hold a login
     write_whole(params, text)

@@ -9,13 +9,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from clipsieve.features.stored import Features, blocks, sample_embeddings, unit_embeddings
+from clipsieve.features.stored import Features, blocks, unit_embeddings
 from clipsieve.hardware import best_device
 from clipsieve.methods import coverage
 from clipsieve.methods.blockwise import join_blocks
 from clipsieve.methods.coresets import herding, k_center
 from clipsieve.progress import progress
 from clipsieve.selection.ranking import Candidates, Picks
+from clipsieve.selection.stand_ins import around_small_target
 
 TARGET_SAMPLE = 2048
 PAIRS_PER_REGION = 384
@@ -30,8 +31,7 @@ def cover(candidates: Candidates) -> Picks:
     """Each pair's score is its closeness to the target. Those out of reach come last."""
     assert candidates.target is not None
     pool, earlier = candidates.pool.only(candidates.rows), candidates.are_earlier()
-    examples = candidates.target.shuffled(candidates.target.seed)[:TARGET_SAMPLE]
-    target = next(unit_embeddings(candidates.target, [examples], best_device()))
+    target, uids = _examples(candidates.target, pool)
     nearest, closeness = _reach(pool, target)
     closest_first = np.argsort(-closeness, kind="stable")
     reached, far = np.split(closest_first, [np.count_nonzero(closeness > 0)])
@@ -40,13 +40,24 @@ def cover(candidates: Candidates) -> Picks:
         learned = _learn_regions(pool, target, reached, nearest[reached], earlier, wanted, candidates.spare)
     order = np.concatenate([np.flatnonzero(earlier), learned])
     order = np.concatenate([order, closest_first[~np.isin(closest_first, order)]])[: candidates.count]
-    uids = pa.DictionaryArray.from_arrays(nearest.astype("i4"), candidates.target.uids.take(examples).combine_chunks())
-    return replace(Picks.among(candidates, order, closeness), out_of_reach=candidates.rows[far], nearest=uids)
+    picks, nearest_uids = Picks.among(candidates, order, closeness), uids.dictionary_encode().take(nearest)
+    return replace(picks, out_of_reach=candidates.rows[far], nearest=nearest_uids)
 
 
 def closeness_to(target: Features, pool: Features) -> np.ndarray:
     """For each pool pair: about 1 for a target pair's neighbour, 0 at the edge of reach, and less beyond it."""
-    return _reach(pool, sample_embeddings(target, TARGET_SAMPLE, best_device()))[1]
+    return _reach(pool, _examples(target, pool)[0])[1]
+
+
+def _examples(target: Features, pool: Features) -> tuple[coverage.Pairs, pa.Array]:
+    """A sample of the target, with pool pairs around it if it is small, and their uids."""
+    rows = target.shuffled(target.seed)[:TARGET_SAMPLE]
+    (images, texts), uids = next(unit_embeddings(target, [rows], best_device())), target.uids.take(rows).to_pylist()
+    if len(around := around_small_target(pool, images)):
+        more_images, more_texts = next(unit_embeddings(pool, [around], best_device()))
+        images, texts = torch.cat([images, more_images]), torch.cat([texts, more_texts])
+        uids += pool.uids.take(around).to_pylist()
+    return (images, texts), pa.array(uids, pa.large_string())
 
 
 def _reach(pool: Features, target: coverage.Pairs) -> list[np.ndarray]:

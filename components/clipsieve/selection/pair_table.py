@@ -18,6 +18,7 @@ from clipsieve.features.index import REPEAT
 from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
 from clipsieve.readers.formats.stored import StoredShard
+from clipsieve.readers.formats.webdataset import TarShard
 from clipsieve.readers.origins import POOL_PREFIX, TEXT, Origins, concatenated
 from clipsieve.readers.pairs import Shard
 from clipsieve.selection.choose import Selection, Why, scores_by_row
@@ -126,8 +127,12 @@ def origins_of(features: Features, shards: Mapping[str, Shard], origins: Origins
     """For a few rows of a pool or a target. Only their own shards are read."""
     folders, found = features.shard_folders(), np.empty(len(rows), object)
     for key, positions, places in features.by_shard(rows):
-        records, pairs = origins.of(shards[key]), pq.ParquetFile(folders[key] / "pairs.parquet").read(["locator"])
-        found[positions] = records["origin"].take(_places(shards[key], records, pairs, 0)[0][places]).to_pylist()
+        shard, pairs = shards[key], pq.ParquetFile(folders[key] / "pairs.parquet").read(["locator", "name"])
+        if isinstance(shard, TarShard) and "name" in pairs.column_names:  # spares a pass, or a download
+            found[positions] = [f"{name} in {shard.name}" for name in pairs["name"].take(places).to_pylist()]
+        else:
+            records = origins.of(shard)
+            found[positions] = records["origin"].take(_places(shard, records, pairs, 0)[0][places]).to_pylist()
     return list(found)
 
 

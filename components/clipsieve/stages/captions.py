@@ -1,4 +1,4 @@
-"""Corrected captions, embedded each on its own."""
+"""Captions that the pool does not have, embedded each on its own: corrected ones, and a target's names."""
 
 from functools import partial
 from pathlib import Path
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 CAPTION_FORMAT = 1
 
 
-def caption_features(job: "Job", captions: list[str]) -> np.ndarray:
+def caption_features(job: "Job", captions: list[str], other_way: str = "correct no captions") -> np.ndarray:
     """As embed would have stored them. Each is stored, so one more correction embeds one more caption."""
     encoder = lazy_encoder(job)
-    require_same_space(job, "correct no captions in select.decisions", encoder)
+    require_same_space(job, other_way, encoder)
     model = job.model_identity(), job.settings.embed.precision == "fp32", job.identity_heads
     keys = {caption: key_of(CAPTION_FORMAT, model, job.settings.embed.long_captions, caption) for caption in captions}
     if new := [caption for caption, key in keys.items() if not job.store.find("caption", key)]:

@@ -38,3 +38,5 @@ STAGES = {
 
 # These see the pairs as `select.decisions` leaves them. Hygiene and scores do not, so that no other pair moves.
 AFTER_DECISIONS = ("select", "synthesize", "train", "report", "version")
+# These follow a target of names, which is no part of what `embed` stores.
+AFTER_NAMES = ("sketch", "score", "select", "train", "report")

@@ -25,7 +25,12 @@ def is_on(job: "Job") -> bool:
 
 def check(job: "Job") -> None:
     if job.settings.hygiene.target_holdout and "target" not in job.roles:
-        raise UserError("hygiene.target_holdout is set, but there is no target; set target.path")
+        lack = (
+            "names cannot be held out; set target.path to pairs"
+            if job.names()
+            else "there is no target; set target.path"
+        )
+        raise UserError(f"hygiene.target_holdout is set, as by `compare`, but {lack}")
     if _checks_benchmarks(job):
         job.model_folder()
 

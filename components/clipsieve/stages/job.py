@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError, suggestion
 from clipsieve.features.renewal import key_with_decoder
+from clipsieve.io.table_files import write_table
 from clipsieve.models.locate import folder_identity, locate_model
-from clipsieve.readers.decisions import Decisions, decisions_identity, read_decisions
+from clipsieve.readers.decisions import Decisions, decisions_identity, decisions_table, read_decisions
+from clipsieve.readers.names import read_names
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
 from clipsieve.registry.connection import tracking_identity
@@ -18,7 +20,7 @@ from clipsieve.selection.scorers import needed_scorers
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Model, Role
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.graph import AFTER_DECISIONS, STAGES
+from clipsieve.stages.graph import AFTER_DECISIONS, AFTER_NAMES, STAGES
 from clipsieve.store.artifacts import Artifact, Store, key_of
 from clipsieve.training.scopes import scope_named
 
@@ -44,7 +46,7 @@ class Job:
         # A job sees one state of its inputs, however often it asks.
         for method in (
             *("shards", "feature_key", "model_folder", "model_identity", "own_key", "planned_key"),
-            *("decisions", "decisions_key", "placed_decisions"),
+            *("decisions", "decisions_key", "placed_decisions", "names"),
         ):
             setattr(self, method, cache(getattr(self, method)))
         self._heeds_decisions = True
@@ -53,7 +55,22 @@ class Job:
 
     @property
     def roles(self) -> tuple[Role, ...]:
-        return ("pool", "target") if self.settings.target.path else ("pool",)
+        """Those that hold pairs, which a target of names does not."""
+        return ("pool", "target") if self.has_domain and not self.names() else ("pool",)
+
+    @property
+    def has_domain(self) -> bool:
+        return bool(self.settings.target.path)
+
+    def names(self) -> list[str]:
+        return read_names(self.settings.target)
+
+    def names_key(self) -> list[str]:
+        """Empty unless the target is names."""
+        if not self.names():
+            return []
+        model = self.model_identity(), self.settings.embed.precision == "fp32", self.settings.embed.long_captions
+        return [key_of(self.names(), self.settings.target.templates, model)]
 
     @property
     def identity_heads(self) -> bool:
@@ -93,6 +110,17 @@ class Job:
         """Empty without decisions, so that it leaves the keys of such runs as they are."""
         return [decisions_identity(self.decisions())] if self.decisions() else []
 
+    def settled_settings(self) -> Settings:
+        """For this run's other processes. They get a copy of the decisions, since people may go on reviewing."""
+        if not self.settings.select.decisions:
+            return self.settings
+        table = decisions_table(self.decisions())
+        copied = self.store.workdir / "plans" / f"{key_of(table.to_pydict())}.parquet"
+        copied.parent.mkdir(mode=0o700, exist_ok=True)
+        write_table(table, copied)
+        select = self.settings.select.model_copy(update={"decisions": str(copied)})
+        return self.settings.model_copy(update={"select": select})
+
     # The graph under these settings
 
     def is_on(self, stage: str) -> bool:
@@ -131,12 +159,13 @@ class Job:
         return self._key(stage, {need: self.planned_key(need) for need in self.reads(stage)})
 
     def _key(self, stage: str, inputs: dict[str, str]) -> str:
-        decisions = self.decisions_key() if stage in AFTER_DECISIONS else []
-        return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage), *decisions)
+        given = self.decisions_key() if stage in AFTER_DECISIONS else []
+        given = [*given, *self.names_key()] if stage in AFTER_NAMES else given
+        return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage), *given)
 
     def tracked_run(self) -> TrackedRun:
         """The same settings on the same inputs are one run, so every pod finds it alone."""
-        inputs = self.key("embed"), self.own_key("evaluate"), self.own_key("select"), self.decisions_key()
+        inputs = self.key("embed"), self.own_key("evaluate"), self.own_key("select"), self.decisions_key(), self.names()
         place = tracking_identity(self.settings), self.settings.tracking.experiment
         return TrackedRun(self.settings, self.store, key_of(self.settings.fingerprint(), inputs, *place))
 
@@ -205,6 +234,12 @@ class Job:
 
     def hygiene_folder(self) -> Path | None:
         return self.artifact("hygiene").path if self.is_on("hygiene") else None
+
+    def domain(self) -> "Features":
+        """The pairs that show the domain: the clean target, or the pool pairs that stand in for its names."""
+        from clipsieve.stages.names import stand_ins
+
+        return stand_ins(self) if self.names() else self.clean_features("target")
 
     def clean_features(self, role: Role) -> "Features":
         """The pairs that may be trained on."""

@@ -25,7 +25,7 @@ def unneeded(job: "Job") -> set[str]:
 
 def check(job: "Job") -> None:
     for name, scorer in needed_scorers(job.settings.score, job.settings.select).items():
-        if (scorer.sketch or scorer.reads_target) and "target" not in job.roles:
+        if (scorer.sketch or scorer.reads_target) and not job.has_domain:
             check_target(job)  # names the selector, which the user chose, before a score that came with it
             raise UserError(f"{name} {NO_TARGET}")
         if scorer.reads_prompt:
@@ -61,7 +61,7 @@ def run_part(job: "Job", part: int, parts: int) -> list[Path]:
         pool,
         settings.score,
         sketch_folder=lambda: job.artifact("sketch").path,
-        clean_target=lambda: job.clean_features("target"),
+        clean_target=job.domain,
         embed_prompt=lambda: embed_prompt(job, str(settings.select.prompt)),
     )
 

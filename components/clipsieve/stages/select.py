@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 IGNORED_FILE = "ignored_decisions.parquet"
 UIDS_SHOWN = 3
 NO_TARGET = (
-    "needs a target; set target.path to a few hundred pairs of your domain, "
+    "needs a target; set target.path to a few hundred pairs of your domain or to a text file of class names, "
     "or describe the domain in select.prompt and set select.method=prompt"
 )
 
@@ -30,13 +30,14 @@ def unread(job: "Job") -> set[str]:
 
 
 def check_target(job: "Job") -> None:
-    if selector_of(job.settings.select).needs_target and "target" not in job.roles:
+    if selector_of(job.settings.select).needs_target and not job.has_domain:
         raise UserError(f"select.method={job.settings.select.method} {NO_TARGET}")
 
 
 def check(job: "Job") -> None:
     check_target(job)
     job.own_key("select")  # finds the earlier subset
+    job.names_key()  # and the model that embeds names
     select = job.settings.select
     if select.prompt and not any(scorer.reads_prompt for scorer in needed_scorers(job.settings.score, select).values()):
         raise UserError(
@@ -53,6 +54,7 @@ def run(job: "Job", out: Path) -> Summary:
     from clipsieve.features.fates import write_fates
     from clipsieve.features.subsets import write_subset
     from clipsieve.selection.pair_table import write_choices
+    from clipsieve.selection.stand_ins import SMALL_TARGET
 
     select, pool = job.settings.select, job.features("pool")
     given, earlier_pairs = _given(job, pool)
@@ -66,6 +68,10 @@ def run(job: "Job", out: Path) -> Summary:
         "refilled": chosen.refilled,
     }
     lines = _size_lines(chosen, select, len(pool))
+    if selector_of(select).needs_target and job.names():
+        lines.append(f"the target is {len(job.names()):,} names, for which their best pool pairs stand in")
+    elif select.method == "coverage" and 1 < (examples := len(job.before_decisions().domain())) < SMALL_TARGET:
+        lines.append(f"the target has only {examples} pairs, so the pool's pairs around them count as the target too")
     if select.extend:
         summary["earlier"] = counts = _earlier_counts(given, earlier_pairs, chosen)
         lines.append(f"of the earlier subset: {_listed(counts)}")
@@ -85,7 +91,7 @@ def _choose(job: "Job", given: "Given", select: Select, seed: int) -> "Selection
 
     blind = job.before_decisions()
     score_files = sorted(job.artifact("score").path.glob("*.parquet")) if scores_read(select) else []
-    target = blind.clean_features("target") if selector_of(select).needs_target else None
+    target = blind.domain() if selector_of(select).needs_target else None
     return choose(blind.features("pool"), given, select, seed, score_files, target)
 
 
@@ -152,4 +158,4 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
-DEFINITION = Definition(revision=3, unread=unread, check=check, key=key, run=run)
+DEFINITION = Definition(revision=4, unread=unread, check=check, key=key, run=run)

@@ -33,7 +33,7 @@ def run(job: "Job", out: Path) -> Summary:
     from clipsieve.selection.directions import sketch_target
     from clipsieve.training.heads import train_heads
 
-    pool, target = job.features("pool"), job.clean_features("target")
+    pool, target = job.features("pool"), job.domain()
     trainings = [partial(train_heads, recipe=recipe) for recipe in _checkpoint_recipes(job)]
     sketch, solutions = sketch_target(pool, target, _gradient_scorers(job), job.settings.sketch, trainings)
     sketch.save(out)

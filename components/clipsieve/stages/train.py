@@ -90,7 +90,7 @@ def run(job: "Job", out: Path) -> Summary:
     if (world_size := local_world_size(train.processes)) > 1:
         from clipsieve.training.launcher import launch
 
-        return launch(partial(_train_as_launched_rank, job.settings, out), world_size)
+        return launch(partial(_train_as_launched_rank, job.settled_settings(), out), world_size)
     return _train(job, out, ProcessGroup())
 
 

@@ -2,10 +2,12 @@
 
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
+from clipsieve.readers.decisions import Decisions
 from clipsieve.settings.public import public_settings
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Artifact, Summary
@@ -13,6 +15,9 @@ from clipsieve.versioning.dvc_project import open_project
 from clipsieve.versioning.subset_versions import data_path, tag_version
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from clipsieve.features.stored import Features
     from clipsieve.stages.job import Job
 
 
@@ -29,7 +34,8 @@ def check(job: "Job") -> None:
 def key(job: "Job") -> object:
     """The record's `settings` are left out. They are lineage: they tell of the run that first gave this subset."""
     project = open_project(job.settings.version)
-    with_captions = "synthesize" in job.reads("version") and job.settings.tracking.share_examples
+    has_captions = "synthesize" in job.reads("version") or bool(job.decisions())
+    with_captions = has_captions and job.settings.tracking.share_examples
     return job.settings.version.name, project.root, project.remote_address, project.git_address, with_captions
 
 
@@ -40,23 +46,25 @@ def still_holds(job: "Job", artifact: Artifact) -> bool:
 
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.code_version import code_tags
-    from clipsieve.versioning.subset_contents import write_contents, write_prototypes
+    from clipsieve.versioning.private import private_folder, write_private
+    from clipsieve.versioning.subset_contents import write_contents, write_decisions, write_prototypes
 
     project, name = open_project(job.settings.version), str(job.settings.version.name)
     select, synthesize = job.artifact("select"), job.inputs("version").get("synthesize")
+    pool, decisions, shares_texts = job.features("pool"), _decisions_in_force(job), job.settings.tracking.share_examples
     with tempfile.TemporaryDirectory(dir=out) as side:
         data = Path(side, data_path(name))
         data.mkdir(parents=True)
-        prototypes = None
-        if synthesize:
-            prototypes = write_prototypes(data, synthesize.path, job.store, job.settings.tracking.share_examples)
-        record = write_contents(data, select.path, job.features("pool"), prototypes)
+        prototypes = write_prototypes(data, synthesize.path, job.store, shares_texts) if synthesize else None
+        record = write_contents(data, select.path, pool, prototypes, write_decisions(data, decisions, shares_texts))
+        write_private(private_folder(job.store, record["identity"]), select.path, _members(job, pool), decisions)
         pointer = project.store(Path(side), data_path(name))
 
     sections = {"seed", "model", "pool", "target", *job.plan("version")} - {"version"}
     record |= {
         "subset": select.summary["subset"],
         "synthetic_pairs": synthesize.summary["pairs"] if synthesize else 0,
+        "decisions": len(decisions),
         "settings": {
             key: value for key, value in public_settings(job.settings).items() if key.split(".")[0] in sections
         },
@@ -75,4 +83,30 @@ def run(job: "Job", out: Path) -> Summary:
     }
 
 
-DEFINITION = Definition(revision=2, is_on=is_on, check=check, key=key, still_holds=still_holds, run=run)
+def _decisions_in_force(job: "Job") -> Decisions:
+    """Without unknown uids, which may be any text, and without captions that are the pool's own."""
+    decisions: Decisions = {}
+    for role in job.roles:
+        decided, features = job.decided(role), job.features(role)
+        for row, decision in decided.by_row.items():
+            if row in decided.captions or decision.action != "caption":
+                decisions.setdefault(
+                    features.uids[row].as_py(), replace(decision, caption=decided.captions.get(row, ""))
+                )
+    return decisions
+
+
+def _members(job: "Job", pool: "Features") -> "pa.Table":
+    import pyarrow as pa
+
+    from clipsieve.features.subsets import read_subset
+    from clipsieve.readers.origins import Origins
+    from clipsieve.selection.pair_table import origins_of
+
+    uids = read_subset(job.artifact("select").path)["uid"]
+    rows, shards = pool.rows_of(uids), {job.feature_key(shard): shard for shard in job.shards("pool")}
+    origins = origins_of(pool, shards, Origins(job.store, with_columns=False), rows)
+    return pa.table({"uid": uids, "origin": origins, "caption": pool.column("caption", rows)})
+
+
+DEFINITION = Definition(revision=3, is_on=is_on, check=check, key=key, still_holds=still_holds, run=run)

@@ -62,6 +62,7 @@ def embedded_images(features: Features, copy: Path) -> ImagePairs:
 def scanned_images(shards: Sequence[Shard], wanted: Features | None, copy: Path) -> ImagePairs:
     """Pairs whose images embed never saw: those with the uids of `wanted`, or all. Only these are decoded."""
     uids = None if wanted is None else set(wanted.uids.to_pylist())
+    corrected = {} if wanted is None else wanted.corrections()
 
     def readable() -> Iterator[tuple[str, str, bytes]]:
         for shard in shards:
@@ -71,7 +72,7 @@ def scanned_images(shards: Sequence[Shard], wanted: Features | None, copy: Path)
                         decode_image(pair.image)
                     except UnreadableImage:
                         continue
-                    yield pair.uid, pair.caption, pair.image
+                    yield pair.uid, corrected.get(pair.uid, pair.caption), pair.image
 
     index = _copied(readable(), sum(shard.count() for shard in shards) if uids is None else len(uids), copy)
     if wanted is not None:

@@ -13,21 +13,27 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clipsieve.features.subsets import read_subset
+from clipsieve.readers.decisions import Decisions, decisions_identity, decisions_table
 from clipsieve.store.artifacts import Store, key_of
 from clipsieve.versioning.subset_versions import Record
 
 if TYPE_CHECKING:
     from clipsieve.features.stored import Features
 
-CONTENT_FILE = "content.parquet"  # `uid` and `content`, a hash of the image and the caption, in the subset's order
+CONTENT_FILE = "content.parquet"  # `uid`, `reason` and `content`, a hash of image and caption, in the subset's order
+DECISIONS_FILE = "decisions.parquet"
 # The prototypes' columns that a version holds. Their captions are the pool's, and `caption_uid` leads to them.
 PROTOTYPE_UIDS = ("uid", "caption_uid", "members", "nearest_uids", "copy_of")
 PROTOTYPE_FACTS = ("image", "synthetic", "member_count", "nearest_distances", "prototype_distance", "copy", "missed")
 FILE_NAME = r"(?i)\.(avif|bmp|dcm|dicom|gif|ima|j2k|jp2|jpe?g|png|p[bgp]m|tiff?|webp)\b"
 
 
-def write_contents(data: Path, selected: Path, pool: "Features", prototypes: str | None) -> Record:
-    """Write the subset's files into `data`, and describe them. `prototypes` is what `write_prototypes` returned."""
+def write_contents(
+    data: Path, selected: Path, pool: "Features", prototypes: str | None, decisions: str | None
+) -> Record:
+    """Write the subset's files into `data`, and describe them. The last two are what their writers returned."""
+    from clipsieve.selection.pair_table import read_reasons
+
     subset = read_subset(selected)
     public = with_public_uids(subset)
     shutil.copyfile(selected / "subset.npy", data / "subset.npy")
@@ -39,16 +45,47 @@ def write_contents(data: Path, selected: Path, pool: "Features", prototypes: str
     contents = np.empty(len(pool), np.uint64)  # in uid order, so the pool's identity survives resharding
     for shard_rows in np.split(pool.as_stored(), np.cumsum(np.bincount(pool.shards))[:-1]):
         contents[shard_rows] = pool.column("content", shard_rows)
+    pool_identity, corrections = _digest(pool.hashes, contents), pool.corrections()
+    for row, caption in zip(pool.rows_of(list(corrections)), corrections.values(), strict=True):
+        contents[row] = corrected_content(int(contents[row]), caption)
     rows = pool.rows_of(subset["uid"])
-    pq.write_table(pa.table({"uid": public["uid"], "content": contents[rows]}), data / CONTENT_FILE)
+    reasons = read_reasons(selected).take(rows).cast(pa.string())
+    pq.write_table(pa.table({"uid": public["uid"], "content": contents[rows], "reason": reasons}), data / CONTENT_FILE)
 
     # Scores are left out: they differ in their last digits between machines, and training never reads them.
     members = _digest(pool.hashes[rows], contents[rows], subset["weight"].to_numpy().astype("f4"))
     return {
-        "identity": key_of(members, prototypes),
+        "identity": key_of(members, prototypes, *filter(None, [decisions])),
         "pairs": len(subset),
-        "pool": {"identity": _digest(pool.hashes, contents), "pairs": len(pool)},
+        "pool": {"identity": pool_identity, "pairs": len(pool)},
     }
+
+
+def read_members(data: Path) -> pa.Table:
+    """The subset of a version, with the columns of CONTENT_FILE. Older versions have no `reason`."""
+    members = with_public_uids(read_subset(data))  # older versions hold their uids as they were given
+    members = members.set_column(0, "uid", members["uid"].cast(pa.large_string()))  # sorting joins the column
+    contents = pq.read_table(data / CONTENT_FILE).drop_columns("uid")
+    return pa.table([*members.columns, *contents.columns], members.column_names + contents.column_names)
+
+
+def corrected_content(content: int, caption: str) -> int:
+    """From the hash of the pair as the pool has it, so that no image is read."""
+    return int(key_of(content, caption)[:16], 16)
+
+
+def write_decisions(data: Path, decisions: Decisions, with_texts: bool) -> str | None:
+    """Returns their identity, if there are any. Captions and notes stay behind, unless `with_texts`."""
+    if not decisions:
+        return None
+    table = with_public_uids(decisions_table(decisions))
+    table = table.append_column("corrected", table["caption"].is_valid())
+    pq.write_table(table if with_texts else table.drop_columns(["caption", "note"]), data / DECISIONS_FILE)
+    return key_of(decisions_identity(decisions), with_texts)
+
+
+def read_shared_decisions(data: Path) -> pa.Table | None:
+    return pq.read_table(data / DECISIONS_FILE) if (data / DECISIONS_FILE).is_file() else None
 
 
 def write_prototypes(data: Path, synthesized: Path, store: Store, with_captions: bool) -> str:

@@ -1,37 +1,28 @@
-"""What can be done with the files of a subset version: compare, restore and export them."""
+"""What can be done with the files of a subset version: restore and export them."""
 
 import io
 import json
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain, count, islice
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
 from clipsieve.errors import UserError
-from clipsieve.features.subsets import read_subset
 from clipsieve.io.images import extension_of
 from clipsieve.io.metadata import without_metadata
 from clipsieve.progress import progress
+from clipsieve.readers.decisions import read_decisions
 from clipsieve.readers.pairs import Pair, Shard
-from clipsieve.versioning.subset_contents import CONTENT_FILE, public_uid, with_public_uids
-
-
-def compare(first: Path, second: Path) -> pa.Table:
-    """`uid` and `change` for each pair of either: added, removed, edited, reweighted or kept."""
-    both = _members(first).join(_members(second), "uid", join_type="full outer", right_suffix="_after")
-    changes = {
-        "added": pc.is_null(both["content"]),
-        "removed": pc.is_null(both["content_after"]),
-        "edited": pc.not_equal(both["content"], both["content_after"]),
-        "reweighted": pc.not_equal(both["weight"], both["weight_after"]),
-    }
-    change = pc.case_when(pc.make_struct(*changes.values(), field_names=list(changes)), *changes, "kept")
-    return pa.table({"uid": both["uid"], "change": change}).sort_by("uid")
+from clipsieve.versioning.private import read_private
+from clipsieve.versioning.subset_contents import (
+    DECISIONS_FILE,
+    corrected_content,
+    public_uid,
+    read_members,
+    read_shared_decisions,
+)
 
 
 def require_vacant(out: Path) -> None:
@@ -40,23 +31,45 @@ def require_vacant(out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_content: bool) -> None:
-    """Write the subset's pairs as WebDataset shards: all of them, or nothing."""
-    members = _members(subset)
+def corrected_captions(subset: Path, private: Path, decisions_file: str | None) -> dict[str, str]:
+    """For those of a version's pairs that have one, by uid. The file is read only if nothing else holds them."""
+    if (shared := read_shared_decisions(subset)) is None:
+        return {}
+    wanted = set(shared["uid"].filter(shared["corrected"]).to_pylist()) & set(read_members(subset)["uid"].to_pylist())
+    whole = shared if "caption" in shared.column_names else read_private(private, DECISIONS_FILE)
+    captions = dict(zip(whole["uid"].to_pylist(), whole["caption"].to_pylist(), strict=True)) if whole else {}
+    if wanted and not whole and decisions_file:
+        captions = {public_uid(uid): decision.caption for uid, decision in read_decisions(decisions_file).items()}
+    if missing := [uid for uid in wanted if not captions.get(uid)]:
+        raise UserError(
+            f"{len(missing):,} of the subset's captions were corrected, and a version holds no caption; "
+            "use the workdir in which it was made, or set select.decisions to the file that it was made with"
+        )
+    return {uid: captions[uid] for uid in wanted}
+
+
+def export(
+    subset: Path, pool: list[Shard], out: Path, captions: Mapping[str, str], *, per_shard: int, check_content: bool
+) -> None:
+    """Write the subset's pairs as WebDataset shards: all of them, or nothing. `captions` are the corrected ones."""
+    members = read_members(subset)
     rows = {uid: row for row, uid in enumerate(members["uid"].to_pylist())}
 
     def fields(pair: Pair) -> dict[str, object]:
         return {name: members[name][rows[public_uid(pair.uid)]].as_py() for name in ("rank", "score", "weight")}
 
     def checked() -> Iterator[Pair]:
-        from clipsieve.features.stored import describe_pair
+        from clipsieve.features.stored import content_hash
 
         missing, contents = set(rows), members["content"].to_numpy()
         with progress("export", len(rows), "pairs") as advance:
             for pair in (item for shard in pool if missing for item in shard.read() if isinstance(item, Pair)):
                 if (uid := public_uid(pair.uid)) not in missing:
                     continue
-                if not check_content or describe_pair(pair, pair.image)["content"] == int(contents[rows[uid]]):
+                content = content_hash(pair.image, pair.caption)
+                if uid in captions:
+                    content, pair = corrected_content(content, captions[uid]), replace(pair, caption=captions[uid])
+                if not check_content or content == int(contents[rows[uid]]):
                     missing.remove(uid)
                     yield pair
                 advance(1)
@@ -64,6 +77,8 @@ def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_
             raise UserError(
                 f"{len(missing):,} of the subset's {len(rows):,} pairs, such as {min(missing)}, are not in the pool "
                 "or have changed since; set pool.path to the pool that the subset was chosen from"
+                + ", and select.decisions to its decisions"
+                * (not missing.isdisjoint(captions))
             )
 
     with tempfile.TemporaryDirectory(prefix=".clipsieve-", dir=out.parent) as folder:
@@ -72,12 +87,6 @@ def export(subset: Path, pool: list[Shard], out: Path, *, per_shard: int, check_
         sizes = {shard.name: min(per_shard, written - number * per_shard) for number, shard in enumerate(shards)}
         (draft / "sizes.json").write_text(json.dumps(sizes))  # open_clip's trainer reads the length from it
         draft.replace(out)
-
-
-def _members(subset: Path) -> pa.Table:
-    members = with_public_uids(read_subset(subset))  # older versions hold their uids as they were given
-    members = members.set_column(0, "uid", members["uid"].cast(pa.large_string()))  # sorting joins the column
-    return members.append_column("content", pq.read_table(subset / CONTENT_FILE)["content"])
 
 
 def write_shards(
