@@ -10,7 +10,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 
 import checkpoints
 import clipsieve
@@ -134,9 +134,18 @@ def test_bad_arguments_overwrite_nothing(tiny_clip, command):
     assert Path("full/notes.txt").read_text() == "mine" and not Path("out").exists()
 
 
+def t5_tokenizer(context_length, clean):
+    """As the default model's, its markers are looked for in the cleaned text."""
+    end = AddedToken("</s>", normalized=True, special=True)
+    pieces = [(piece, -1.0) for piece in ("<pad>", "</s>", "<unk>", *"▁abs9", "lung")]
+    transformers.T5Tokenizer(pieces, eos_token=end, pad_token=end, extra_ids=0).save_pretrained("t5")
+    return open_clip.tokenizer.HFTokenizer("t5", context_length, clean)
+
+
 @pytest.mark.parametrize("clean", ["lower", "canonicalize"])
-def test_an_exported_tokenizer_gives_open_clips_tokens(clean, tmp_path):
-    source = open_clip.SimpleTokenizer(context_length=24, clean=clean)
+@pytest.mark.parametrize("kind", [open_clip.SimpleTokenizer, t5_tokenizer])
+def test_an_exported_tokenizer_gives_open_clips_tokens(kind, clean, tmp_path):
+    source = kind(context_length=24, clean=clean)
     export_tokenizer(source, tmp_path)
     auto, bare = transformers.AutoTokenizer.from_pretrained(tmp_path), Tokenizer.from_file(f"{tmp_path}/tokenizer.json")
 

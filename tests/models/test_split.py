@@ -35,6 +35,7 @@ ARCHITECTURES = {
     "siglip": SIGLIP,
     "resnet": CLIP | {"vision_cfg": {"image_size": 32, "layers": [1, 1, 1, 1], "width": 4}},
     "timm_linear": siglip_with(timm_proj="linear", timm_proj_bias=True) | {"embed_dim": 12},
+    "timm_tanh": siglip_with(timm_model_kwargs=SIGLIP["vision_cfg"]["timm_model_kwargs"] | {"act_layer": "gelu_tanh"}),
     "timm_mlp": siglip_with(timm_proj="mlp") | {"embed_dim": 12},
     "timm_classifier": siglip_with(timm_proj=None) | {"embed_dim": 12},
     "clip_gelu": CLIP | {"quick_gelu": False, "text_cfg": toy.TEXT | {"context_length": 40}},

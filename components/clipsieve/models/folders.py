@@ -19,6 +19,7 @@ PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # Files that tell what a folder holds in place of a model that we take.
 OTHER_KINDS = {
     "adapter_config.json": "a PEFT adapter, which must be merged into its base model first",
+    "0_CLIPModel": "a sentence-transformers folder, whose model is the folder 0_CLIPModel in it",
     "model_index.json": "a diffusers pipeline",
     "*.onnx": "an ONNX model",
     "*.gguf": "a GGUF model",
@@ -65,7 +66,8 @@ def is_transformers(folder: Path) -> bool:
 
 
 def is_coca(folder: Path) -> bool:
-    return {"text_cfg", "multimodal_cfg"} <= set(read_config(folder / CONFIG_FILE).get("model_cfg") or ())
+    config = read_config(folder / CONFIG_FILE).get("model_cfg")
+    return isinstance(config, dict) and {"text_cfg", "multimodal_cfg"} <= config.keys()
 
 
 def fault_of(folder: Path) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import Mlp
+from timm.layers import GELU, GELUTanh, Mlp
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -23,7 +23,7 @@ class PackedInference(TorchFunctionMode):
         for module in model.modules():
             if isinstance(module, nn.Sequential | Mlp):  # their children run in order
                 for linear, gelu in pairwise(module.children()):
-                    if type(linear) is nn.Linear and isinstance(gelu, nn.GELU):
+                    if type(linear) is nn.Linear and isinstance(gelu, nn.GELU | GELU | GELUTanh):
                         self._fuse(linear, gelu)
 
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -36,9 +36,10 @@ class PackedInference(TorchFunctionMode):
             return _plain_attention(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
-    def _fuse(self, linear: nn.Linear, gelu: nn.GELU) -> None:
+    def _fuse(self, linear: nn.Linear, gelu: nn.Module) -> None:
         """GELU is applied while the product is still in registers, which spares a pass over the widest tensor."""
-        linear.forward = partial(self._linear, weight=linear.weight, bias=linear.bias, gelu=gelu.approximate)  # type: ignore[method-assign]
+        kind = "tanh" if isinstance(gelu, GELUTanh) else getattr(gelu, "approximate", "none")
+        linear.forward = partial(self._linear, weight=linear.weight, bias=linear.bias, gelu=kind)  # type: ignore[method-assign]
         gelu.forward = nn.Identity().forward  # type: ignore[method-assign]
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str = "") -> Tensor:

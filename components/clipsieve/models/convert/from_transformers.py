@@ -48,8 +48,7 @@ def save_as_open_clip(folder: Path, out: Path) -> None:
 
 def load_transformers(folder: Path) -> tuple[Any, Any]:
     """The model, in fp32, and its processor. No code from the folder is run."""
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()  # it warns about its own defaults for SigLIP
+    quieten_transformers()
     try:
         model, loaded = transformers.AutoModel.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
@@ -61,6 +60,12 @@ def load_transformers(folder: Path) -> tuple[Any, Any]:
         kind = (model.config.architectures or [type(model).__name__])[0]
         raise Unconvertible(f"it is a {kind} that lacks {len(missing)} of the two towers' weights, as {missing[-1]}")
     return model, processor
+
+
+def quieten_transformers() -> None:
+    """Its bars fill a pod's log with control codes, and it warns about its own defaults for SigLIP."""
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
 
 
 def _clip(config: Any, tokenizer: Any) -> dict[str, Any]:

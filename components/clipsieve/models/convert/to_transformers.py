@@ -12,7 +12,7 @@ from timm.models import VisionTransformer as TimmVisionTransformer
 
 from clipsieve.models.convert import Unconvertible
 from clipsieve.models.convert.agreement import Runnable, in_transformers
-from clipsieve.models.convert.from_transformers import LEGACY_END_TOKEN, load_transformers
+from clipsieve.models.convert.from_transformers import LEGACY_END_TOKEN, load_transformers, quieten_transformers
 from clipsieve.models.convert.preprocessing import export_preprocessing
 from clipsieve.models.convert.tokenizer import export_tokenizer
 from clipsieve.models.convert.weights import activation_name, to_transformers
@@ -27,7 +27,7 @@ logits = model(**inputs).logits_per_image
 
 
 def save(model: Any, folder: Path, out: Path) -> Runnable:
-    transformers.logging.disable_progress_bar()
+    quieten_transformers()
     tokenizer = open_clip.get_tokenizer(f"local-dir:{folder}")
     config = _clip(model, tokenizer) if isinstance(model.visual, VisionTransformer) else _siglip(model, tokenizer)
     with torch.device("meta"):

@@ -48,8 +48,7 @@ def export_tokenizer(tokenizer: Any, out: Path, **settings: object) -> None:
     if "pad_token" not in markers:
         raise Unconvertible("its tokenizer has no padding token")
 
-    own_steps = [backend.normalizer] if backend.normalizer else []
-    backend.normalizer = normalizers.Sequence([*_cleaning(tokenizer.clean_fn), *own_steps])
+    backend = _with_cleaning(backend, tokenizer.clean_fn)
     length, padding = tokenizer.context_length, markers["pad_token"]
     backend.enable_truncation(length)
     backend.enable_padding(length=length, pad_token=padding, pad_id=backend.token_to_id(padding))
@@ -69,6 +68,15 @@ def _from_sentencepiece(tokenizer: Any) -> Tokenizer:
     end = tokenizer.eos_token, tokenizer.eos_token_id
     backend.post_processor = processors.TemplateProcessing(single=["$A", end[0]], special_tokens=[end])
     backend.add_tokens(list(tokenizer.added_tokens_decoder.values()))
+    return backend
+
+
+def _with_cleaning(backend: Tokenizer, clean: Callable[[str], str]) -> Tokenizer:
+    described = json.loads(backend.to_str())
+    for token in described["added_tokens"]:  # cleaned, `</s>` would be found in every word with an s
+        token["normalized"] &= clean(token["content"]) == token["content"]
+    backend = Tokenizer.from_str(json.dumps(described))
+    backend.normalizer = normalizers.Sequence([*_cleaning(clean), *filter(None, [backend.normalizer])])
     return backend
 
 
