@@ -16,8 +16,8 @@ from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.hardware import fast_arithmetic
 from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.job import Job
+from clipsieve.stages.phases import sources_of
 from clipsieve.stages.runner import run_pipeline
-from clipsieve.stages.train import sources_of
 from clipsieve.training.heads import train_heads
 from clipsieve.training.recipe import Recipe
 

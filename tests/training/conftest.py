@@ -9,7 +9,7 @@ import clipsieve
 import toy
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.stages.train import phase_of
+from clipsieve.stages.phases import phases_of
 from clipsieve.training.process_group import ProcessGroup
 
 
@@ -34,6 +34,7 @@ def settings(pools, tmp_path, tiny_siglip):
         "select.method": "random",
         "select.fraction": 0.2,
         "tracking.enabled": False,
+        "train.scope": "full",
         "train.precision": "fp32",
         "train.learning_rate": 1e-3,
         "train.batch_size": 16,
@@ -48,13 +49,13 @@ def train(settings):
 
 
 @pytest.fixture
-def setup(settings, tmp_path):
-    """The stage's learner and recipe, before any step."""
+def setup(settings, tmp_path_factory):
+    """The last phase's learner and recipe, before any step."""
 
     def make(changes=None):
         values = settings | (changes or {})
         clipsieve.run(values, until="select")
-        return phase_of(Job(settings_from(values)), ProcessGroup(), tmp_path)
+        return phases_of(Job(settings_from(values)), ProcessGroup(), tmp_path_factory.mktemp("scratch"))[-1]
 
     return make
 

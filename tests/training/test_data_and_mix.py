@@ -15,9 +15,10 @@ from clipsieve.models import inputs
 from clipsieve.readers.formats.parquet import ParquetShard
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.stages.train import sources_of
+from clipsieve.stages.phases import sources_of
 from clipsieve.training.interpolation import choose_mix, retrieval_points
 from clipsieve.training.recipe import Recipe, RecipeRule
+from clipsieve.training.scopes import settled
 from clipsieve.training.sources import Part, loss_weights
 
 MIXING = {"train.mix": None, "train.validation": 0.5}
@@ -98,7 +99,7 @@ def test_generated_images_train_like_real_ones(setup, monkeypatch, scope):
         chosen = sources_of(job, *rest)
         return replace(chosen, training=chosen.training | {"target": Part(None, job.shards("target"))})
 
-    monkeypatch.setattr("clipsieve.stages.train.sources_of", with_generated)
+    monkeypatch.setattr("clipsieve.stages.phases.sources_of", with_generated)
     generated = setup(changes).learner
     losses = [learner.loss(learner.load(np.arange(54)), Recipe()) for learner in (real, generated)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-5)
@@ -167,9 +168,9 @@ def test_a_collapsed_model_gets_no_credit_for_ties():
 
 
 def test_the_preset_is_the_papers_recipe_and_settings_override_it():
-    recipe = RecipeRule.for_settings(settings_from({"train.preset": "chips"}).train, seed=0).recipe(32768 * 10)
+    recipe = RecipeRule.for_settings(settled(settings_from({"train.preset": "chips"})), seed=0).recipe(32768 * 10)
     assert (recipe.batch_size, recipe.learning_rate, recipe.steps, recipe.loss) == (32768, 1e-6, 50, "infonce")
-    overridden = settings_from({"train.preset": "chips", "train.steps": 7}).train
+    overridden = settled(settings_from({"train.preset": "chips", "train.steps": 7}))
     assert RecipeRule.for_settings(overridden, seed=0).recipe(10**6).steps == 7
 
 

@@ -17,7 +17,7 @@ from clipsieve.training import adapt
 from clipsieve.training.loop import fit
 
 
-@pytest.mark.parametrize("scope", ["full", "last_blocks", "heads", "both_heads"])
+@pytest.mark.parametrize("scope", ["full", "last_blocks", "heads", "both_heads", "heads_then_blocks"])
 @pytest.mark.parametrize("model", ["tiny_clip", "tiny_siglip"])
 def test_stock_open_clip_gives_the_embeddings_that_training_ended_with(
     request, monkeypatch, train, stock_embeddings, model, scope
@@ -42,10 +42,12 @@ def test_stock_open_clip_gives_the_embeddings_that_training_ended_with(
     assert not torch.allclose(exported, stock_embeddings(base, target), atol=1e-3)
     assert result.summary["loss"]["after"] < result.summary["loss"]["before"]
     curve = list(csv.DictReader((result.path / "log" / "curves.csv").read_text().splitlines()))
-    assert [int(row["step"]) for row in curve] == [1, 2, 3, 4, 5, 6]
+    assert [int(row["step"]) for row in curve] == list(range(1, 407 if scope == "heads_then_blocks" else 7))
 
 
-@pytest.mark.parametrize(("scope", "loss"), [("heads", "infonce"), ("full", "infonce"), ("heads", "sigmoid")])
+@pytest.mark.parametrize(
+    ("scope", "loss"), [("heads", "infonce"), ("full", "infonce"), ("heads", "sigmoid"), ("auto", "sigmoid")]
+)
 def test_the_exported_logit_bias_is_the_one_that_fits_the_exported_weights(train, stock_embeddings, scope, loss):
     changes = {"train.data": "target", "train.batch_size": 32, "train.mix": 0.5}
     folder, pairs = train(changes | {"train.scope": scope, "train.loss": loss}).path, toy.colour_pairs(32, first=1000)
@@ -133,7 +135,7 @@ def test_images_named_beside_stored_embeddings_train_as_an_image_pool_does(train
         train(stored | images | {"train.pool_images": pools["target.path"]})
 
 
-@pytest.mark.parametrize("scope", ["full", "heads"])
+@pytest.mark.parametrize("scope", ["full", "heads", "auto"])
 def test_one_model_chooses_the_subset_and_another_is_trained(train, tiny_clip, stock_embeddings, scope):
     other = train({"train.scope": scope, "train.model.name": tiny_clip})
     # A random subset does not depend on the model.

@@ -14,7 +14,7 @@ import toy
 from clipsieve.features.subsets import read_subset
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.stages.train import sources_of
+from clipsieve.stages.phases import sources_of
 from clipsieve.synthesis.output import write_images, write_pairs
 
 POOL, TARGET = toy.colour_pairs(120), toy.colour_pairs(40, first=1000)

@@ -24,9 +24,9 @@ def key(pools, tiny_siglip, tmp_path):
             HEADS,
             {"train.data": "reach", "train.learning_rate": 1e-3, "train.warmup": 0, "train.mask_same_caption": True},
         ),
-        ({}, {"train.epochs": 5, "train.weight_decay": 0}),
-        ({"train.preset": "chips"}, {"train.batch_size": 32768, "train.epochs": 5}),
-        ({}, {"train.blocks": 5}),
+        ({}, {"train.epochs": 3, "train.weight_decay": 0, "train.scope": "heads_then_blocks"}),
+        ({"train.preset": "chips"}, {"train.batch_size": 32768, "train.epochs": 5, "train.scope": "full"}),
+        ({"train.scope": "full"}, {"train.blocks": 5}),
         ({}, {"train.precision": "bf16"}),
         (HEADS, {"train.precision": "fp32"}),
         (MIX, {"train.validation": 0.5, "train.max_forgetting": 3}),
@@ -55,10 +55,11 @@ def test_a_setting_in_use_changes_the_key(key, settings, change):
 
 def test_a_changed_default_changes_the_key(key, monkeypatch):
     keys = [key({})]
-    for change in ({"learning_rate": 2e-5}, {"batch_size": 32}, {"warmup": 0.2}):
-        monkeypatch.setitem(SCOPES, "full", replace(SCOPES["full"], **change))
-        keys.append(key({}))
-    for name in ("EPOCHS", "LARGEST_BATCH", "BATCHES_PER_EPOCH"):
+    for scope in ("heads", "heads_then_blocks"):
+        for change in ({"learning_rate": 2e-5}, {"batch_size": 16}, {"warmup": 0.2}, {"epochs": 7}):
+            monkeypatch.setitem(SCOPES, scope, replace(SCOPES[scope], **change))
+            keys.append(key({}))
+    for name in ("LARGEST_BATCH", "BATCHES_PER_EPOCH"):
         monkeypatch.setattr(f"clipsieve.training.recipe.{name}", 100)
         keys.append(key({}))
-    assert len(set(keys)) == 7
+    assert len(set(keys)) == 11

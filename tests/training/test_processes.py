@@ -17,7 +17,7 @@ import toy
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.stages.train import phase_of
+from clipsieve.stages.phases import phases_of
 from clipsieve.training.launcher import launch
 from clipsieve.training.loop import fit
 from clipsieve.training.process_group import ProcessGroup, join_process_group
@@ -44,12 +44,12 @@ def results(runs, group):
     """Raw gradients, which Adam would hide a wrong scale in, and then two steps' losses, for each model and loss."""
     found = []
     for values in runs:
-        made = phase_of(Job(settings_from(values)), group, Path())
+        made = phases_of(Job(settings_from(values)), group, Path())[-1]
         for loss in ("infonce", "sigmoid"):
             recipe = replace(made.recipe, loss=loss, steps=2)
             for rows in BATCHES:
                 found.append(made.learner.backward(made.learner.load(rows), recipe))
-                found += [parameter.grad.clone() for parameter in made.learner.parameters]
+                found += [parameter.grad.clone() for parameter in made.learner.parameters if parameter.requires_grad]
             start = made.learner.weights_now()
             found += [torch.tensor(row["loss"]) for row in fit(made.learner, recipe).curve]
             made.learner.set_weights(start)
@@ -74,9 +74,10 @@ def test_two_processes_give_the_losses_and_gradients_of_one(settings, tiny_clip,
     torch.testing.assert_close(together, results(runs, ProcessGroup()), atol=1e-4, rtol=1e-3)
 
 
-def test_the_stage_starts_its_own_processes_on_a_pool_of_one_shard(train, tmp_path, stock_embeddings):
+@pytest.mark.parametrize("scope", ["full", "auto"])
+def test_the_stage_starts_its_own_processes_on_a_pool_of_one_shard(train, tmp_path, stock_embeddings, scope):
     changes = {"pool.path": toy.write_shards(tmp_path / "pool", toy.colour_pairs(110), per_shard=110)}
-    mixing = {"train.mix": None, "train.validation": 0.5}
+    mixing = {"train.scope": scope, "train.mix": None, "train.validation": 0.5}
     one, two = train(mixing), train(changes | mixing | {"train.processes": 2})
     assert not two.cached
     assert two.summary["mix"] == one.summary["mix"]

@@ -36,8 +36,8 @@ The folder holds the weights, the tokenizer, the preprocessing and the activatio
 """
 
 TRADE_OFF = """
-The share was chosen on these validation scores: the mean reciprocal rank of each image's caption, in points. `domain`
-is held-out pairs of the target or near it; `general` is unused pool pairs far from it.
+The last share was chosen on these validation scores: the mean reciprocal rank of each image's caption, in points.
+`domain` is held-out pairs of the target or near it; `general` is unused pool pairs far from it.
 `general_error` is the standard error of its change. `domain_loss` is the cross-entropy that the choice lowers.
 
 {table}
@@ -46,16 +46,10 @@ is held-out pairs of the target or near it; `general` is unused pool pairs far f
 
 def write_card(out: Path, base: str, summary: Summary, trade_off: Sequence[dict[str, float]]) -> None:
     """`base` is a model's name."""
-    facts = {
-        "Pairs": ", ".join(f"{origin}: {count:,}" for origin, count in summary["sources"].items()),
-        "Scope": f"`{summary['scope']}`",
-        "Objective": f"`{summary['objective']}`",
-        "Steps": f"{summary['steps']:,}, of up to {summary['batch_size']:,} pairs",
-        "Peak learning rate": f"{summary['learning_rate']:g}",
-        "Loss on the first batch": "{before:.3f} before, {after:.3f} after".format(**summary["loss"]),
-        "Share of the adapted weights, beside the base's": f"{summary['mix']:g}",
-    }
-    table = tabulate(facts.items(), ["Training", ""], "pipe", disable_numparse=True)
+    phases = summary["phases"]
+    columns = {learns.capitalize(): _facts(phase) for learns, phase in phases.items()}
+    rows = [[fact, *(facts[fact] for facts in columns.values())] for fact in _facts(summary)]
+    table = tabulate(rows, [f"`{summary['scope']}`, `{summary['objective']}`", *columns], "pipe", disable_numparse=True)
     text = CARD.format(base=public_name(base), usage=OPEN_CLIP_USAGE, pairs=summary["pairs"], table=table)
     if trade_off:
         text += TRADE_OFF.format(table=tabulate(trade_off, "keys", "pipe", floatfmt=".2f"))
@@ -70,3 +64,13 @@ def copy_card(folder: Path, out: Path, library: str, usage: str) -> None:
         text = f"```python\n{OPEN_CLIP_USAGE}```\n"
     text = text.replace(OPEN_CLIP_USAGE, usage).replace("library_name: open_clip", f"library_name: {library}")
     (out / "README.md").write_text(text, encoding="utf-8")
+
+
+def _facts(phase: Summary) -> dict[str, str]:
+    return {
+        "Pairs": ", ".join(f"{origin}: {count:,}" for origin, count in phase["sources"].items()),
+        "Steps": f"{phase['steps']:,}, of up to {phase['batch_size']:,} pairs",
+        "Peak learning rate": f"{phase['learning_rate']:g}",
+        "Loss on the first batch": "{before:.3f} before, {after:.3f} after".format(**phase["loss"]),
+        "Share of the adapted weights, beside the base's": f"{phase['mix']:g}",
+    }

@@ -40,6 +40,11 @@ class SplitModel:
     heads: Heads
     image_head_name: str
     text_head_name: str
+    own_vision_config: dict[str, Any]
+
+    @property
+    def image_head_added(self) -> bool:
+        return bool(self.config["model_cfg"]["vision_cfg"] != self.own_vision_config)
 
 
 class _WithoutInitialising(TorchFunctionMode):
@@ -69,10 +74,11 @@ def load_split(folder: Path) -> SplitModel:
     if not isinstance(model, open_clip.CLIP | open_clip.CustomTextCLIP):
         raise UserError(f"{folder} holds a {type(model).__name__}; set model.name to a CLIP or SigLIP model")
     config = json.loads((folder / CONFIG_FILE).read_bytes())
+    own_vision_config = dict(config["model_cfg"]["vision_cfg"])
     image = _find_head(model, IMAGE_HEADS) or _add_image_head(model, config["model_cfg"])
     text = _find_head(model, TEXT_HEADS) or _add_text_head(model, config["model_cfg"])
     heads = Heads(_take_head(model, image), _take_head(model, text), model.logit_scale.detach().clone().reshape(()))
-    return SplitModel(folder, config, model, heads, image, text)
+    return SplitModel(folder, config, model, heads, image, text, own_vision_config)
 
 
 def save_joined(model: SplitModel, heads: Heads, out: Path) -> None:
@@ -86,10 +92,10 @@ def save_joined(model: SplitModel, heads: Heads, out: Path) -> None:
         else:
             state[f"{name}.weight"] = head.T
     state["logit_scale"] = heads.log_scale.reshape(state["logit_scale"].shape)
-    config, as_loaded = model.config, json.loads((model.folder / CONFIG_FILE).read_bytes())["model_cfg"]["vision_cfg"]
-    if config["model_cfg"]["vision_cfg"] != as_loaded and heads.image.equal(torch.eye(len(heads.image))):
+    config = model.config
+    if model.image_head_added and heads.image.equal(torch.eye(len(heads.image))):
         del state[f"{model.image_head_name}.weight"]  # added, and never trained: the architecture stays the base's
-        config = config | {"model_cfg": config["model_cfg"] | {"vision_cfg": as_loaded}}
+        config = config | {"model_cfg": config["model_cfg"] | {"vision_cfg": model.own_vision_config}}
     copy_support_files(model.folder, out)
     (out / CONFIG_FILE).write_text(json.dumps(config, indent=2))
     save_file({name: value.detach().cpu().contiguous() for name, value in state.items()}, out / WEIGHTS_FILE)

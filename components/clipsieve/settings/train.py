@@ -22,12 +22,12 @@ class OtherModel(Section):
 
 
 class Train(Section):
-    scope: str = "full"
-    """What learns: `full`, `last_blocks`, or from stored features alone `heads` (the text head) or `both_heads`."""
-    blocks: int = Field(2, ge=1)
-    """For `last_blocks`: how many blocks of each tower learn, with all that comes after them."""
+    scope: str = "auto"
+    """What learns: `heads_then_blocks` (`auto`, given images), `heads`, `both_heads`, `last_blocks` or `full`."""
+    blocks: int | None = Field(None, ge=1)
+    """How many last blocks learn. Unset: half of the image tower's; for `last_blocks`, 2 of each tower."""
     data: Data | None = None
-    """`subset`, `reach`, `real`, `synthetic`, `pool` or `target`. Unset: `subset`; for `heads`, `reach`."""
+    """`reach`, `subset`, `real`, `synthetic`, `pool` or `target`. Unset: `reach` for the text head, else `subset`."""
     target: bool = True
     """Train on the target's pairs too, less the part kept for validation."""
     model: OtherModel = OtherModel()
@@ -36,19 +36,19 @@ class Train(Section):
     target_images: Annotated[str | None, NOT_IDENTITY] = None
     """The same for the target."""
     preset: Literal["chips"] | None = None
-    """`chips`: the paper's batch of 32,768, rate of 1e-6 and 5 epochs, wherever they are not set below."""
+    """`chips`: the paper's whole model, batch of 32,768, rate of 1e-6 and 5 epochs, wherever they are not set."""
     loss: Loss = "infonce"
     """`infonce` or `sigmoid`. Either works with any model."""
     mask_same_caption: bool | None = None
     """Pairs with the same caption are not each other's negatives. Unset: true."""
     epochs: float | None = Field(None, gt=0)
-    """Unset: 5, and at least 400 steps for `heads`, or 300 for `both_heads`."""
+    """Unset: 3 for the default scope's blocks; else 5, and at least 400 steps for `heads`, or 300 for `both_heads`."""
     steps: int | None = Field(None, ge=1)
     """A fixed number of steps in place of `epochs`, for comparing subsets of different sizes."""
     batch_size: int | None = Field(None, ge=2)
-    """The contrastive batch, over all processes. Unset: 64 to 256 by scope, growing with the pairs up to 32,768."""
+    """The contrastive batch, over all processes. Unset: 32 to 256 by scope, growing with the pairs up to 32,768."""
     learning_rate: float | None = Field(None, gt=0)
-    """The peak rate. Unset: 1e-5 for `full`, 1e-4 for `last_blocks`, 1e-3 for `heads`, 3e-4 for `both_heads`."""
+    """The peak rate. Unset: 4e-5 for the default scope's blocks, and from 1e-5 for `full` to 1e-3 for `heads`."""
     warmup: float | None = Field(None, ge=0, lt=1)
     """The share of the steps over which the rate rises. Unset: 0.1, or 0 if only heads learn."""
     weight_decay: float | None = Field(None, ge=0)
@@ -68,7 +68,7 @@ class Train(Section):
     compile: Annotated[bool | None, NOT_IDENTITY] = None
     """Use torch.compile. Unset: on a GPU, once a process has half a million pairs to pass, if gcc is there."""
     cache_gb: Annotated[float, NOT_IDENTITY] = Field(4.0, ge=0)
-    """For `last_blocks`: main memory in each process for the frozen blocks' output, which spares running them again."""
+    """Main memory in each process for the frozen blocks' output, which spares running them again."""
     processes: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)
     """Processes on this machine. Unset: one for each GPU. Under torchrun, torchrun decides."""
     checkpoint_minutes: Annotated[float, NOT_IDENTITY] = Field(10.0, ge=0)

@@ -8,13 +8,13 @@ from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.features.stored import Features, sample_embeddings
 from clipsieve.selection.cover import closeness_to
 from clipsieve.training.anchors import Anchors, anchor_phrases
-from clipsieve.training.sources import Sources, not_among
+from clipsieve.training.sources import Sources
 
 if TYPE_CHECKING:
     from clipsieve.stages.job import Job
 
 FAR = -2.0  # a closeness that hardly a pair of the target's own domain falls below
-FEWEST_FAR_PAIRS, MOST_FAR_PAIRS = 512, 8192  # fewer would hold too few directions, once validation has had its half
+FEWEST_FAR_PAIRS = 512  # fewer would hold too few directions, once validation has had its half
 
 
 def near_and_far(job: "Job") -> tuple[Features, Features] | tuple[None, None]:
@@ -31,9 +31,6 @@ def anchors_of(job: "Job", far: Features | None, sources: Sources) -> Anchors:
     model = BenchmarkFeatures(job.store, settings.embed, job.model_folder(settings.train.base_model(settings)))
     phrases = model.heads.embed_text(model.texts(anchor_phrases(), "anchor phrases"))
     # Counted before validation takes any, so that the fit on all pairs is held as the one that chose the mix was.
-    # With `train.model`, the pool's features are of another model.
-    if far is None or len(far) < FEWEST_FAR_PAIRS or settings.train.model.name:
+    if far is None or len(far) < FEWEST_FAR_PAIRS or not (sources.far and sources.far.features):
         return Anchors(phrases)
-    # Validation could not see forgetting on pairs that are anchored themselves.
-    far = far.only(np.flatnonzero(not_among(far, [part.features for part in sources.validation.values()])))
-    return Anchors(phrases, sample_embeddings(far, MOST_FAR_PAIRS) if len(far) else None)
+    return Anchors(phrases, sample_embeddings(sources.far.features, len(sources.far.features)))

@@ -22,7 +22,7 @@ from clipsieve.settings.inputs import Model, Role
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.graph import AFTER_DECISIONS, AFTER_NAMES, STAGES
 from clipsieve.store.artifacts import Artifact, Store, key_of
-from clipsieve.training.scopes import scope_named
+from clipsieve.training.scopes import scope_named, settled
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,8 +39,8 @@ DEFINITIONS: dict[str, Definition] = {name: import_module(f"clipsieve.stages.{na
 class Job:
     def __init__(self, settings: Settings) -> None:
         needed_scorers(settings.score, settings.select)  # these two refuse a wrong name, however early the run ends
-        scope_named(settings.train.scope)
-        self.settings = settings
+        scope_named((train := settled(settings)).scope)
+        self.settings, self.train = settings, train
         self.store = Store(settings.workdir)
         self.finished: dict[str, Artifact] = {}
         # A job sees one state of its inputs, however often it asks.

@@ -9,7 +9,6 @@ from clipsieve.registry.connection import page_url, tracking_identity
 from clipsieve.settings.public import public_settings
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Artifact, Summary
-from clipsieve.training.scopes import data_of
 
 if TYPE_CHECKING:
     from clipsieve.stages.job import Job
@@ -31,7 +30,7 @@ def key(job: "Job") -> object:
     """The `settings` tag is left out. It is lineage: it tells of the run that first gave these weights."""
     settings = job.settings
     base = job.model_identity(settings.train.base_model(settings))
-    return settings.publish.name, tracking_identity(settings), base, data_of(settings.train, "target" in job.roles)
+    return settings.publish.name, tracking_identity(settings), base, job.train.data
 
 
 def still_holds(job: "Job", artifact: Artifact) -> bool:
@@ -57,7 +56,7 @@ def run(job: "Job", out: Path) -> Summary:
         "settings": json.dumps(public_settings(settings)),
         "base_model.name": redact(f"{base.name} {base.pretrained}" if base.pretrained else base.name),
         BASE_TAG: job.model_identity(base),
-        "train.data": data_of(settings.train, "target" in job.roles),
+        "train.data": str(job.train.data),
     }
     run_id = job.tracked_run().mlflow_id()
     with open_registry(settings) as registry:

@@ -27,10 +27,11 @@ IMAGES_PER_FETCH = 256
 class StoredTower:
     features: np.ndarray  # may be a memory map
     device: torch.device
+    places: np.ndarray | None = None  # of each row in `features`, if that is not the row itself
     micro_batch_size: int = LARGEST_BATCH
 
     def load(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.features[rows])
+        return torch.from_numpy(self.features[rows if self.places is None else self.places[rows]])
 
     def __call__(self, loaded: Tensor) -> Tensor:
         return loaded.to(self.device, torch.float32)
@@ -66,33 +67,39 @@ def build_learner(phase: "Phase") -> Learner:
 
 
 def gathered_features(phase: "Phase") -> tuple[np.ndarray, np.ndarray]:
-    """All features in two mapped files: a batch is then one lookup, not one for each shard."""
-    total = sum(map(len, phase.pairs.values()))
-    files: list[np.ndarray] = []
-    with progress("gather features", total, "pairs") as advance:
-        for rows, features in _feature_chunks(phase):
-            files = files or [
-                np.memmap(phase.scratch / name, np.float32, "w+", shape=(total, values.shape[1]))
-                for name, values in zip(("image", "text"), features, strict=True)
-            ]
-            for file, values in zip(files, features, strict=True):
-                file[rows] = values.numpy()
-            advance(len(rows))
-    return np.asarray(files[0]), np.asarray(files[1])
+    """All features in two mapped files, written once: a batch is then one lookup, not one for each shard."""
+    names, whole = [phase.scratch / f"{side}.npy" for side in ("image", "text")], phase.scratch / "gathered"
+    if not whole.is_file():
+        total, files = sum(map(len, phase.pairs.values())), []
+        with progress("gather features", total, "pairs") as advance:
+            for rows, features in _feature_chunks(phase):
+                files = files or [
+                    np.lib.format.open_memmap(name, "w+", np.float32, (total, values.shape[1]))
+                    for name, values in zip(names, features, strict=True)
+                ]
+                for file, values in zip(files, features, strict=True):
+                    file[rows] = values.numpy()
+                advance(len(rows))
+        for file in files:
+            file.flush()
+        whole.touch()
+    image, text = (np.asarray(np.load(name, "r")) for name in names)
+    return image, text
 
 
 def _feature_chunks(phase: "Phase") -> Iterator[tuple[np.ndarray, tuple[Tensor, Tensor]]]:
     from clipsieve.models.encoder import Encoder  # open_clip takes seconds to import, and `train_heads` needs none
 
-    start, encoder = 0, None
-    for part in phase.pairs.values():
+    encoder = None
+    for name, part in phase.pairs.items():
         if isinstance(part, Features):
             heads = part.heads.fixed()
             for rows in np.array_split(part.as_stored(), math.ceil(len(part) / ROWS_PER_GATHER)):
-                yield start + rows, heads.embed(*part.take(rows)) if phase.scope.anchored else part.take(rows)
+                yield phase.rows[name][rows], heads.embed(*part.take(rows)) if phase.scope.anchored else part.take(rows)
         else:
-            encoder = encoder or Encoder(phase.folder, phase.settings.precision, long_captions=phase.long_captions)
+            encoder = encoder or Encoder(
+                phase.model.folder, phase.settings.precision, long_captions=phase.long_captions
+            )
             for rows in np.array_split(np.arange(len(part)), math.ceil(len(part) / IMAGES_PER_FETCH)):
                 features = encoder.image_files(part.images(rows)), encoder.captions(part.captions(rows))
-                yield start + rows, encoder.heads.embed(*features) if phase.past_heads else features
-        start += len(part)
+                yield phase.rows[name][rows], encoder.heads.embed(*features) if phase.past_heads else features

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from clipsieve.training.learner import Learner
 
-MIXES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 SCALES = np.geomspace(1, 400, 64)
 
 Scores = dict[str, float]  # `mix`, a score for each validation set, `domain_loss`, and the error of `general`'s change
@@ -21,13 +20,17 @@ def set_mix(learner: Learner, base: Sequence[Tensor], adapted: Sequence[Tensor],
 
 
 def trade_off(
-    learner: Learner, base: Sequence[Tensor], adapted: Sequence[Tensor], validation: Mapping[str, np.ndarray]
+    learner: Learner,
+    base: Sequence[Tensor],
+    adapted: Sequence[Tensor],
+    validation: Mapping[str, np.ndarray],
+    mixes: Sequence[float],
 ) -> list[Scores]:
-    """The score of each validation set, given by its rows, at each mix."""
+    """The score of each validation set, given by its rows, at each mix. The first mix is 0."""
     batches = {name: learner.load(rows) for name, rows in validation.items()}
     curve: list[Scores] = []
     base_points: dict[str, Tensor] = {}
-    for mix in MIXES:
+    for mix in mixes:
         set_mix(learner, base, adapted, mix)
         embedded = {name: (*learner.embed(batch), batch.caption_of_pair) for name, batch in batches.items()}
         points = {name: retrieval_points(*pairs) for name, pairs in embedded.items()}

@@ -12,6 +12,8 @@ from clipsieve.training.learner import Learner, Tower
 from clipsieve.training.phase import Phase
 from clipsieve.training.towers import BackboneTower, Encode, backbone_learner, backbone_towers
 
+BLOCKS = 2
+
 Loaded = tuple[list[int], list[int], Tensor]  # the rows, those of them that were read, and their inputs
 
 
@@ -25,16 +27,16 @@ class CacheBudget:
 
 
 def build_learner(phase: Phase) -> Learner:
-    count, budget = phase.settings.blocks, CacheBudget(phase.settings.cache_gb * 1e9)
+    count, budget = phase.settings.blocks or BLOCKS, CacheBudget(phase.settings.cache_gb * 1e9)
     towers: list[Tower] = []
     learning_blocks = []
     for tower in backbone_towers(phase):
         if not tower.blocks:
             raise UserError("train.scope=last_blocks does not know this architecture's blocks; use full or heads")
-        frozen, learning = tower.blocks[:-count], tower.blocks[-count:]
-        _freeze_before(learning[0], phase.model.backbone, tower)
+        learning = tower.blocks[-count:]
+        freeze_before(learning[0], phase.model.backbone, tower)
         has_windows = tower.pools_by_input and phase.long_captions == "mean"  # several outputs a row, not one
-        towers.append(CachingTower(tower, frozen, learning[0], budget) if frozen and not has_windows else tower)
+        towers.append(CachingTower(tower, count, budget) if count < len(tower.blocks) and not has_windows else tower)
         learning_blocks += learning
     return backbone_learner(phase, towers, learning_blocks)
 
@@ -42,8 +44,10 @@ def build_learner(phase: Phase) -> Learner:
 class CachingTower:
     """Remembers what a tower's frozen blocks gave for each row, until the budget is spent."""
 
-    def __init__(self, tower: BackboneTower, frozen: list[nn.Module], next_block: nn.Module, budget: CacheBudget):
-        self._tower, self._frozen, self._next_block, self._budget = tower, frozen, next_block, budget
+    def __init__(self, tower: BackboneTower, count: int, budget: CacheBudget) -> None:
+        """The last `count` blocks learn."""
+        self._tower, self._budget, self._piece_size = tower, budget, tower.piece_size
+        self._frozen, self._next_block = tower.blocks[:-count], tower.blocks[-count]
         self._cache: dict[int, Tensor] = {}
         self.micro_batch_size = tower.micro_batch_size
 
@@ -55,10 +59,10 @@ class CachingTower:
         tower, (rows, read_rows, inputs) = self._tower, loaded
         inputs = inputs.to(tower.blank.device, non_blocking=True)
         by_row, features = dict(zip(read_rows, inputs, strict=True)), []
-        for start in range(0, len(rows), tower.piece_size):
-            piece = slice(start, start + tower.piece_size)
+        for start in range(0, len(rows), self._piece_size):
+            piece = slice(start, start + self._piece_size)
             stand_in = inputs[piece] if tower.pools_by_input else tower.blank
-            features.append(self._run_from(self._frozen_output(rows[piece], by_row), stand_in))
+            features.append(self._run_from(rows[piece], self._frozen_output(rows[piece], by_row), stand_in))
         return torch.cat(features)
 
     @torch.no_grad()
@@ -66,7 +70,8 @@ class CachingTower:
         """`inputs` has the rows that are not remembered."""
         tower, computed = self._tower, {}
         if new := [row for row in rows if row not in self._cache]:
-            outputs = _input_of(self._next_block, tower.autocast_encode, torch.stack([inputs[row] for row in new]))
+            pieces = torch.stack([inputs[row] for row in new]).split(tower.piece_size)
+            outputs = torch.cat([_input_of(self._next_block, tower.autocast_encode, piece) for piece in pieces])
             outputs = outputs.to(tower.dtype)  # whether it is kept or not, so that the budget changes no result
             computed = dict(zip(new, outputs, strict=True))
             if outputs.nbytes <= self._budget.bytes_left:
@@ -75,7 +80,7 @@ class CachingTower:
         known = [computed[row] if row in computed else self._cache[row].to(tower.blank.device) for row in rows]
         return torch.stack(known).float()
 
-    def _run_from(self, frozen_output: Tensor, stand_in: Tensor) -> Tensor:
+    def _run_from(self, rows: list[int], frozen_output: Tensor, stand_in: Tensor) -> Tensor:
         """The tower's features. `stand_in` goes through its stem, and the frozen blocks then ignore it."""
         for block in self._frozen:
             block.forward = lambda *_, **__: frozen_output
@@ -86,7 +91,7 @@ class CachingTower:
                 del block.forward
 
 
-def _freeze_before(block: nn.Module, model: nn.Module, tower: BackboneTower) -> None:
+def freeze_before(block: nn.Module, model: nn.Module, tower: BackboneTower) -> None:
     """Freeze all that feeds `block`. Autograd knows what that is, whatever the architecture calls it."""
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     with torch.enable_grad():

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from clipsieve.features.stored import hash64
 from clipsieve.methods.heads import Heads
 from clipsieve.training.losses import Contrast
 from clipsieve.training.process_group import ProcessGroup
@@ -46,6 +47,11 @@ class Batch:
     images: list[Any]
     captions: list[Any]
 
+    @property
+    def seed(self) -> int:
+        """For a step's noise, which is then the same after resuming, and with any number of processes."""
+        return hash64(self.rows.tobytes())
+
 
 class Learner:
     """A model in training, with the pairs that it trains on. `caption_ids` and `weights` have one entry a row."""
@@ -58,10 +64,12 @@ class Learner:
         weights: Tensor,
         *,
         backbone: Sequence[nn.Parameter] = (),
+        frozen: Sequence[str] = (),  # fields of `heads`
         bias: float | None = None,
         group: ProcessGroup | None = None,
     ) -> None:
-        self.heads = Heads(*(nn.Parameter(tensor.detach().contiguous().clone()) for tensor in vars(heads).values()))
+        copies = {name: tensor.detach().contiguous().clone() for name, tensor in vars(heads).items()}
+        self.heads = Heads(*(nn.Parameter(tensor, name not in frozen) for name, tensor in copies.items()))
         self.towers, self.caption_ids, self.group = towers, caption_ids, group or ProcessGroup()
         self.device = heads.image.device
         self.weights = weights.to(self.device, torch.float32)
@@ -113,6 +121,12 @@ class Learner:
         """Set every parameter's gradient to that of the whole batch's loss, and return the loss."""
         for parameter in self.parameters:
             parameter.grad = None
+        loss = self._own_gradients(batch, recipe)
+        self.group.all_reduce(*(gradient_of(parameter) for parameter in self.parameters if parameter.requires_grad))
+        return loss
+
+    def _own_gradients(self, batch: Batch, recipe: Recipe) -> Tensor:
+        """Add this process's part of them."""
         outputs = self._first_pass(batch, keep_last_graph=True)
         features = [side.requires_grad_(self._towers_learn) for side in self._gathered(batch, outputs)]
         contrast = self._contrast(batch, *self.heads.embed(*features), recipe)
@@ -121,12 +135,14 @@ class Learner:
         inner = [contrast.image_ND, contrast.text_ND, contrast.scale]
         image, text, scale = copies = [tensor.detach().requires_grad_() for tensor in inner]
         loss = self._loss(batch, replace(contrast, image_ND=image, text_ND=text, scale=scale), recipe)
-        torch.autograd.backward(inner, list(map(gradient_of, copies)))
+        learning = [place for place, tensor in enumerate(inner) if tensor.requires_grad]
+        torch.autograd.backward(
+            [inner[place] for place in learning], [gradient_of(copies[place]) for place in learning]
+        )
 
         if self._towers_learn:
             self.group.all_reduce(*map(gradient_of, features))
             self._second_pass(batch, outputs, [gradient_of(side)[self.group.share(len(side))] for side in features])
-        self.group.all_reduce(*map(gradient_of, self.parameters))
         return loss
 
     @torch.no_grad()

@@ -1,6 +1,6 @@
 """The contrastive losses of a batch, a block of pairs at a time: 32,768² logits would take 4 GB for each copy.
 
-N: pairs in the batch; B: pairs in the block; D: embedding width.
+N: pairs in the batch; B: pairs in the block; M: other texts; D: embedding width.
 """
 
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ class Contrast:
     scale: Tensor
     bias: Tensor
     kind_N: Tensor  # pairs of one kind are not each other's negatives
+    other_texts_MD: Tensor | None = None  # further negatives for every image, under InfoNCE
 
     def pair_losses(self, loss: Loss, block: slice) -> Tensor:
         """The mean of these over the whole batch is open_clip's ClipLoss or SigLipLoss."""
@@ -36,6 +37,8 @@ class Contrast:
         whole_batch = len(own_B1) == len(self.kind_N)
         by_text_BN = by_image_BN.T if whole_batch else self.scale * self.text_ND[block] @ self.image_ND.T
         by_image_B = by_image_BN.masked_fill(ignored_BN, -torch.inf).logsumexp(1)
+        if self.other_texts_MD is not None:
+            by_image_B = by_image_B.logaddexp((self.scale * self.image_ND[block] @ self.other_texts_MD.T).logsumexp(1))
         by_text_B = by_text_BN.masked_fill(ignored_BN, -torch.inf).logsumexp(1)
         return (by_image_B + by_text_B) / 2 - true_B
 

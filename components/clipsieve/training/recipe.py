@@ -11,7 +11,6 @@ import numpy as np
 from clipsieve.settings.train import Loss, Train
 from clipsieve.training.scopes import SCOPES, scope_named
 
-EPOCHS = 5
 LARGEST_BATCH = 32768
 BATCHES_PER_EPOCH = 256  # at least, before the batch grows
 PRESETS: dict[str, dict[str, Any]] = {
@@ -78,7 +77,7 @@ class RecipeRule:
         default = Recipe(
             steps=steps, batch_size=scope.batch_size, learning_rate=scope.learning_rate, warmup=scope.warmup
         )
-        epochs = 0 if "steps" in chosen else epochs or EPOCHS
+        epochs = 0 if "steps" in chosen else epochs or scope.epochs
         largest_batch = chosen.get("batch_size", LARGEST_BATCH)
         return RecipeRule(replace(default, **chosen), float(epochs), largest_batch, BATCHES_PER_EPOCH)
 

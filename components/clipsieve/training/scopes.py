@@ -3,30 +3,59 @@
 from dataclasses import dataclass
 
 from clipsieve.errors import UserError, suggestion
-from clipsieve.settings.train import Data, Train
+from clipsieve.settings import Settings
+from clipsieve.settings.train import Train
 
 
 @dataclass(frozen=True)
 class Scope:
+    learns: str  # in words, which name its phase in the log and the lineage
     build: str  # `module:function` in this package, which makes a `Learner` of a `Phase`
     # The recipe's defaults. The batch and the steps grow from these with the number of pairs.
     learning_rate: float
     batch_size: int = 64
+    epochs: float = 5
     steps: int = 1
     warmup: float = 0.1
+    mixes: tuple[float, ...] = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
     # If not, stored features serve in place of images, one process trains, and the heads are also saved alone.
     trains_backbone: bool = True
     anchored: bool = False  # it learns past the model's own heads, and its phase has `anchors`
+    after_heads: bool = False  # a phase of `heads` comes first
     settings: tuple[str, ...] = ()  # its own settings of `train` that change the result
+
+    @property
+    def holds_text_head(self) -> bool:
+        """Whether it is, or begins with, the anchored text head."""
+        return self.anchored or self.after_heads
 
 
 SCOPES = {
-    "full": Scope("towers:build_learner", 1e-5),
-    "last_blocks": Scope("last_blocks:build_learner", 1e-4, settings=("blocks",)),
-    "heads": Scope(
-        "text_head:build_learner", 1e-3, batch_size=256, steps=400, warmup=0.0, trains_backbone=False, anchored=True
+    "heads_then_blocks": Scope(
+        "image blocks",
+        "image_blocks:build_learner",
+        4e-5,
+        batch_size=32,
+        epochs=3,
+        mixes=(0.0, 0.4, 0.7, 1.0),  # each costs a pass of the validation images
+        after_heads=True,
+        settings=("blocks",),
     ),
-    "both_heads": Scope("heads:build_learner", 3e-4, batch_size=128, steps=300, warmup=0.0, trains_backbone=False),
+    "heads": Scope(
+        "text head",
+        "text_head:build_learner",
+        1e-3,
+        batch_size=256,
+        steps=400,
+        warmup=0.0,
+        trains_backbone=False,
+        anchored=True,
+    ),
+    "both_heads": Scope(
+        "both heads", "heads:build_learner", 3e-4, batch_size=128, steps=300, warmup=0.0, trains_backbone=False
+    ),
+    "last_blocks": Scope("last blocks", "last_blocks:build_learner", 1e-4, settings=("blocks",)),
+    "full": Scope("whole model", "towers:build_learner", 1e-5),
 }
 
 
@@ -36,16 +65,38 @@ def scope_named(name: str) -> Scope:
     return SCOPES[name]
 
 
+def settled(settings: Settings) -> Train:
+    """`settings.train`, with the scope and the data that it leaves open chosen to suit the inputs."""
+    train = settings.train
+    if train.scope == "auto":
+        scope = "full" if train.preset else "heads" if roles_without_images(settings) else "heads_then_blocks"
+        train = train.model_copy(update={"scope": scope})
+    in_reach = pairs_are_cheap(train) and settings.target.path and not train.preset
+    return train.model_copy(update={"data": train.data or ("reach" if in_reach else "subset")})
+
+
+def roles_without_images(settings: Settings) -> list[str]:
+    """Those that are trained on, and are only stored embeddings."""
+    train = settings.train
+    sources = {"pool": (settings.pool, train.pool_images), "target": (settings.target, train.target_images)}
+    return [
+        role
+        for role, (it, images) in sources.items()
+        if it.embeddings and it.path and not images and train.trains_on(role)
+    ]
+
+
+def head_phase(train: Train) -> Train:
+    """For the phase that comes first. The user's length, batch and rates are meant for the backbone."""
+    own = ("preset", "steps", "epochs", "batch_size", "learning_rate", "warmup", "weight_decay")
+    return train.model_copy(update=dict.fromkeys(own) | {"scope": "heads"})
+
+
 def needs_images(train: Train) -> bool:
     """Stored features serve only a frozen backbone, and only that of the model which made them."""
     return scope_named(train.scope).trains_backbone or train.model.name is not None
 
 
 def pairs_are_cheap(train: Train) -> bool:
-    """The anchored head on stored features: more pairs, or a second fit, cost next to nothing."""
-    return scope_named(train.scope).anchored and not needs_images(train)
-
-
-def data_of(train: Train, has_target: bool = True) -> Data:
-    """Unless the user or a preset chose: all pairs in reach where they are cheap, or else the subset."""
-    return train.data or ("reach" if pairs_are_cheap(train) and has_target and not train.preset else "subset")
+    """The anchored head on stored features, for which more pairs cost next to nothing."""
+    return scope_named(train.scope).holds_text_head and not train.model.name

@@ -1,5 +1,6 @@
 """The pairs of a training run: where they come from, and which are kept back for validation."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,10 +20,14 @@ from clipsieve.settings.inputs import Role
 from clipsieve.settings.train import Train
 from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images
-from clipsieve.training.scopes import data_of, needs_images
+from clipsieve.training.scopes import needs_images, scope_named
 
 FEWEST_HELD_OUT, MOST_HELD_OUT = 16, 512
 DISTANT_PAIRS, DISTANT_SHARE = 256, 0.2
+MOST_FAR_PAIRS = 8192
+REHEARSAL = 0.25  # far pairs that the text head trains on, for each of the others, so that it keeps telling them apart
+ANCHOR_SHARE = 1 / 16  # far images that the backbone is held to, for each pair that it trains on
+FEWEST_FOR_BACKBONE = 4096  # pairs; a smaller subset is topped up from the reach
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,17 @@ class Part:
         assert self.features is not None
         return embedded_images(self.features, copy)
 
-    def apart_from(self, held_out: Features) -> "Part":
+    def sample(self, count: int) -> "Part":
+        """The first pairs in the run's random order, of a part without weights."""
+        assert self.features is not None
+        return replace(self, features=self.features.only(self.features.shuffled(self.features.seed)[:count]))
+
+    def apart_from(self, held_out: Features, quietly: bool = False) -> "Part":
         """Without the pairs that share a uid or an image with one of `held_out`."""
         if self.features is None:
             return self
         rows = np.flatnonzero(overlaps(self.features, held_out) == NO_MATCH)
-        if left_out := len(self.features) - len(rows):
+        if (left_out := len(self.features) - len(rows)) and not quietly:
             log.info(
                 "train: %d pairs of the %s repeat validation pairs, and are left out", left_out, self.features.role
             )
@@ -57,6 +67,11 @@ class Part:
 class Sources:
     training: dict[str, Part]
     validation: dict[str, Part]  # `domain`, from the target, and `general`, from the pool; either may be missing
+    far: Part | None = None  # of the pairs far from the domain, a sample that validation does not hold
+    anchors: Part | None = None  # those of them whose images the backbone is held to
+
+    def parts(self) -> dict[str, Part]:
+        return self.training | self.validation | ({"anchors": self.anchors} if self.anchors else {})
 
 
 def pool_parts(
@@ -89,29 +104,33 @@ def choose_sources(
     from_pool: Mapping[str, Part],
     members: list[Features],
     in_reach: Features | None = None,
+    far: Features | None = None,
 ) -> Sources:
-    """Adds the target and the rest of `in_reach` to `from_pool`, and holds out validation pairs.
+    """Adds the target, the rest of `in_reach` and some of `far` to `from_pool`, and holds out validation pairs.
 
     `shards` are the images of stored embeddings.
     """
     pool, target = clean["pool"], clean.get("target")
+    thrift = 2 if scope_named(train.scope).after_heads else 1  # there, validation would be much of the whole cost
 
     def can_validate(features: Features) -> bool:
         return train.mix is None and bool(features.has_images or shards[features.role] or not needs_images(train))
 
     training = {"pool": Part(pool, shards["pool"])} if train.data == "pool" else dict(from_pool)
     validation = {}
-    if in_reach is not None and data_of(train) == "reach":
+    if in_reach is not None and train.data == "reach":
         rest = in_reach.only(np.flatnonzero(not_among(in_reach, [part.features for part in training.values()])))
         training["reach"] = Part(rest, shards["pool"])
         # A few dozen target pairs would choose the mix by luck, and are the best that there is to train on.
-        if target is not None and len(rest) > len(target) and can_validate(pool):
-            held_out = _domain_rows(rest, train.validation, members)
+        if len(rest) > len(target or ()) and can_validate(pool):
+            held_out = _domain_rows(rest, train.validation, MOST_HELD_OUT // thrift, members)
             training["reach"] = Part(rest.only(np.delete(np.arange(len(rest)), held_out)), shards["pool"])
             validation = {"domain": Part(rest.only(held_out), shards["pool"])} if len(held_out) else {}
     if target is not None:
         validates = not validation and can_validate(target)
-        held_out = _domain_rows(target, train.validation, members) if validates else np.empty(0, int)
+        held_out = (
+            _domain_rows(target, train.validation, MOST_HELD_OUT // thrift, members) if validates else np.empty(0, int)
+        )
         if train.trains_on("target"):
             training["target"] = Part(target.only(np.delete(np.arange(len(target)), held_out)), shards["target"])
         if len(held_out):
@@ -122,10 +141,44 @@ def choose_sources(
 
     used = [part.features for part in (training | validation).values() if part.features is not None] + members
     if can_validate(pool) and (target is not None or used):
-        distant = _distant_rows(pool, used, used[0] if target is None else target)
+        distant = _distant_rows(pool, used, used[0] if target is None else target, DISTANT_PAIRS // thrift)
         if len(distant) >= FEWEST_HELD_OUT:
             validation["general"] = Part(pool.only(distant), shards["pool"])
-    return Sources(training, validation)
+    # With `train.model`, the stored features that would hold far pairs in place are another model's.
+    if not far or train.model.name:
+        return Sources(training, validation)
+    return _with_far_pairs(Sources(training, validation), Part(far, shards["pool"]), rehearse=train.data == "reach")
+
+
+def for_backbone(sources: Sources) -> Sources:
+    """The head's pairs, less those that are not worth a pass of the backbone, and with some far ones as anchors."""
+    training = {name: part for name, part in sources.training.items() if name not in ("reach", "far")}
+    room = FEWEST_FOR_BACKBONE - _count(training.values())
+    if "reach" in sources.training and room > 0:
+        training["reach"] = sources.training["reach"].sample(room)
+    far = sources.far
+    has_images = far and far.features and (far.features.has_images or far.shards)
+    anchors = far.sample(math.ceil(ANCHOR_SHARE * _count(training.values()))) if far and has_images else None
+    return replace(sources, training=training, anchors=anchors if anchors and anchors.features else None)
+
+
+def _with_far_pairs(sources: Sources, far: Part, rehearse: bool) -> Sources:
+    """Validation could not see forgetting on pairs that are anchored or rehearsed themselves."""
+    far = far.sample(MOST_FAR_PAIRS)
+    for held_out in sources.validation.values():
+        far = far.apart_from(held_out.features, quietly=True) if held_out.features else far
+    if not far.features:
+        return sources
+    untrained = not_among(far.features, [part.features for part in sources.training.values()])
+    rehearsed = replace(far, features=far.features.only(np.flatnonzero(untrained)))
+    rehearsed = rehearsed.sample(int(REHEARSAL * _count(sources.training.values())))
+    more = {"far": rehearsed} if rehearse and rehearsed.features else {}
+    return replace(sources, training=sources.training | more, far=far)
+
+
+def _count(parts: Iterable[Part]) -> int:
+    """Of the pairs that were embedded."""
+    return sum(len(part.features or ()) for part in parts)
 
 
 def not_among(features: Features, others: Iterable[Features | None]) -> np.ndarray:
@@ -134,18 +187,18 @@ def not_among(features: Features, others: Iterable[Features | None]) -> np.ndarr
     return ~np.isin(features.hashes, np.concatenate([features.hashes[:0], *hashes]))
 
 
-def _domain_rows(target: Features, share: float, members: Sequence[Features]) -> np.ndarray:
+def _domain_rows(target: Features, share: float, most: int, members: Sequence[Features]) -> np.ndarray:
     """The target's validation pairs, if there are enough. None is among `members`, which training cannot leave out."""
-    count = min(round(share * len(target)), MOST_HELD_OUT)
+    count = min(round(share * len(target)), most)
     rows = unseen_rows(target, target.shuffled(target.seed)[:ROWS_PER_GATHER], members)[:count]
     return with_their_repeats(target, rows) if len(rows) >= FEWEST_HELD_OUT else rows[:0]
 
 
-def _distant_rows(pool: Features, used: Sequence[Features], domain: Features) -> np.ndarray:
+def _distant_rows(pool: Features, used: Sequence[Features], domain: Features, count: int) -> np.ndarray:
     """Pool pairs that are not trained on and look least like the domain: what a user has of general data."""
     seed, heads = pool.seed, pool.heads
     unused, order = not_among(pool, used), pool.shuffled(seed)
-    sample = unseen_rows(pool, order[unused[order]][: round(DISTANT_PAIRS / DISTANT_SHARE)], used)
+    sample = unseen_rows(pool, order[unused[order]][: round(count / DISTANT_SHARE)], used)
     if not len(sample):
         return sample
     images = heads.embed_image(pool.take(sample)[0])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.features.stored import ROWS_PER_GATHER, hash64
+from clipsieve.features.stored import ROWS_PER_GATHER
 from clipsieve.hardware import best_device
 from clipsieve.methods.heads import Heads
 from clipsieve.training.anchors import Anchors, penalty_for
@@ -36,7 +36,7 @@ class AnchoredLearner(Learner):
         towers, caption_ids = stored_towers(image, text, device)
         distinct_share = len(np.unique(caption_ids[: len(weights)])) / len(weights)
         heads = Heads.identity(image.shape[1], scale - distinct_share * max(0, scale - LOWEST_SCALE)).to(device)
-        super().__init__(heads, towers, caption_ids, weights, bias=bias)
+        super().__init__(heads, towers, caption_ids, weights, frozen=("image", "log_scale"), bias=bias)
         self._noise = LEAST_NOISE + distinct_share * (1 - LEAST_NOISE)
         sample = np.linspace(0, len(weights) - 1, min(len(weights), ROWS_PER_GATHER)).astype(int)
         self._penalty = penalty_for(anchors, torch.from_numpy(image[sample]), device)
@@ -47,12 +47,10 @@ class AnchoredLearner(Learner):
             self.fit_logit_bias(recipe)
 
     def backward(self, batch: Batch, recipe: Recipe) -> Tensor:
-        # Seeded by the batch, so that a resumed run meets the same noise.
-        generator = torch.Generator().manual_seed(int(hash64(batch.rows.tobytes())))
+        generator = torch.Generator().manual_seed(batch.seed)
         shaken = [self._shaken(captions, generator) for captions in batch.captions]
         loss = super().backward(replace(batch, captions=shaken), recipe)
         gradient_of(self.heads.text).add_(self._penalty.gradient(self.heads.text.detach() - self._start))
-        self.heads.image.grad = self.heads.log_scale.grad = None  # the optimiser then leaves them, decay and all
         return loss
 
     def _shaken(self, captions_CD: Tensor, generator: torch.Generator) -> Tensor:

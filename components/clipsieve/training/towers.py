@@ -117,7 +117,21 @@ def backbone_towers(phase: Phase, default_micro_batch: int = MICRO_BATCH_SIZE) -
 
 
 def backbone_learner(phase: Phase, towers: Sequence[Tower], learning_blocks: Sequence[nn.Module]) -> Learner:
-    """Trains the heads, and every parameter of the backbone that the scope has not frozen."""
+    """Trains the model's own heads too. One that was added stays an identity, so the architecture stays the base's."""
+    return Learner(
+        phase.heads.to(best_device()),
+        towers,
+        phase.image_pairs.caption_ids(),
+        phase.weights,
+        backbone=learning_parameters(phase, learning_blocks),
+        frozen=["image"] if phase.model.image_head_added else [],
+        bias=phase.logit_bias,
+        group=phase.group,
+    )
+
+
+def learning_parameters(phase: Phase, learning_blocks: Sequence[nn.Module]) -> list[nn.Parameter]:
+    """Those of the backbone that the scope has not frozen. Their blocks are checkpointed or compiled as asked."""
     recipe, device = phase.recipe, best_device()
     pairs_to_pass = recipe.steps * min(recipe.batch_size, len(phase.weights)) // phase.group.world_size
     compiled = compiles(phase.settings.compile, device, pairs_to_pass)
@@ -126,15 +140,7 @@ def backbone_learner(phase: Phase, towers: Sequence[Tower], learning_blocks: Seq
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         if compiled:  # blocks of one shape share their compiled code
             block.forward = torch.compile(block.forward)
-    return Learner(
-        phase.heads.to(device),
-        towers,
-        phase.image_pairs.caption_ids(),
-        phase.weights,
-        backbone=[parameter for parameter in phase.model.backbone.parameters() if parameter.requires_grad],
-        bias=phase.logit_bias,
-        group=phase.group,
-    )
+    return [parameter for parameter in phase.model.backbone.parameters() if parameter.requires_grad]
 
 
 def compiles(asked: bool | None, device: torch.device, pairs_to_pass: int) -> bool:
