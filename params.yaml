@@ -28,9 +28,9 @@ synthesize:
   pairs: 0
 
 train:
-  # What learns: `full`, `last_blocks`, or from stored features alone `heads` (the text head) or `both_heads`.
-  scope: full
-  # `subset`, `reach`, `real`, `synthetic`, `pool` or `target`. Unset: `subset`; for `heads`, `reach`.
+  # What learns: `heads_then_blocks` (`auto`, given images), `heads`, `both_heads`, `last_blocks` or `full`.
+  scope: auto
+  # `reach`, `subset`, `real`, `synthetic`, `pool` or `target`. Unset: `reach` for the text head, else `subset`.
   data: null
 
 evaluate:

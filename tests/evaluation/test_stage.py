@@ -44,7 +44,10 @@ def stock_predictions(job, folder):
     return (image @ text.T).argmax(1).tolist()
 
 
-@pytest.mark.parametrize("more", [{}, {"train.scope": "full", "train.steps": 8, "train.learning_rate": 0.003}])
+@pytest.mark.parametrize(
+    "more",
+    [{}, *({"train.scope": scope, "train.steps": 8, "train.learning_rate": 0.003} for scope in ("full", "auto"))],
+)
 def test_base_and_adapted_predictions_are_those_of_stock_open_clip(job_with, more):
     job = job_with(**more)
     stages = run_pipeline(job, "evaluate")

@@ -38,3 +38,14 @@ def test_a_measured_estimate_counts_the_cut_captions_that_a_run_does(tmp_path, i
     estimate = json.loads(command("inspect", path, "--measure", "--json", settings=image_run).out)["estimate"]
     embed = clipsieve.run(image_run | {"pool.path": str(path)}, until="embed")["embed"]
     assert estimate["cut_captions"] == embed.summary["pool"]["cut_captions"] / 12 == 0.25
+
+
+def test_the_whole_run_is_estimated_and_a_wider_scope_takes_longer(image_run, command):
+    def training_seconds(changes):
+        result = command("inspect", image_run["pool.path"], "--json", settings=image_run | changes)
+        return json.loads(result.out)["estimate"]["training_seconds"]
+
+    default = training_seconds({})
+    assert 0 < training_seconds({"train.scope": "heads"}) < default < training_seconds({"train.scope": "full"})
+    assert default < training_seconds({"train.epochs": 30})
+    assert "to train" in command("inspect", image_run["pool.path"], settings=image_run).out

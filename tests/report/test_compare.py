@@ -17,6 +17,8 @@ from clipsieve.evaluation.bootstrap import interval
 from clipsieve.methods.heads import Heads
 from clipsieve.studies.compare import comparison
 from clipsieve.studies.compare.accuracy import HeldOutRetrieval, accuracy_draws, chance_of_winning
+from clipsieve.studies.compare.recommendation import recommend
+from clipsieve.studies.compare.wordings import classes_of
 
 SMALL = "--methods", "coverage", "random", "--fractions", 0.3, 0.1, "--seeds", 2, "--steps", 3
 
@@ -53,7 +55,7 @@ def test_the_chance_of_winning_matches_trying_every_draw(captions, choices, data
 
 
 def test_collapsed_or_broken_heads_score_nothing():
-    retrieval = HeldOutRetrieval(torch.eye(3), torch.eye(3), np.arange(3), np.arange(3))
+    retrieval = HeldOutRetrieval(torch.eye(3), torch.eye(3), np.arange(3), np.arange(3), np.arange(3))
     assert retrieval.rivals(Heads.identity(3, 1)).tolist() == [0, 0, 0]
     for value in (1.0, float("nan")):
         assert retrieval.rivals(Heads(torch.eye(3), torch.full((3, 3), value), torch.tensor(0))).tolist() == [2, 2, 2]
@@ -119,6 +121,55 @@ def test_the_same_caption_is_the_same_class(compare, stored_run, tmp_path):
     assert [it["accuracy"]["value"] for it in comparison["results"] if it["method"] == "base model"] == [100]
 
 
+@pytest.mark.parametrize("wordings", [("a photo of {}", "{} on a scan", "finding: {}, seen"), ("a {}", "some {}")])
+def test_wordings_are_joined_only_where_the_images_show_a_class(wordings):
+    names = "glioma", "no tumor", "pituitary tumor"
+    captions = [wording.format(name) for name in names for wording in wordings]
+    truth, noise = np.repeat(range(3), len(wordings)), np.random.default_rng(0).normal(size=(len(captions), 16))
+    assert classes_of(captions, np.eye(16)[truth] + 0.05 * noise).tolist() == truth.tolist()
+    assert len(set(classes_of(captions, np.eye(16)[0] + 0.002 * noise))) == len(captions)
+
+
+def test_another_wording_of_the_right_class_is_right(compare, stored_run, tmp_path):
+    classes, wordings, axes = np.arange(96) % 3, np.arange(96) % 4, np.eye(16, dtype=np.float32)
+    image = axes[classes] + 0.1 * np.random.default_rng(0).normal(size=(96, 16)).astype(np.float32)
+    captions = [f"{('a', 'some', 'one', 'the')[it]} kind{of} patch" for of, it in zip(classes, wordings, strict=True)]
+    uids, text = [f"t{number}" for number in range(96)], axes[classes] + 0.3 * axes[8 + wordings]
+    target = toy.write_embeddings(tmp_path / "worded", uids, image, text, captions=captions)
+
+    comparison = compare(stored_run | {"target.path": target})
+    assert comparison["captions"] > comparison["classes"] == 3
+    assert [it["accuracy"]["value"] for it in comparison["results"] if it["method"] == "base model"] == [100]
+
+
+def test_sixteen_target_pairs_are_enough_for_a_table_and_a_recommendation(command, stored_run, tmp_path):
+    target = toy.write_embeddings(tmp_path / "small", *toy.clustered_embeddings(16, 2, topics=range(3)))
+    result = command("compare", *SMALL, settings=stored_run | {"target.path": target})
+    assert result.status == 0, result.err
+    assert "Each of 8 held-out images" in result.out
+    assert "\nclean pool " in result.out
+    assert result.out.split("\n\n")[-1].startswith("Recommended: -s select.method=coverage -s select.fraction=0.")
+
+
+@pytest.mark.parametrize(
+    ("clip", "spread", "method", "fraction", "words"),
+    [
+        (72, 3, "coverage", 0.1, "better than the base model"),
+        (80, 1, "clip", 0.3, "better than the whole clean pool"),
+        (60, 0.1, "coverage", 0.1, "keep the default train.data"),
+        (80, 40, "coverage", 0.1, "settles little"),
+    ],
+)
+def test_the_recommendation_is_the_least_budget_that_does_and_leaves_luck_out(clip, spread, method, fraction, words):
+    values = {("coverage", 0.05): 60, ("coverage", 0.1): 69.5, ("coverage", 0.3): 70, ("clip", 0.3): clip}
+    values |= {("base model", None): 40, ("clean pool", None): 72}
+    chance = np.random.default_rng(0)
+    draws = {row: value + spread * np.r_[0, chance.normal(size=500)] for row, value in values.items()}
+    advice = recommend(draws, "coverage")
+    assert (advice["method"], advice["fraction"]) == (method, fraction)
+    assert words in advice["text"]
+
+
 def test_only_what_is_new_is_trained(compare, stored_run, trained_on):
     first = compare(stored_run)
     trained_on.clear()
@@ -150,6 +201,7 @@ def test_each_seed_draws_another_random_subset(compare, stored_run, trained_on):
 
 def test_no_more_pairs_are_loaded_than_the_steps_can_visit(compare, stored_run, trained_on):
     comparison = compare(stored_run, "--steps", 1, "--with-target")
+    del trained_on[-2:]  # the clean pool has more steps
     assert max(map(len, trained_on)) == 128 < max(it["pairs"] for it in comparison["results"])
 
 

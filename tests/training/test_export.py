@@ -135,7 +135,7 @@ def test_images_named_beside_stored_embeddings_train_as_an_image_pool_does(train
         train(stored | images | {"train.pool_images": pools["target.path"]})
 
 
-@pytest.mark.parametrize("scope", ["full", "heads", "auto"])
+@pytest.mark.parametrize("scope", ["full", "heads"])
 def test_one_model_chooses_the_subset_and_another_is_trained(train, tiny_clip, stock_embeddings, scope):
     other = train({"train.scope": scope, "train.model.name": tiny_clip})
     # A random subset does not depend on the model.

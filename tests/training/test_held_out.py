@@ -105,7 +105,7 @@ def test_weights_stay_with_their_pairs_and_no_32_bit_strings_are_sorted(job, mon
     made, sort_indices = job(POOL + TARGET, TARGET), pc.sort_indices
     subset = read_subset(made.artifact("select").path).drop_columns("weight")
     subset = subset.append_column("weight", pa.array(np.arange(1.0, 1 + len(subset))))
-    monkeypatch.setattr("clipsieve.features.subsets.read_subset", lambda folder: subset)
+    monkeypatch.setattr("clipsieve.stages.phases.read_subset", lambda folder: subset)
 
     def refusing(table, *arguments, **options):
         assert pa.string() not in table.schema.types, "this overflows at 2 GB of uids"

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 
 from clipsieve.commands import add_settings_arguments, read_settings
 
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fractions", nargs="+", metavar="SHARE", type=float, default=[0.05, 0.1, 0.3], help="default: 0.05 0.1 0.3")
     add("--seeds", metavar="N", type=int, default=3, help="trainings of each subset (default: 3)")
     add("--steps", metavar="N", type=int, default=300, help="steps of every training (default: 300)")
-    add("--held-out", metavar="SHARE", type=float, default=0.3, help="the target's part that judges (default: 0.3)")
+    add("--held-out", metavar="SHARE", type=float, help="the target's part that judges (default: 0.3 to 0.5)")
     add("--choices", metavar="N", type=int, default=32, help="captions that an image picks from (default: 32)")
     add("--with-target", action="store_true", help="add the rest of the target to each subset and to the whole pool")
     add("--json", action="store_true", help="print the results as JSON")
@@ -25,26 +26,31 @@ def main(arguments: argparse.Namespace) -> None:
     from clipsieve.registry.runs import log_comparison
     from clipsieve.registry.sharing import COMPARISON_FILES
     from clipsieve.stages.job import Job
-    from clipsieve.stages.runner import check
+    from clipsieve.stages.runner import check, run_pipeline
     from clipsieve.studies.compare.output import as_children, as_table
-    from clipsieve.studies.compare.request import Request
+    from clipsieve.studies.compare.request import USUAL_SHARE, Request, share_to_hold_out
 
     settings = read_settings(arguments)
     request = Request(
         methods=tuple(dict.fromkeys(arguments.methods or (settings.select.method, "clip", "random"))),
         fractions=tuple(sorted(set(arguments.fractions))),
-        **{name: getattr(arguments, name) for name in ("seeds", "steps", "held_out", "choices", "with_target")},
+        held_out=USUAL_SHARE if arguments.held_out is None else arguments.held_out,
+        **{name: getattr(arguments, name) for name in ("seeds", "steps", "choices", "with_target")},
     )
     job = Job(request.scoring_settings(settings))
     with redirect_stdout(sys.stderr):
         check(job, job.plan("score"))
         from clipsieve.studies.compare.comparison import compare  # torch, once the quick checks have passed
 
+        if arguments.held_out is None and "target" in job.roles:
+            target_pairs = run_pipeline(job, "embed")["embed"].summary["target"]["pairs"]
+            request = replace(request, held_out=share_to_hold_out(target_pairs))
+            job = Job(request.scoring_settings(settings))
         folder = compare(job, request)
     comparison = json.loads((folder / "compare.json").read_bytes())
     files = [folder / name for name in COMPARISON_FILES]
     if arguments.json:
         print(json.dumps(comparison | {"path": str(folder)}), flush=True)
     else:
-        print(as_table(comparison), "", *files, sep="\n", flush=True)
+        print(as_table(comparison), "", *files, "", comparison["recommendation"]["text"], sep="\n", flush=True)
     log_comparison(settings, "compare", as_children(comparison), files)

@@ -26,25 +26,21 @@ def main(arguments: argparse.Namespace) -> None:
     from rich.filesize import decimal
     from tabulate import tabulate
 
-    from clipsieve.features.estimate import estimate_embedding
+    from clipsieve.features.estimate import estimate_run
     from clipsieve.models.locate import locate_model
     from clipsieve.readers.names import read_names
     from clipsieve.readers.pool import find_pool
     from clipsieve.readers.survey import survey
     from clipsieve.store.artifacts import Store
+    from clipsieve.training.cost import training_cost
 
     settings, role = read_settings(arguments), "target" if arguments.target else "pool"
     source = getattr(settings, role).model_copy(update={"path": arguments.path})
     if arguments.target and (names := read_names(source)):
         listed = "\n".join(json.dumps({"uid": None, "name": name, "caption": name}) for name in names)
         described = "\n".join([f"{len(names):,} names, and no pairs:", *map(repr, names)])
-        print(
-            listed
-            if arguments.list
-            else json.dumps({"format": "names", "names": names})
-            if arguments.json
-            else described
-        )
+        as_json = json.dumps({"format": "names", "names": names})
+        print(listed if arguments.list else as_json if arguments.json else described)
         return
     found = find_pool(source, role, settings)
     if arguments.list:
@@ -53,10 +49,15 @@ def main(arguments: argparse.Namespace) -> None:
                 print(json.dumps({key: value for key, value in vars(item).items() if key in LISTED}))
         return
     findings, pairs = survey(found)
+    cost = 0.0
+    if role == "pool":
+        has_pairs = settings.target.path and not read_names(settings.target)
+        target = survey(find_pool(settings.target, "target", settings))[0].items if has_pairs else 0
+        cost = training_cost(settings, findings.items, target)
     measure = arguments.measure and pairs and not findings.stored_bytes
     with redirect_stdout(sys.stderr):
         model = locate_model(settings.model, Store(settings.workdir)) if measure else None
-        estimate = estimate_embedding(findings, pairs, model, settings.embed)
+        estimate = estimate_run(findings, pairs, model, settings.embed, cost)
     if arguments.json:
         print(json.dumps(asdict(findings) | {"estimate": asdict(estimate)}, indent=1))
         return
@@ -68,6 +69,8 @@ def main(arguments: argparse.Namespace) -> None:
         f"{name}: {problem.count:,} of {problem.of:,}, such as {problem.example!r}"
         for name, problem in findings.problems.items()
     ]
+    embed, select, train = times = estimate.seconds, estimate.selection_seconds, estimate.training_seconds
+    whole = f"about {_clock(sum(times))} without benchmarks: {_clock(select)} to select, {_clock(train)} to train"
     sections = {
         "format": findings.format,
         "columns": "\n".join(findings.columns).replace("; ", "\n"),
@@ -77,8 +80,13 @@ def main(arguments: argparse.Namespace) -> None:
         "captions": spread.format(unit="words", **findings.caption_words) + cut if findings.caption_words else "",
         "samples": "\n".join("{name!r:.50} {image} {caption!r:.100}".format(**pair) for pair in findings.examples),
         "problems": "\n".join(problems) or f"none in a sample of {findings.sampled:,}",
-        "time": f"about {timedelta(seconds=round(estimate.seconds))} to embed ({estimate.basis})",
+        "time": f"about {_clock(embed)} to embed ({estimate.basis})",
+        "whole run": whole if role == "pool" else "",
         "disk": f"about {decimal(estimate.disk_bytes)} in the workdir, and the trained model",
     }
     rows = [(title, text) for title, text in sections.items() if text]
     print(tabulate(rows, tablefmt="plain", disable_numparse=True))
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))

@@ -7,7 +7,7 @@ a model that differs only in its heads never does, and new prompts cost no pass 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -42,8 +42,9 @@ TEXTS_PER_STEP = 512  # of the progress bar
 class BenchmarkFeatures:
     """The model in `folder` is loaded only if something is not stored yet."""
 
-    def __init__(self, store: Store, settings: Embed, folder: Path) -> None:
-        self._store, self._settings, self._folder = store, settings, folder
+    def __init__(self, store: Store, settings: Embed, folder: Path, same_texts: Self | None = None) -> None:
+        """`same_texts` is of a model with the same text backbone, whose features then serve."""
+        self._store, self._settings, self._folder, self._text_model = store, settings, folder, same_texts or self
         self.identity = folder_identity(folder, store)
 
     def images(self, benchmark: Benchmark) -> Tensor:
@@ -71,7 +72,7 @@ class BenchmarkFeatures:
 
         def compute(benchmark: Benchmark) -> pa.Table:
             examples = stored_examples(self._store, benchmark)
-            image, text = self.images(benchmark), self.texts(texts_of(benchmark, examples), benchmark.name)
+            image, text = self.images(benchmark), self._text_model.texts(texts_of(benchmark, examples), benchmark.name)
             return predict(benchmark, examples, image, text, heads or self.heads)
 
         def write(benchmark: Benchmark, out: Path) -> None:

@@ -1,4 +1,4 @@
-"""The time and the disk that embedding a pool will take. It is the only stage that passes all of it through a model."""
+"""The time and the disk that a run will take. Every pass through the model is reckoned from the speed of embedding."""
 
 import os
 import time
@@ -15,26 +15,32 @@ from clipsieve.settings.inputs import Embed
 USUAL_PAIRS_PER_CORE_SECOND = 9
 USUAL_FEATURES = 2 * 768
 STORED_PAIRS_PER_SECOND = 50_000
+CURATED_PAIRS_PER_SECOND = 15_000  # from stored features to a subset
 OTHER_BYTES_PER_PAIR = 450  # a thumbnail, the uid, scores and the index
 
 
 @dataclass(frozen=True)
 class Estimate:
-    seconds: float
+    seconds: float  # to embed
+    selection_seconds: float
+    training_seconds: float
     disk_bytes: int
     basis: str
     cut_captions: float | None  # the share that passes the token limit
 
 
-def estimate_embedding(survey: Survey, pairs: Sequence[Pair], model: Path | None, settings: Embed) -> Estimate:
-    """Times `model` on `pairs`. Without one, gives the usual figures."""
+def estimate_run(
+    survey: Survey, pairs: Sequence[Pair], model: Path | None, settings: Embed, training_cost: float
+) -> Estimate:
+    """Times `model` on `pairs`. Without one, gives the usual figures. `training_cost` is in pairs embedded."""
+    cores = len(os.sched_getaffinity(0))
+    model_rate: float = USUAL_PAIRS_PER_CORE_SECOND * cores
     rate: float
     cut = None
     if survey.stored_bytes:
         rate, feature_bytes, basis = STORED_PAIRS_PER_SECOND, survey.stored_bytes, "copying the stored embeddings"
     elif model is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        rate, feature_bytes = USUAL_PAIRS_PER_CORE_SECOND * cores, 2 * USUAL_FEATURES
+        rate, feature_bytes = model_rate, 2 * USUAL_FEATURES
         basis = f"the default model on {cores} CPU cores; --measure times yours, on a GPU if there is one"
     else:
         from clipsieve.hardware import fast_arithmetic
@@ -48,9 +54,16 @@ def estimate_embedding(survey: Survey, pairs: Sequence[Pair], model: Path | None
             started = time.perf_counter()
             image = encoder.image_files(pair.image for pair in timed)
             text = encoder.captions([f"{number} {pair.caption}" for number, pair in enumerate(timed)])
-            rate = len(timed) / (time.perf_counter() - started)
+            rate = model_rate = len(timed) / (time.perf_counter() - started)
         feature_bytes = (image.shape[1] + text.shape[1]) * (4 if settings.precision == "fp32" else 2)
         cut = float(encoder.inputs.is_cut([pair.caption for pair in pairs]).mean())
         basis = f"{rate:,.1f} pairs/s, measured on {encoder.device.type}"
     per_pair = feature_bytes + survey.caption_bytes + OTHER_BYTES_PER_PAIR
-    return Estimate(survey.items / rate, round(survey.items * per_pair), basis, cut)
+    return Estimate(
+        survey.items / rate,
+        survey.items / CURATED_PAIRS_PER_SECOND,
+        training_cost / model_rate,
+        round(survey.items * per_pair),
+        basis,
+        cut,
+    )

@@ -7,6 +7,7 @@ from clipsieve.store.artifacts import Artifact
 SOURCES = {
     "subset": "of the subset",
     "reach": "other clean ones in the target's reach",
+    "far": "far from the target, against forgetting",
     "pool": "of the whole clean pool",
     "target": "of the target",
     "synthetic": "prototypes",

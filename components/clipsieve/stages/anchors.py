@@ -19,10 +19,10 @@ FEWEST_FAR_PAIRS = 512  # fewer would hold too few directions, once validation h
 
 def near_and_far(job: "Job") -> tuple[Features, Features] | tuple[None, None]:
     """Of the clean pool. With no target there is neither."""
-    if "target" not in job.roles:
+    if not job.has_domain:
         return None, None
     pool = job.clean_features("pool")
-    closeness = closeness_to(job.clean_features("target"), pool)
+    closeness = closeness_to(job.domain(), pool)
     return pool.only(np.flatnonzero(closeness > 0)), pool.only(np.flatnonzero(closeness < FAR))
 
 

@@ -9,6 +9,7 @@ from clipsieve.progress import log
 from clipsieve.readers.benchmarks.named import found_and_missing, named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Summary
+from clipsieve.training.scopes import scope_named
 
 if TYPE_CHECKING:
     from clipsieve.evaluation.predictions import Predictions
@@ -99,7 +100,8 @@ def run_part(job: "Job", part: int, parts: int) -> "dict[str, dict[str, Predicti
     if (trained.path / "heads").is_dir():  # the base model's features serve, so no image is read
         heads = read_heads(trained.path / "heads")
     else:
-        features = BenchmarkFeatures(job.store, settings.embed, trained.path)
+        same_texts = features if scope_named(job.train.scope).after_heads else None
+        features = BenchmarkFeatures(job.store, settings.embed, trained.path, same_texts)
     return {"base": base, "adapted": features.predict_all(benchmarks, heads)}
 
 

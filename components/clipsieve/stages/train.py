@@ -38,7 +38,7 @@ def unneeded(job: "Job") -> set[str]:
 
 def check(job: "Job") -> None:
     train = job.train
-    if train.data in ("target", "reach") and "target" not in job.roles:
+    if (train.data == "reach" and not job.has_domain) or (train.data == "target" and "target" not in job.roles):
         raise UserError(f"train.data is {train.data}, but there is no target; set target.path")
     if train.data == "synthetic" and not job.is_on("synthesize"):
         raise UserError("train.data is synthetic, but none are made; set synthesize.pairs")
@@ -73,7 +73,7 @@ def key(job: "Job") -> object:
         "fp32": train.precision == "fp32" if needs_images(train) or generated else None,
         "anchors": job.settings.embed.precision == "fp32" if scope.holds_text_head else None,
         "long_captions": job.settings.embed.long_captions,
-        "mix": train.mix or (train.max_forgetting, train.validation if has_target else None),
+        "mix": train.mix or (train.max_forgetting, train.validation if job.has_domain else None),
     }
 
 

@@ -6,11 +6,14 @@ from clipsieve.errors import UserError, suggestion
 from clipsieve.settings import Settings
 from clipsieve.settings.train import Train
 
+FEWEST_FOR_BACKBONE = 4096  # pairs; after the text head, a smaller subset is topped up from the reach
+
 
 @dataclass(frozen=True)
 class Scope:
     learns: str  # in words, which name its phase in the log and the lineage
     build: str  # `module:function` in this package, which makes a `Learner` of a `Phase`
+    cost: tuple[float, float, float]  # once, for each pair and for each pass of one, in pairs embedded; on a CPU
     # The recipe's defaults. The batch and the steps grow from these with the number of pairs.
     learning_rate: float
     batch_size: int = 64
@@ -34,6 +37,7 @@ SCOPES = {
     "heads_then_blocks": Scope(
         "image blocks",
         "image_blocks:build_learner",
+        (1300, 0.5, 0.45),
         4e-5,
         batch_size=32,
         epochs=3,
@@ -44,6 +48,7 @@ SCOPES = {
     "heads": Scope(
         "text head",
         "text_head:build_learner",
+        (600, 0, 0.002),
         1e-3,
         batch_size=256,
         steps=400,
@@ -52,10 +57,17 @@ SCOPES = {
         anchored=True,
     ),
     "both_heads": Scope(
-        "both heads", "heads:build_learner", 3e-4, batch_size=128, steps=300, warmup=0.0, trains_backbone=False
+        "both heads",
+        "heads:build_learner",
+        (50, 0, 0.002),
+        3e-4,
+        batch_size=128,
+        steps=300,
+        warmup=0.0,
+        trains_backbone=False,
     ),
-    "last_blocks": Scope("last blocks", "last_blocks:build_learner", 1e-4, settings=("blocks",)),
-    "full": Scope("whole model", "towers:build_learner", 1e-5),
+    "last_blocks": Scope("last blocks", "last_blocks:build_learner", (1500, 0.8, 0.9), 1e-4, settings=("blocks",)),
+    "full": Scope("whole model", "towers:build_learner", (2500, 0, 5), 1e-5),
 }
 
 

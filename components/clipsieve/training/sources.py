@@ -20,14 +20,13 @@ from clipsieve.settings.inputs import Role
 from clipsieve.settings.train import Train
 from clipsieve.training.held_out import overlaps, unseen_rows, with_their_repeats
 from clipsieve.training.pairs import ImagePairs, embedded_images, scanned_images
-from clipsieve.training.scopes import needs_images, scope_named
+from clipsieve.training.scopes import FEWEST_FOR_BACKBONE, needs_images, scope_named
 
 FEWEST_HELD_OUT, MOST_HELD_OUT = 16, 512
 DISTANT_PAIRS, DISTANT_SHARE = 256, 0.2
 MOST_FAR_PAIRS = 8192
 REHEARSAL = 0.25  # far pairs that the text head trains on, for each of the others, so that it keeps telling them apart
 ANCHOR_SHARE = 1 / 16  # far images that the backbone is held to, for each pair that it trains on
-FEWEST_FOR_BACKBONE = 4096  # pairs; a smaller subset is topped up from the reach
 
 
 @dataclass(frozen=True)

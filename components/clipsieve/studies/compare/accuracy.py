@@ -1,8 +1,8 @@
 """How often a held-out image prefers its own caption, and how sure that figure is.
 
-An image faces its own caption and `choices − 1` other distinct captions of the held-out pairs. With few distinct
-captions that is classification, and with free text it is retrieval. The other captions are not drawn: the chance of
-winning a random draw follows from how many captions beat the right one. Letters: N pairs, C captions, S seeds,
+An image faces its own class and `choices − 1` others of the held-out pairs. A class is a caption, with any other
+wordings of it. With few classes that is classification, and with free text it is retrieval. The others are not drawn:
+the chance of winning a random draw follows from how many beat the right one. Letters: N pairs, C captions, S seeds,
 R resamples.
 """
 
@@ -10,6 +10,7 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.stats import hypergeom
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from clipsieve.evaluation.bootstrap import RESAMPLES
 from clipsieve.features.groups import units
 from clipsieve.features.stored import Features
 from clipsieve.methods.heads import Heads
+from clipsieve.studies.compare.wordings import classes_of
 
 MOST_HELD_OUT = 4096
 
@@ -25,26 +27,48 @@ MOST_HELD_OUT = 4096
 class HeldOutRetrieval:
     image_ND: Tensor
     captions_CD: Tensor
-    answer_N: np.ndarray
+    class_C: np.ndarray
+    answer_N: np.ndarray  # a class
     unit_N: np.ndarray  # its patient's number, or one to itself
 
     @staticmethod
-    def of(pairs: Features, seed: int) -> "HeldOutRetrieval":
-        rows = pairs.shuffled(seed)[:MOST_HELD_OUT]
-        image, text = pairs.take(rows)
-        captions = [" ".join(caption.casefold().split()) for caption in pairs.column("caption", rows)]
-        _, first, answer = np.unique(np.array(captions, dtype=object), return_index=True, return_inverse=True)
-        return HeldOutRetrieval(image, text[first], answer, units(pairs.groups[rows]))
+    def of(pairs: Features, others: Features) -> "HeldOutRetrieval":
+        """The rest of the target, `others`, only helps to tell which captions word one class."""
+        (rows, image, text, captions), (_, more_images, _, more) = map(_sample, (pairs, others))
+        distinct, first, caption_of = np.unique(
+            np.array(captions + more, object), return_index=True, return_inverse=True
+        )
+        embedded = pairs.heads.embed_image(torch.cat([image, more_images])).numpy()
+        sums = np.zeros((len(distinct), embedded.shape[1]))
+        np.add.at(sums, caption_of, embedded)
+        classes = classes_of(distinct.tolist(), sums / np.bincount(caption_of)[:, None])
+        held, answer = np.unique(classes[caption_of[: len(rows)]], return_inverse=True)
+        shown = first < len(rows)
+        return HeldOutRetrieval(
+            image, text[first[shown]], held.searchsorted(classes[shown]), answer, units(pairs.groups[rows])
+        )
+
+    @property
+    def classes(self) -> int:
+        return len(np.unique(self.class_C))
 
     def identity(self) -> str:
-        arrays = self.image_ND.numpy(), self.captions_CD.numpy(), self.answer_N, self.unit_N
+        arrays = self.image_ND.numpy(), self.captions_CD.numpy(), self.class_C, self.answer_N, self.unit_N
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def rivals(self, heads: Heads) -> np.ndarray:
-        """For each image, how many wrong captions are not beaten by its own. So a tie or a NaN counts as a miss."""
+        """For each image, how many wrong classes are not beaten by its own. So a tie or a NaN counts as a miss."""
         cosine_NC = (heads.embed_image(self.image_ND) @ heads.embed_text(self.captions_CD).T).numpy()
-        own_N1 = np.take_along_axis(cosine_NC, self.answer_N[:, None], 1)
-        return np.asarray(len(self.captions_CD) - 1 - (cosine_NC < own_N1).sum(1))
+        order = np.argsort(self.class_C, kind="stable")
+        starts = self.class_C[order].searchsorted(np.arange(self.classes))
+        best_wording = np.maximum.reduceat(cosine_NC[:, order], starts, axis=1)
+        own_N1 = np.take_along_axis(best_wording, self.answer_N[:, None], 1)
+        return np.asarray(self.classes - 1 - (best_wording < own_N1).sum(1))
+
+
+def _sample(pairs: Features) -> tuple[np.ndarray, Tensor, Tensor, list[str]]:
+    rows = pairs.shuffled(pairs.seed)[:MOST_HELD_OUT]
+    return rows, *pairs.take(rows), [" ".join(caption.casefold().split()) for caption in pairs.column("caption", rows)]
 
 
 def chance_of_winning(rivals: np.ndarray, captions: int, choices: int) -> np.ndarray:

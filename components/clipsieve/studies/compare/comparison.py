@@ -24,12 +24,14 @@ from clipsieve.store.artifacts import key_of
 from clipsieve.store.in_use import in_use
 from clipsieve.studies.compare.accuracy import HeldOutRetrieval, accuracy_draws, chance_of_winning
 from clipsieve.studies.compare.output import BASE, CLEAN_POOL, POOL, TARGET, Comparison, write_csv, write_plot
+from clipsieve.studies.compare.recommendation import recommend
 from clipsieve.studies.compare.request import Request
 from clipsieve.training.heads import train_heads
 from clipsieve.training.recipe import Recipe
 
-COMPARISON_FORMAT = 1
-FEWEST_HELD_OUT = 10
+COMPARISON_FORMAT = 2
+FEWEST_HELD_OUT = 6
+CLEAN_POOL_LENGTH = 5  # times the steps, since more pairs take longer to learn
 TRIAL_FORMAT = 1
 
 
@@ -54,15 +56,18 @@ def compare(job: Job, request: Request) -> Path:
     with in_use(job.store.workdir):
         run_pipeline(job, "hygiene")
         target, selections = job.features("target"), request.selections(job.settings)
-        held_out = HeldOutRetrieval.of(target.only(np.flatnonzero(job.fates(target) == Fate.HELD_OUT)), target.seed)
-        if (held := len(held_out.answer_N)) < FEWEST_HELD_OUT:
-            advice = "raise --held-out, or give a larger target"
-            raise UserError(f"{held} of the target's pairs are held out, and judging needs {FEWEST_HELD_OUT}; {advice}")
+        held, kept = (target.only(np.flatnonzero(job.fates(target) == fate)) for fate in (Fate.HELD_OUT, Fate.KEPT))
+        if len(held) < FEWEST_HELD_OUT:
+            cause = f"{len(held)} of the target's pairs are held out, and judging needs {FEWEST_HELD_OUT}"
+            raise UserError(f"{cause}; raise --held-out, or give a larger target")
+        if len(kept) < 2:
+            raise UserError(f"{len(kept)} of the target's pairs are left to choose by; lower --held-out")
+        held_out = HeldOutRetrieval.of(held, kept)
         if not held_out.unit_N.any():
             raise UserError("the held-out pairs are one patient's, which allows no interval; raise --held-out")
-        if len(held_out.captions_CD) < 2:
+        if held_out.classes < 2:
             advice = "give a more varied target"
-            raise UserError(f"the held-out pairs all have one caption, so no answer can be wrong; {advice}")
+            raise UserError(f"the held-out pairs all have one caption or class, so no answer can be wrong; {advice}")
         pairs = job.artifact("embed").summary["pool"]["pairs"]
         if min(select.budget(pairs) for select in selections) < 2:
             raise UserError(f"training needs two of the pool's {pairs:,} pairs; raise the smallest of --fractions")
@@ -87,11 +92,13 @@ def _run_trials(job: Job, request: Request, held_out: HeldOutRetrieval) -> Itera
     target = WeightedPairs.of(whole_target, np.flatnonzero(job.fates(whole_target) == Fate.KEPT))
     seeds = range(job.settings.seed, job.settings.seed + request.seeds)
 
-    def trained(method: str, fraction: float | None, pairs_by_seed: list[WeightedPairs]) -> MethodResult:
+    def trained(
+        method: str, fraction: float | None, pairs_by_seed: list[WeightedPairs], length: int = 1
+    ) -> MethodResult:
         log.info("compare: %s, %s pairs", method, f"{len(pairs_by_seed[0].features):,}")
         beside = [target] if request.with_target and method != TARGET else []
         rivals = [
-            _run_trial(job, [pairs, *beside], Recipe(steps=request.steps, seed=seed), held_out)
+            _run_trial(job, [pairs, *beside], Recipe(steps=length * request.steps, seed=seed), held_out)
             for pairs, seed in zip(pairs_by_seed, seeds, strict=True)
         ]
         return MethodResult(method, fraction, len(pairs_by_seed[0].features), np.stack(rivals))
@@ -108,13 +115,11 @@ def _run_trials(job: Job, request: Request, held_out: HeldOutRetrieval) -> Itera
     fates = job.fates(pool)
     whole, clean = np.flatnonzero(~np.isin(fates, NEVER_USED)), np.flatnonzero(fates == Fate.KEPT)
     yield trained(POOL, None, [WeightedPairs.of(pool, whole)] * len(seeds))
-    if len(clean) < len(whole):  # or hygiene's gain would pass for the selectors'
-        yield trained(CLEAN_POOL, None, [WeightedPairs.of(pool, clean)] * len(seeds))
+    yield trained(CLEAN_POOL, None, [WeightedPairs.of(pool, clean)] * len(seeds), CLEAN_POOL_LENGTH)
 
 
 def _summed_up(results: list[MethodResult], request: Request, held_out: HeldOutRetrieval) -> Comparison:
-    captions = len(held_out.captions_CD)
-    wins = [chance_of_winning(result.rivals, captions, request.choices) for result in results]
+    wins = [chance_of_winning(result.rivals, held_out.classes, request.choices) for result in results]
     draws = [accuracy_draws(won, held_out.unit_N) for won in wins]
     of_pool = draws[[result.method for result in results].index(POOL)]
     rows = [
@@ -131,9 +136,13 @@ def _summed_up(results: list[MethodResult], request: Request, held_out: HeldOutR
     sizes = {
         "held_out_pairs": len(held_out.answer_N),
         "held_out_groups": int(held_out.unit_N.max()) + 1,
-        "captions": captions,
+        "captions": len(held_out.captions_CD),
+        "classes": held_out.classes,
+        "clean_pool_steps": CLEAN_POOL_LENGTH * request.steps,
     }
-    return {"format": COMPARISON_FORMAT, "request": asdict(request), **sizes, "results": rows}
+    by_row = {(result.method, result.fraction): drawn for result, drawn in zip(results, draws, strict=True)}
+    advice = recommend(by_row, request.methods[0])
+    return {"format": COMPARISON_FORMAT, "request": asdict(request), **sizes, "results": rows, "recommendation": advice}
 
 
 @dataclass(frozen=True)

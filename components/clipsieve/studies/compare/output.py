@@ -78,8 +78,8 @@ def as_children(comparison: Comparison) -> list[Child]:
 
 
 def _conditions(comparison: Comparison) -> str:
-    request, captions = comparison["request"], comparison["captions"]
-    among = f"{request['choices']} of the" if request["choices"] < captions else "all"
+    request, classes = comparison["request"], comparison["classes"]
+    among = f"{request['choices']} of the" if request["choices"] < classes else "all"
     seeds = f"{request['seeds']} seed{'s' * (request['seeds'] > 1)}"
     added = " The rest of the target is added to the pool's pairs." if request["with_target"] else ""
     if (groups := comparison["held_out_groups"]) < comparison["held_out_pairs"]:
@@ -87,8 +87,9 @@ def _conditions(comparison: Comparison) -> str:
     else:
         added += " No two images are known to share a patient."
     return (
-        f"Each of {comparison['held_out_pairs']:,} held-out images picks its caption from {among} {captions:,} "
-        f"distinct ones.\nHeads trained for {request['steps']:,} steps, {seeds}.{added}"
+        f"Each of {comparison['held_out_pairs']:,} held-out images picks from {among} {classes:,} "
+        f"captions or classes.\nHeads trained for {request['steps']:,} steps "
+        f"({comparison['clean_pool_steps']:,} on the clean pool), {seeds}.{added}"
     )
 
 

@@ -8,6 +8,13 @@ from clipsieve.settings import Settings
 from clipsieve.settings.curation import Select
 from clipsieve.settings.load import flatten, settings_from
 
+USUAL_SHARE, LARGEST_SHARE, ENOUGH_HELD_OUT = 0.3, 0.5, 12
+
+
+def share_to_hold_out(target_pairs: int) -> float:
+    """A small target gives up to half of its pairs."""
+    return min(LARGEST_SHARE, max(USUAL_SHARE, ENOUGH_HELD_OUT / target_pairs))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
