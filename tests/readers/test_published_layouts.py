@@ -176,6 +176,14 @@ def test_flags_can_be_words_and_can_be_chosen():
         pairs(label_column=["Mass", "Age"])
 
 
+def test_one_column_of_ones_and_zeros_is_a_flag_unless_they_have_names():
+    write({"a.csv": "image,Edema,Result\n0,1,positive\n1,0,negative\n"})
+    assert pairs(label_column="Edema") == {0: "Edema", 1: "no finding"}
+    assert pairs(label_column="Result", templates=["{c}"]) == {0: "positive", 1: "negative"}
+    write({"classnames.txt": "dry\nwet"})
+    assert pairs(label_column="Edema") == {0: "wet", 1: "dry"}
+
+
 def test_a_spoilt_cell_loses_no_label_and_a_count_is_none():
     write({"a.csv": "image,Mass,Edema,Visit\n0,1e0,0,0\n1,0,1,1\n2,1,1,2\n"})
     assert pairs() == {0: "Mass", 1: "Edema", 2: "Mass and Edema"}

@@ -12,7 +12,7 @@ from clipsieve.errors import UserError
 from clipsieve.io.json_layouts import has_image_extension
 from clipsieve.io.tables import MissingColumn, Table, as_list, as_text, as_texts, image_path, plain
 from clipsieve.readers.fields import SPLIT_HINTS, USUAL_NAMES, Columns, SplitColumn, chosen_names, names_for
-from clipsieve.readers.labels import BLANKS, CLASS_MARK, flag_in
+from clipsieve.readers.labels import BLANKS, CLASS_MARK, class_names_in, flag_in, with_class_names
 from clipsieve.readers.masks import MASK_WORDS
 from clipsieve.readers.splits import UNKNOWN, is_split_name, split_in_cell, words_in
 from clipsieve.settings.inputs import Source
@@ -188,8 +188,8 @@ def _reports(table: Table) -> Iterator[Columns]:
 def _labels(table: Table, source: Source, role: str) -> Iterator[Columns]:
     """Those that the settings name, or the one with a usual name."""
     names = named_columns("label", table, source, role)
-    is_for_one_label = len(names) == 1 and not (source.class_names or _is_called_label(names[0]))
-    flags = _flag_columns(table, names)[0] if len(names) > 1 or is_for_one_label else {}
+    may_be_flags = len(names) > 1 or (names and _may_be_one_flag(names[0], table, source))
+    flags = _flag_columns(table, names)[0] if may_be_flags else {}
     if flags and len(flags) == len(names):
         yield _as_flags(flags)
     elif len(names) > 1:
@@ -197,6 +197,13 @@ def _labels(table: Table, source: Source, role: str) -> Iterator[Columns]:
         raise _not_only_flags(table, odd, f"take it out of {role}.label_column")
     elif names:
         yield Columns(label=names[0])
+
+
+def _may_be_one_flag(name: str, table: Table, source: Source) -> bool:
+    """`Edema` with 1 and 0 is. But 1 and 0 may have class names, and `yes` and `no` may fit the user's templates."""
+    if _is_called_label(name) or with_class_names(source, table.file, class_names_in(table, name)).class_names:
+        return False
+    return not source.templates or _mostly(_NUMBER.fullmatch, table.sample.get(name, ()))
 
 
 def _is_called_label(name: str) -> bool:

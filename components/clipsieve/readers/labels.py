@@ -1,5 +1,6 @@
 """Labels as files give them, the words for their classes, and captions made from those."""
 
+import json
 import re
 import zlib
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from clipsieve.errors import UserError, suggestion
 from clipsieve.io.files import File
-from clipsieve.io.tables import as_list, as_text, text_lines
+from clipsieve.io.tables import ParquetTable, Table, as_list, as_text, text_lines
 from clipsieve.readers.records import Record
 from clipsieve.settings.inputs import Source
 
@@ -86,6 +87,13 @@ def with_class_names(source: Source, file: File, stored: Names = None, published
     if source.class_names or (stored is None and published is None and not found):
         return source
     return source.model_copy(update={"class_names": tuple(stored or listed or published or ())})
+
+
+def class_names_in(table: Table, column: str) -> list[str]:
+    """Those that Hugging Face keeps in a Parquet file's metadata."""
+    metadata = (table.schema.metadata or {}) if isinstance(table, ParquetTable) else {}
+    feature = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {}).get(column, {})
+    return list(feature.get("feature", feature).get("names", [])) if isinstance(feature, dict) else []
 
 
 def _wording(label: str, source: Source) -> str:

@@ -23,7 +23,7 @@ def _known_encoding(name: str) -> str:
 
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
-OrNone = BeforeValidator(lambda value: NO_COLUMN if value in (False, []) else value)
+OrNone = BeforeValidator(lambda value: NO_COLUMN if value is False or value == [] else value)
 
 
 class Model(Section):

@@ -1,6 +1,5 @@
 """Parquet files whose cells hold the images, as Hugging Face writes them."""
 
-import json
 import math
 from bisect import bisect_right
 from collections import Counter
@@ -98,13 +97,6 @@ def holding_images(table: Table, column: str) -> ParquetTable | None:
     if not isinstance(table, ParquetTable) or not table.holds_bytes(column):
         return None
     return table if any(image_bytes(row[column]) for row in table.rows([column])) else None
-
-
-def class_names_in(table: Table, column: str) -> list[str]:
-    """Those that Hugging Face keeps in a Parquet file's metadata."""
-    metadata = (table.schema.metadata or {}) if isinstance(table, ParquetTable) else {}
-    feature = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {}).get(column, {})
-    return list(feature.get("feature", feature).get("names", [])) if isinstance(feature, dict) else []
 
 
 def splits_in(

@@ -13,9 +13,9 @@ from clipsieve.readers.columns import columns_of_pairs, describe_columns, known_
 from clipsieve.readers.fields import Columns, row_records
 from clipsieve.readers.formats.listed import cut_into_shards
 from clipsieve.readers.formats.lookup import ImageLookup, first_cells, is_link
-from clipsieve.readers.formats.parquet import class_names_in, holding_images, parquet_shards
+from clipsieve.readers.formats.parquet import holding_images, parquet_shards
 from clipsieve.readers.formats.parts import with_parts
-from clipsieve.readers.labels import joined_labels, with_class_names
+from clipsieve.readers.labels import class_names_in, joined_labels, with_class_names
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.pairs import NO_IMAGE, NOT_FOUND, UNCERTAIN, Shard
 from clipsieve.readers.records import Record
@@ -45,7 +45,7 @@ def open_shards(listing: Listing) -> Found | None:
                     f"{file.name} has no images, but a .npz file beside it; set {role}.embeddings to its prefix"
                 )
     listing.doubts += unread.values()
-    stems = {file.beside("") for file in listing.files if may_be_image(file.address)}
+    stems = {it for file in listing.files if may_be_image(file.address) for it in (file.beside(""), file.address)}
     sidecars = {file.suffix for file in listing.with_suffix(".txt", ".json") if file.beside("") in stems}
     if sidecars or source.class_level:  # the images say what they show themselves
         tables = {table: columns for table, columns in tables.items() if not columns.guessed}

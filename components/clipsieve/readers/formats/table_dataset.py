@@ -11,9 +11,17 @@ from clipsieve.readers.columns import columns_of_examples, describe_columns, kno
 from clipsieve.readers.fields import Columns, chosen_names, row_records
 from clipsieve.readers.formats.listed import ListedSplit
 from clipsieve.readers.formats.lookup import ImageLookup
-from clipsieve.readers.formats.parquet import ParquetSplit, class_names_in, holding_images
+from clipsieve.readers.formats.parquet import ParquetSplit, holding_images
 from clipsieve.readers.formats.table import ALSO_TABLES
-from clipsieve.readers.labels import NO_LABEL, number_labels, plain_label, read_classes, read_templates, whole_number
+from clipsieve.readers.labels import (
+    NO_LABEL,
+    class_names_in,
+    number_labels,
+    plain_label,
+    read_classes,
+    read_templates,
+    whole_number,
+)
 from clipsieve.readers.records import Dataset, Record, Split, Task, groups_key
 from clipsieve.readers.splits import UNKNOWN, split_named, split_within
 from clipsieve.settings.inputs import Source
