@@ -134,6 +134,14 @@ def test_no_patient_is_on_two_sides_of_any_split(study, write_pairs, write_test)
     assert patients(with_fate(job, "pool", Fate.TEST_GROUP)) == (TESTED | sides[1]) & patients(job.features("pool"))
 
 
+def test_compare_holds_out_and_resamples_patients(study, command):
+    done = command(
+        "compare", "--methods", "random", "--fractions", 0.3, "--seeds", 1, "--steps", 2, "--json", settings=study()
+    )
+    found = json.loads(done.out)
+    assert found["held_out_pairs"] == 4 * found["held_out_groups"] > 0
+
+
 def test_no_fraction_or_decision_lets_a_test_patient_in(study):
     Path("decisions.csv").write_text(f"uid,action\n{POOL[0][0]},keep\n")
     select = clipsieve.run(study() | {"select.fraction": 1, "select.decisions": "decisions.csv"}, until="select")[
@@ -203,7 +211,7 @@ def test_features_stored_without_groups_get_them(study):
 def test_the_output_says_when_there_are_no_groups(image_run, tmp_path, command):
     settings = image_run | {"evaluate.path": toy.write_benchmark(tmp_path / "colours")}
     done = command("run", "--until", "hygiene", settings=settings)
-    assert "cut, no patient groups" in done.out and "no patient groups in the pool, the target, colours" in done.out
+    assert "cut, no patient groups" in done.out and "no patient groups in the pool, the target, colours" in done.err
     assert "no patient groups in colours" in command("benchmarks", "score", settings=settings).out
     with pytest.raises(UserError, match=r"no pair of the pool has an id under mrn.*pool\.group_column"):
         clipsieve.run(settings | {"pool.group_column": "mrn"}, until="embed")

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from clipsieve.errors import UserError
 from clipsieve.io.json_layouts import has_image_extension
-from clipsieve.io.tables import MissingColumn, Table, as_list, as_text, as_texts, image_path, plain
-from clipsieve.readers.fields import SPLIT_HINTS, USUAL_NAMES, Columns, SplitColumn, chosen_names, names_for
-from clipsieve.readers.labels import BLANKS, CLASS_MARK, class_names_in, flag_in, with_class_names
+from clipsieve.io.tables import MissingColumn, Table, as_list, as_texts, image_path, plain
+from clipsieve.readers.fields import USUAL_NAMES, Columns, named_columns, names_for
+from clipsieve.readers.flag_columns import NUMBER, as_flags, flag_columns, not_only_flags
+from clipsieve.readers.labels import CLASS_MARK, class_names_in, flag_in, with_class_names
 from clipsieve.readers.masks import MASK_WORDS
-from clipsieve.readers.splits import UNKNOWN, is_split_name, split_in_cell, words_in
+from clipsieve.readers.split_columns import split_column
+from clipsieve.readers.splits import words_in
 from clipsieve.settings.inputs import Source
 
 FindsImages = Callable[[str], bool]  # whether a column's cells name images that exist
@@ -27,13 +28,11 @@ IMAGE_WORDS = frozenset(("id", "uid", "name", "code", "hash", "image", "images",
 # Columns of 0 and 1 that describe the patient or the file, and no finding.
 NOT_FINDINGS = frozenset(("sex", "gender", "male", "female", "frontal", "lateral", "id", "index", "unnamed", "valid"))
 NOT_FINDINGS |= {"train", "test", "val", "age", "fold", "split"}
-MOST_SPLITS, MOST_FLAG_SPELLINGS, MOST_NAMED = 32, 12, 16
+MOST_NAMED = 16
 
 _QUESTION = re.compile(r"<image>|\?\s*$")
 _CALLED_LABEL = re.compile(r"\b(labels?|class|diagnosis)( (name|id|text|\d+))?$")
 _WORD = re.compile(r"[\u3040-\u9fff]{2}|[^\W\d]\w*(?:\W*\s|\W*$)")  # Chinese and Japanese have no spaces
-_NUMBER = re.compile(r"-?[\d.,]+")
-_SPLIT_FLAG = re.compile(r"(?:is|in) (train|test)(?:ing)?(?: set| image| split)?|(train|test)(?:ing)? set")
 
 
 def known_names(source: Source) -> list[str]:
@@ -68,19 +67,10 @@ def columns_of_examples(table: Table, source: Source, finds_images: FindsImages)
 def common_columns(table: Table, source: Source, role: str) -> Columns:
     """All but the image and what is said of it."""
     uid, name = (next(iter(named_columns(field, table, source, role)), None) for field in ("uid", "name"))
-    split = _split_column(table, source, role)
+    split = split_column(table, source, role)
     inferred = f" {split}" if split and plain(split.name) != "split" else ""
     groups = named_columns("group", table, source, role)
     return Columns(uid=uid, name=name, split=split, groups=groups, inferred=inferred)
-
-
-def named_columns(field: str, table: Table, source: Source, role: str) -> tuple[str, ...]:
-    """Those that the settings name, which must exist, or else those with a usual name."""
-    if (chosen := chosen_names(field, source)) is not None:
-        return tuple(table.require(field, name, setting=f"{role}.{field}_column") for name in chosen)
-    if field == "group":
-        return tuple(filter(None, map(table.column, USUAL_NAMES[field])))
-    return tuple(filter(None, [table.column(*USUAL_NAMES[field])]))
 
 
 def describe_columns(table: Table, columns: Columns) -> str:
@@ -189,12 +179,12 @@ def _labels(table: Table, source: Source, role: str) -> Iterator[Columns]:
     """Those that the settings name, or the one with a usual name."""
     names = named_columns("label", table, source, role)
     may_be_flags = len(names) > 1 or (names and _may_be_one_flag(names[0], table, source))
-    flags = _flag_columns(table, names)[0] if may_be_flags else {}
+    flags = flag_columns(table, names)[0] if may_be_flags else {}
     if flags and len(flags) == len(names):
-        yield _as_flags(flags)
+        yield as_flags(flags)
     elif len(names) > 1:
         odd = next(name for name in names if name not in flags)
-        raise _not_only_flags(table, odd, f"take it out of {role}.label_column")
+        raise not_only_flags(table, odd, f"take it out of {role}.label_column")
     elif names:
         yield Columns(label=names[0])
 
@@ -203,7 +193,7 @@ def _may_be_one_flag(name: str, table: Table, source: Source) -> bool:
     """`Edema` with 1 and 0 is. But 1 and 0 may have class names, and `yes` and `no` may fit the user's templates."""
     if _is_called_label(name) or with_class_names(source, table.file, class_names_in(table, name)).class_names:
         return False
-    return not source.templates or _mostly(_NUMBER.fullmatch, table.sample.get(name, ()))
+    return not source.templates or _mostly(NUMBER.fullmatch, table.sample.get(name, ()))
 
 
 def _is_called_label(name: str) -> bool:
@@ -221,92 +211,10 @@ def _other_labels(table: Table, common: Columns, role: str) -> Iterator[Columns]
         if _mostly(lambda text: flag_in(text) is None and re.search(r"[^\W\d]", text), table.sample[name]):
             yield Columns(label=name)
     findings = [name for name in free if NOT_FINDINGS.isdisjoint(words_in(name))]
-    flags, spoilt = _flag_columns(table, findings)
+    flags, spoilt = flag_columns(table, findings)
     flags = {name: values for name, values in flags.items() if 1 in values}
     if spoilt and len(flags) + len(spoilt) > 1:  # to pass over it would lose a label without a word
-        raise _not_only_flags(table, spoilt[0], f"mend that cell, or list the columns to use in {role}.label_column")
+        raise not_only_flags(table, spoilt[0], f"mend that cell, or list the columns to use in {role}.label_column")
     if len(flags) > 1:
-        yield _as_flags(flags)
+        yield as_flags(flags)
     yield from (Columns(label=name) for name in called)
-
-
-def _flag_columns(table: Table, names: Sequence[str]) -> tuple[dict[str, set[int | None]], list[str]]:
-    """Those of `names` that hold only flags and blanks, with their flags, and those that a stray word spoils.
-
-    One with other numbers is neither: it holds a count or a grade.
-    """
-
-    def is_flag(cell: object) -> bool:
-        return flag_in(cell) is not None or as_text(cell).lower() in BLANKS
-
-    cells_of = {name: table.sample[name] for name in names if name in table.sample}
-    suspects = [name for name, cells in cells_of.items() if 2 * sum(map(is_flag, cells)) > len(cells)]
-    flags, spoilt = {}, []
-    for name, cells in table.few_values(suspects, MOST_FLAG_SPELLINGS).items():
-        odd = [cell for cell in cells if not is_flag(cell)]
-        if not odd:
-            flags[name] = set(map(flag_in, cells))
-        elif (
-            len(odd) < 3
-            and 2 * len(odd) <= len(cells)
-            and any(flag_in(it) is not None for it in cells)
-            and not any(map(_NUMBER.fullmatch, odd))
-        ):
-            spoilt.append(name)
-    return flags, spoilt
-
-
-def _not_only_flags(table: Table, name: str, advice: str) -> UserError:
-    return UserError(f"`{name}` in {table.file.name} holds more than 1, 0, -1 and blanks; {advice}")
-
-
-def _as_flags(flags: dict[str, set[int | None]]) -> Columns:
-    """A table of only 1 and −1, as CelebA's, writes −1 for "absent"."""
-    values = set(chain(*flags.values()))
-    return Columns(flags=tuple(flags), has_uncertain=-1 in values and not values <= {1, -1})
-
-
-def _split_column(table: Table, source: Source, role: str) -> SplitColumn | None:
-    named = named_columns("split", table, source, role)
-    if named or source.split_column:
-        return SplitColumn(named[0], _split_flagged(named[0], table)) if named else None
-    answers = {plain(name) for field in ("image", "caption", "label") for name in names_for(field, source)}
-    suspects = [
-        name
-        for name, cells in table.sample.items()
-        if plain(name) not in answers and (_hints_at_splits(name) or _may_go_on_with_splits(cells))
-    ]
-    values = table.few_values(suspects, MOST_SPLITS)
-    found = [SplitColumn(name) for name in values if _are_splits(values[name] - {""}, name)]
-    found += [SplitColumn(name, split) for name in table.sample if (split := _split_flagged(name, table))]
-    rows = table.rows([column.name for column in found]) if found[1:] else ()
-    if any(len({column.split(row) for column in found}) > 1 for row in rows):
-        raise UserError(
-            f"`{found[0].name}` and `{found[1].name}` in {table.file.name} both name splits, and differ; "
-            f"set {role}.split_column to one of them, or to none"
-        )
-    return next(iter(found), None)
-
-
-def _may_go_on_with_splits(cells: Sequence[object]) -> bool:
-    """The first cells are blank where only the held-out rows are marked."""
-    texts = {cell.strip() for cell in cells if isinstance(cell, str) and len(cell) < 40}
-    return any(map(is_split_name, texts)) or all(cell in (None, "") for cell in cells)
-
-
-def _hints_at_splits(name: str) -> bool:
-    return not SPLIT_HINTS.isdisjoint(words_in(name))
-
-
-def _are_splits(values: set[str], name: str) -> bool:
-    """A train is also a vehicle, and `valid` also the opposite of `invalid`, so one such word is not enough."""
-    splits = {split_in_cell(value) for value in values if is_split_name(value)}
-    if not splits or _hints_at_splits(name) or len(splits) > 1:
-        return bool(splits)
-    return all(map(is_split_name, values)) and splits not in ({"val"}, {UNKNOWN})
-
-
-def _split_flagged(name: str, table: Table) -> str | None:
-    """Of a column such as `is_test` or `in_training_set`. A bare `test` could be a laboratory's."""
-    marks = _SPLIT_FLAG.fullmatch(" ".join(words_in(name)))
-    return marks[1] or marks[2] if marks and _flag_columns(table, [name])[0].get(name, {None}) != {None} else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from clipsieve.io.tables import Row, as_text, as_texts, image_bytes, image_path, plain
+from clipsieve.io.tables import Row, Table, as_text, as_texts, image_bytes, image_path, plain
 from clipsieve.readers.groups import group_in
 from clipsieve.readers.labels import as_labels, flag_in
 from clipsieve.readers.pairs import UNCERTAIN
@@ -43,6 +43,15 @@ def chosen_names(field: str, source: Source) -> tuple[str, ...] | None:
 def names_for(field: str, source: Source) -> tuple[str, ...]:
     chosen = chosen_names(field, source)
     return USUAL_NAMES[field] if chosen is None else chosen
+
+
+def named_columns(field: str, table: Table, source: Source, role: str) -> tuple[str, ...]:
+    """Those that the settings name, which must exist, or else those with a usual name."""
+    if (chosen := chosen_names(field, source)) is not None:
+        return tuple(table.require(field, name, setting=f"{role}.{field}_column") for name in chosen)
+    if field == "group":
+        return tuple(filter(None, map(table.column, USUAL_NAMES[field])))
+    return tuple(filter(None, [table.column(*USUAL_NAMES[field])]))
 
 
 def group_in_object(fields: Mapping[str, object], source: Source) -> str:

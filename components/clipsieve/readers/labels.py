@@ -25,7 +25,7 @@ NO_LABEL = "no finding"
 # The words that stand for 1, 0 and −1 in a table with a column for each label.
 FLAGS = dict.fromkeys(("yes", "y", "true", "present", "positive"), 1)
 FLAGS |= dict.fromkeys(("no", "n", "false", "absent", "negative"), 0)
-FLAGS |= dict.fromkeys(("u", "uncertain", "?"), -1)
+FLAGS |= dict.fromkeys(("u", "uncertain", "unk", "unknown", "?"), -1)
 BLANKS = ("", "na", "n/a", "nan", "null")
 
 

@@ -44,8 +44,9 @@ def key(job: "Job") -> object:
     shards = {role: sorted(job.feature_key(shard) for shard in job.shards(role)) for role in job.roles}
     model = job.model_identity() if job.embed_needs_model else None
     groupings = [sorted((job.feature_key(it), it.grouping()) for it in job.shards(role)) for role in job.roles]
-    says_nothing = not any(grouping for _, grouping in chain(*groupings))  # the key is then as it was before groups
-    return shards, job.settings.model.logit_scale, model, *([] if says_nothing else groupings)
+    chosen = [getattr(job.settings, role).grouping() for role in job.roles]
+    says_nothing = not (any(chosen) or any(grouping for _, grouping in chain(*groupings)))  # so 0.1.0's key stands
+    return shards, job.settings.model.logit_scale, model, *([] if says_nothing else [chosen, groupings])
 
 
 def still_holds(job: "Job", artifact: Artifact) -> bool:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
 from clipsieve.io.images import DECODER_REVISION
+from clipsieve.progress import log
 from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.embed import group_hashes
@@ -64,19 +65,17 @@ def run(job: "Job", out: Path) -> Summary:
         for benchmark in benchmarks:
             tests[benchmark.name] = model.heads.embed_image(model.images(benchmark)).half(), model.thumbnails(benchmark)
     features = [job.features(role) for role in job.roles]
-    patients, unchecked = _patients(job, features) if _checks_groups(job) else (None, [])
+    patients = _patients(job, features) if _checks_groups(job) else None
     verdicts = judge_pairs(features, tests, job.settings.hygiene, patients)
     counts: Summary = {role: verdicts[role].write(out) for role in job.roles}
     lines = (
         f"{role}: " + ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts[role].items())
         for role in job.roles
     )
-    caveat = [f"no patient groups in {', '.join(unchecked)}: test patients may be trained on"] if unchecked else []
-    return counts | {"headline": "\n".join([*lines, *caveat])}
+    return counts | {"headline": "\n".join(lines)}
 
 
-def _patients(job: "Job", features: "list[Features]") -> "tuple[Patients | None, list[str]]":
-    """Also names the roles and the domain's benchmarks that have no groups."""
+def _patients(job: "Job", features: "list[Features]") -> "Patients | None":
     from clipsieve.evaluation.examples import stored_examples
     from clipsieve.selection.hygiene import Patients
 
@@ -85,9 +84,11 @@ def _patients(job: "Job", features: "list[Features]") -> "tuple[Patients | None,
     domain = [it.name for it in benchmarks if it.kind == "domain"]
     unchecked = [f"the {part.role}" for part in features if domain and not part.groups.any()]
     unchecked += [name for name in domain if not tested[name].any()]
+    if unchecked:  # not in the summary, which would make a new benchmark retrain the model
+        log.warning("hygiene: no patient groups in %s, so a test patient may be trained on", ", ".join(unchecked))
     tested = {name: hashes for name, hashes in tested.items() if hashes.any()}
     by_role = {str(it.role): group_hashes(job, it.role, it.hashes) for it in features if tested and it.groups.any()}
-    return Patients(by_role, tested) if by_role else None, unchecked
+    return Patients(by_role, tested) if by_role else None
 
 
 def _checks_groups(job: "Job") -> bool:
