@@ -9,14 +9,18 @@ from clipsieve.io.images import may_be_image
 MASK_WORDS = frozenset(("mask", "masks", "seg", "segmentation", "segmentations", "superpixels", "gt", "groundtruth"))
 
 _MARK = rf"(?:{'|'.join(sorted(MASK_WORDS))}|segmask|labels?|anno|annotations?)"
+_ANY_MARK = re.compile(f"{_MARK}|truth", re.IGNORECASE)
 _AFTER = re.compile(rf"(.+?)[-_. ]+(?:(?:[a-z]+[-_ ])?{_MARK})(?:[-_ ]?\d+)?")
 _BEFORE = re.compile(rf"{_MARK}[-_ ](.+)")
 _MASK_FOLDER = re.compile(rf"(?:[a-z]+[-_ ])?{_MARK}|ground[-_ ]truth")
+_OWN_NAME = re.compile(r"[a-z].*\d{3}|\d{3}.*[a-z]")
 _IMAGE_FOLDER = re.compile(r"images?|imgs?|originals?|scans?|frames?")
 
 
 def find_masks(paths: Collection[str]) -> set[str]:
     """`X_mask.png` if there is an `X`, and `masks/X.png` if there is an `images/X`. A lone `face_mask.png` is none."""
+    if not any(map(_ANY_MARK.search, paths)):
+        return set()
     images = {path: _folder_and_stem(path) for path in paths if may_be_image(path)}
     places, stems = set(images.values()), {stem for _, stem in images.values()}
     in_image_folders = {
@@ -31,8 +35,7 @@ def find_masks(paths: Collection[str]) -> set[str]:
             return True
         owners = (found[1] for pattern in (_AFTER, _BEFORE) if (found := pattern.fullmatch(stem)))
         # In another folder, only a name such as `ISIC_0000001` is surely the same image's. Classes reuse `1` or `face`.
-        is_own_name = re.compile(r"[a-z].*\d{3}|\d{3}.*[a-z]").search
-        return any((folder, owner) in places or (owner in stems and is_own_name(owner)) for owner in owners)
+        return any((folder, owner) in places or (owner in stems and _OWN_NAME.search(owner)) for owner in owners)
 
     return {path for path, place in images.items() if is_mask(*place)}
 

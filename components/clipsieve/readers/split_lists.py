@@ -1,5 +1,6 @@
 """Splits that are given as lists of images, as in ChestX-ray14's `test_list.txt` and Food-101's `meta/test.txt`."""
 
+import os
 import re
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,9 @@ from clipsieve.io.json_layouts import has_image_extension
 from clipsieve.readers.splits import UNKNOWN, split_named, split_within, words_in
 
 LIST_FOLDERS = (".", "meta", "annotations", "splits", "split", "lists", "ImageSets/Main")
+MOST_LISTS = 256  # more are captions, such as `test_0001.txt`
+
+_MAY_BE_LIST = re.compile(r"(?:train|test|eval|h[oe]ld).*\.txt$", re.IGNORECASE)
 
 
 class SplitLists:
@@ -29,11 +33,13 @@ class SplitLists:
     def _held_out(self) -> dict[str, str]:
         """A name that a list for training has too stands for two images, so it tells nothing."""
         lists: dict[str, list[Path]] = {"train": [], UNKNOWN: [], "test": []}
-        for folder in () if is_url(self._root) else LIST_FOLDERS:
-            for file in filter(Path.is_file, Path(self._root, folder).glob("*.txt")):
-                is_for_training = any(word.startswith("train") for word in words_in(file.name))
-                split = split_named(file.name) or split_within(f"{file.stem}.csv") or ("train" * is_for_training)
-                lists.get(split, []).append(file)
+        folders = () if is_url(self._root) else (Path(self._root, name) for name in LIST_FOLDERS)
+        names = ((folder, name) for folder in folders if folder.is_dir() for name in os.listdir(folder))  # noqa: PTH208
+        files = [folder / name for folder, name in names if _MAY_BE_LIST.search(name)]
+        for file in filter(Path.is_file, files if len(files) <= MOST_LISTS else ()):
+            is_for_training = any(word.startswith("train") for word in words_in(file.name))
+            split = split_named(file.name) or split_within(f"{file.stem}.csv") or ("train" * is_for_training)
+            lists.get(split, []).append(file)
         held_out = {name: split for split in (UNKNOWN, "test") for file in lists[split] for name in _names_in(file)}
         trained = {name for file in lists["train"] if held_out for name in _names_in(file)}
         return {name: split for name, split in held_out.items() if name not in trained}
