@@ -25,7 +25,7 @@ from clipsieve.io.images import decode_image
 from clipsieve.readers.groups import plain_id
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
-from clipsieve.stages.train import sources_of
+from clipsieve.stages.phases import sources_of
 from clipsieve.studies.compare.accuracy import accuracy_draws
 
 # Four pairs a patient. Patients 0 to 9 are tested on, and the pool and the target share 25 to 39.
@@ -117,10 +117,10 @@ def dropped(settings):
 )
 def test_no_patient_is_on_two_sides_of_any_split(study, write_pairs, write_test):
     settings = study(write_pairs, write_test) | {"hygiene.target_holdout": 0.25, "train.validation": 0.3}
-    settings |= {"train.data": "pool"}
+    settings |= {"train.data": "pool"} if write_pairs in (table, parquet) else {}
     clipsieve.run(settings, until="select")
     job = Job(settings_from(settings))
-    sources = sources_of(job)
+    sources = sources_of(job, in_reach=job.clean_features("pool"))
     held_out = with_fate(job, "target", Fate.HELD_OUT)
     sides = [
         TESTED,
