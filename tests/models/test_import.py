@@ -159,7 +159,8 @@ def test_coca_gives_its_contrastive_towers(image_run, tmp_path):
         ("config.json", {"model_type": "clip", "auto_map": {}}, "code of its own"),
         ("config.json", {"model_type": "clip"}, "lacks its weights"),
         ("config.json", {"architecture": "resnet18"}, "timm's resnet18"),
-        ("config.json", [], "has neither"),
+        ("config.json", [], "names no model_type"),
+        ("notes.json", {}, "has neither"),
         ("adapter_config.json", {}, "PEFT adapter"),
     ],
 )

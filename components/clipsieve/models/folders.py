@@ -80,6 +80,8 @@ def fault_of(folder: Path) -> str | None:
         return _open_clip_fault(folder)
     if kind := _other_kind(folder):
         return f"is {kind}; set model.name to a CLIP, SigLIP or CoCa model in open_clip's or transformers' format"
+    if (folder / TRANSFORMERS_CONFIG).is_file():
+        return f"has a {TRANSFORMERS_CONFIG} that is not valid JSON, or names no model_type; mend or fetch it again"
     return f"has neither open_clip's {CONFIG_FILE} nor transformers' {TRANSFORMERS_CONFIG}; check model.name"
 
 

@@ -40,7 +40,7 @@ class PackedInference(TorchFunctionMode):
         """GELU is applied while the product is still in registers, which spares a pass over the widest tensor."""
         kind = "tanh" if isinstance(gelu, GELUTanh) else getattr(gelu, "approximate", "none")
         linear.forward = partial(self._linear, weight=linear.weight, bias=linear.bias, gelu=kind)  # type: ignore[method-assign]
-        gelu.forward = nn.Identity().forward  # type: ignore[method-assign]
+        gelu.forward = nn.Identity().forward
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str = "") -> Tensor:
         """oneDNN lays a weight out in blocks for every product, unless it is handed one that is laid out already."""

@@ -33,7 +33,11 @@ def export_preprocessing(model: Any, out: Path) -> None:
     height, width = np.broadcast_to(config["size"], 2).tolist()
     size = {"height": height, "width": width}
     resample = FILTERS.get(config["interpolation"], Resampling.BICUBIC)  # `random` is bicubic outside training
-    shared = {"image_mean": list(config["mean"]), "image_std": list(config["std"]), "resample": resample}
+    shared: dict[str, Any] = {
+        "image_mean": list(config["mean"]),
+        "image_std": list(config["std"]),
+        "resample": resample,
+    }
     if config["resize_mode"] == "squash":
         SiglipImageProcessor(size=size, **shared).save_pretrained(out)
     else:

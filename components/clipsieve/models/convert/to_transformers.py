@@ -66,7 +66,7 @@ def _siglip(model: Any, tokenizer: Any) -> Any:
             "it has an image projection, as train.scope=both_heads adds, which transformers' SigLIP lacks and which "
             "cannot be folded exactly into the layers before it. Other scopes add none"
         )
-    block = trunk.blocks[0]
+    block: Any = trunk.blocks[0]
     vision = _patches(trunk.patch_embed.img_size, trunk.patch_embed.patch_size) | {
         "hidden_size": trunk.embed_dim,
         "intermediate_size": block.mlp.fc1.out_features,

@@ -11,7 +11,7 @@ from typing import Any
 from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import CLIPTokenizer, SiglipTokenizer
-from transformers.utils.sentencepiece_model_pb2_new import ModelProto
+from transformers.utils.sentencepiece_model_pb2_new import ModelProto  # type: ignore[attr-defined]
 
 from clipsieve.models.convert import Unconvertible
 
