@@ -17,7 +17,7 @@ def bytes_on_disk(folder):
     return sum({file.stat().st_ino: file.stat().st_size for file in Path(folder).rglob("*.safetensors")}.values())
 
 
-@pytest.mark.parametrize("scope", ["heads", "full"])
+@pytest.mark.parametrize("scope", ["auto", "heads", "full"])
 def test_the_weights_are_stored_once_and_outlive_gc(tracked_run, command, scope):
     trained = clipsieve.run(tracked_run | {"train.scope": scope}, until="publish")["train"].path / WEIGHTS
     weights, registered = trained.read_bytes(), next(Path("work/mlflow").rglob(WEIGHTS))

@@ -53,7 +53,7 @@ def run_card(folder):
 def test_a_default_run_exports_to_transformers_and_sentence_transformers(base, image_run, command, tmp_path):
     from sentence_transformers import SentenceTransformer
 
-    settings = image_run | {"model.name": str(BASES[base](tmp_path / "base")), "train.scope": "heads", "train.mix": 1}
+    settings = image_run | {"model.name": str(BASES[base](tmp_path / "base")), "train.mix": 1}
     trained, out = clipsieve.run(settings, until="train")["train"].path, tmp_path / "new/out"
     assert command("export", trained, "--format", "transformers", "--out", out).status == 0
     expected, source = open_clip_cosines(trained)

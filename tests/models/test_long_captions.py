@@ -49,7 +49,7 @@ def test_a_long_caption_is_the_weighted_mean_of_its_windows_in_embedding_and_in_
     assert torch.allclose(*cutting.captions(captions)[1::2]) and not torch.allclose(*expected[1::2], atol=1e-3)
 
 
-@pytest.mark.parametrize("scope", ["heads", "last_blocks", "full"])
+@pytest.mark.parametrize("scope", ["auto", "heads", "last_blocks", "full"])
 def test_the_end_of_a_caption_reaches_the_features_and_the_weights(scope, image_run, tmp_path):
     def outcome(ending, settings):
         pairs = [(uid, image, f"{caption}. {OPENING} {ending}") for uid, image, caption in toy.colour_pairs(12)]

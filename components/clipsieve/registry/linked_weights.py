@@ -1,6 +1,6 @@
 """A trained model's weights lie on the disk once, under two names: in the workdir, and in a registry beside it.
 
-One file cannot mend itself, as two copies could. So the few weights that training changed are kept apart, and the
+One file cannot mend itself, as two copies could. So if training changed few weights, they are kept apart, and the
 file can be built again from them and the base model.
 """
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 KIND, CHANGES_FILE, CHANGES_FORMAT = "weight_changes", "changes.safetensors", 1
-LARGEST_SHARE = 0.25  # of the weights; to keep more would be to store the model twice again
+LARGEST_SHARE = 0.05  # of the weights: enough for the heads. To keep more would give back the room that the link saves.
 WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
