@@ -42,7 +42,7 @@ def test_filters_and_orders_agree_with_the_table_of_pairs(open_tab, stored):
         ),
     ):
         assert expected.any() and {card["uid"] for card in tab.find(**query)} == set(table.uid[expected]), query
-    assert not tab.find(words=".*")
+    assert not tab.find(words=".*") and not tab.find(words="pool")  # the folder that holds them all
     for descending in (False, True):
         rows = [card["row"] for card in tab.find(order="rank", descending=descending)]
         np.testing.assert_array_equal(table["rank"][rows], table["rank"].sort_values(ascending=not descending))

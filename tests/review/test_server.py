@@ -16,7 +16,7 @@ def test_nothing_is_served_without_the_token(tab):
     for path in ("/", "/wrong/", "/tökén/app.js", "/wrong/pictures/pool/0", "/pictures/pool/0"):
         assert tab.client.get(path).status_code == 403, path
     assert tab.client.post("/wrong/api/decide", json={"rows": [0], "change": {"kind": "drop"}}).status_code == 403
-    assert not tab.run.editor.decisions()
+    assert not tab.run.saved().by_uid
 
 
 def test_the_server_listens_on_loopback_under_a_fresh_token(tab):
@@ -72,6 +72,15 @@ def test_an_explanation_shows_the_twin_the_benchmark_or_the_nearest_target_pair(
     assert tab.client.get(f"/token/{nearest['picture']}").status_code == 200
     assert "colours" in tab("explain", row=leak["row"])["why"]
     assert "coverage, picked it at rank 0" in tab("explain", row=tab.find(order="rank")[0]["row"])["why"]
+
+
+def test_a_target_of_names_explains_pairs_by_the_nearest_name(open_tab, images, tmp_path):
+    (tmp_path / "names.txt").write_text("red\nblue\n")
+    clipsieve.run(named := images | {"target.path": str(tmp_path / "names.txt")}, until="embed")
+    tab = open_tab(named)
+    (nearest,) = tab("explain", row=tab.find(order="rank")[0]["row"])["related"][-1:]
+    assert nearest["caption"] in ("red", "blue") and "name" in nearest["title"]
+    assert tab.client.get(f"/token/{nearest['picture']}").status_code == 200
 
 
 def test_the_command_explains_what_stops_it(command, images, image_run):

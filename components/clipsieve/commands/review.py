@@ -3,7 +3,7 @@
 import argparse
 import getpass
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 
 from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.progress import log
@@ -24,7 +24,7 @@ def main(arguments: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr), open_review(settings, reviewer) as run:
         from clipsieve.review.server import listening
 
-        with listening(run, arguments.port) as (server, address), suppress(KeyboardInterrupt):
+        with listening(run, arguments.port) as (server, address):
             log.info("%s", run.notice or f"Decisions are saved in {run.editor.file}.")
             log.info("Open this address. Ctrl-C ends the review.")
             print(address, file=address_output, flush=True)

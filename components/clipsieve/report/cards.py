@@ -58,9 +58,13 @@ def small_jpeg(image: bytes, side: int, quality: int = 90) -> bytes:
 
 
 def short_origin(origin: str, path: str) -> str:
-    """Without the folder that the pool's or the target's `path` names, or that holds the file which it names."""
+    return origin.replace(shared_folder(origin, path), "", 1)
+
+
+def shared_folder(origin: str, path: str) -> str:
+    """The folder that a pool's or a target's `path` names, or that holds the file which it names."""
     root = redact(fixed_part(path))
-    return origin.replace(f"{root}/" if f"{root}/" in origin else f"{root.rpartition('/')[0]}/", "", 1)
+    return f"{root}/" if f"{root}/" in origin else f"{root.rpartition('/')[0]}/"
 
 
 def shortened(caption: str) -> str:

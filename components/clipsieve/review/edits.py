@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from clipsieve.errors import UserError
 from clipsieve.features.fates import TEST_DATA
 from clipsieve.io.limits import MAX_CAPTION_CHARACTERS
-from clipsieve.readers.decisions import TEXTS, Decision, Decisions, editing_decisions, read_decisions
+from clipsieve.readers.decisions import TEXTS, Decision, Decisions, editing_decisions
 
 Record = dict[str, Any]  # a pair's row of the table
 
@@ -51,19 +51,8 @@ class Editor:
 
     def __init__(self, file: Path, reviewer: str) -> None:
         self.file, self._reviewer = file, reviewer
-        self._read: tuple[str, Decisions] = "", {}
         self._numbers = count()
         self._edits: dict[int, dict[str, tuple[Decision | None, Decision | None]]] = {}  # by uid: before and after
-
-    def stamp(self) -> str:
-        """Changes when the file does."""
-        status = self.file.stat()
-        return f"{status.st_ino} {status.st_ctime_ns} {status.st_size}"
-
-    def decisions(self) -> Decisions:
-        if (stamp := self.stamp()) != self._read[0]:
-            self._read = stamp, read_decisions(self.file)
-        return self._read[1]
 
     def make(self, pairs: Sequence[Record], change: Change) -> Outcome:
         if change.kind == "caption" and not change.text.strip():

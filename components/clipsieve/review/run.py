@@ -13,6 +13,7 @@ from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.features.stored import Features
+from clipsieve.readers.decisions import Decision, Decisions, read_decisions
 from clipsieve.review.edits import Editor
 from clipsieve.review.space import Space
 from clipsieve.review.table import PairTable
@@ -22,6 +23,22 @@ if TYPE_CHECKING:
 
 DOMAIN_SAMPLE = 2048
 PATIENCE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class SavedDecisions:
+    """The decisions file at one moment."""
+
+    stamp: str  # changes when the file does
+    by_uid: Decisions
+    places: np.ndarray  # of each row's decision among them
+
+    def mask(self, holds: Callable[[Decision], object], undecided: bool = False) -> np.ndarray:
+        return np.asarray(np.array([*map(holds, self.by_uid.values()), undecided], bool)[self.places])
+
+    def of_kind(self, kind: str) -> np.ndarray:
+        """A pair that is kept or dropped may have its caption corrected as well."""
+        return self.mask(lambda made: made.caption if kind == "caption" else made.action == kind, kind == "none")
 
 
 @dataclass(kw_only=True)
@@ -37,9 +54,18 @@ class ReviewedRun:
     load_encoder: Callable[[], "Encoder"]  # remembers it
     has_model: bool  # a pool of stored embeddings may have none
 
+    _saved: SavedDecisions | None = None
     _rows_done: int = 0
     _closing: bool = False
     _one_text_at_a_time: threading.Lock = field(default_factory=threading.Lock)
+
+    def saved(self) -> SavedDecisions:
+        status, saved = self.editor.file.stat(), self._saved
+        stamp = f"{status.st_ino} {status.st_ctime_ns} {status.st_size}"
+        if saved is None or saved.stamp != stamp:
+            decisions = read_decisions(self.editor.file)
+            self._saved = saved = SavedDecisions(stamp, decisions, self.table.places_among(list(decisions)))
+        return saved
 
     @contextmanager
     def preparing(self) -> Iterator[None]:

@@ -7,9 +7,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from clipsieve.errors import UserError
-from clipsieve.readers.decisions import Decisions
-from clipsieve.review.run import ReviewedRun
-from clipsieve.review.table import ColumnFilter, PairTable
+from clipsieve.review.run import ReviewedRun, SavedDecisions
+from clipsieve.review.table import ColumnFilter
 
 Decided = Literal["none", "keep", "drop", "caption"]
 LONGEST_SEARCH = 1000  # characters
@@ -39,9 +38,10 @@ class Found:
 
 
 def find(run: ReviewedRun, query: Query) -> Found:
-    table, decisions = run.table, run.editor.decisions()
-    mask = _passing(run, query, decisions)
-    counts = dict(zip(table.reason_names, _count(table, mask), strict=True))
+    table, saved = run.table, run.saved()
+    mask = _passing(run, query, saved)
+    by_reason = np.bincount(table.reasons[mask], minlength=len(table.reason_names))
+    counts = dict(zip(table.reason_names, by_reason.tolist(), strict=True))
     if query.reasons:
         mask &= np.isin(table.reason_names, query.reasons)[table.reasons]
 
@@ -57,34 +57,21 @@ def find(run: ReviewedRun, query: Query) -> Found:
         rows = np.concatenate([ascending[::-1] if query.descending else ascending, without_value])
         return Found(rows[mask[rows]], counts, query.order, None)
     rows = table.by_worth[mask[table.by_worth]]
-    decided = table.among("uid", list(decisions))[rows]
-    return Found(np.concatenate([rows[~decided], rows[decided]]), counts, None, None)
+    undecided = saved.of_kind("none")[rows]
+    return Found(np.concatenate([rows[undecided], rows[~undecided]]), counts, None, None)
 
 
-def uids_by_kind(decisions: Decisions) -> dict[str, list[str]]:
-    """A pair that is kept or dropped may have its caption corrected as well."""
-    kinds = {kind: [uid for uid, one in decisions.items() if one.action == kind] for kind in ("keep", "drop")}
-    return kinds | {"caption": [uid for uid, one in decisions.items() if one.caption]}
-
-
-def _passing(run: ReviewedRun, query: Query, decisions: Decisions) -> np.ndarray:
+def _passing(run: ReviewedRun, query: Query, saved: SavedDecisions) -> np.ndarray:
     table = run.table
     mask = table.with_words(query.words.split())
     if words := query.words.lower().split():  # the table lacks the captions that were corrected since the run
-        corrected = [uid for uid, one in decisions.items() if all(word in one.caption.lower() for word in words)]
-        mask |= table.among("uid", corrected)
+        mask |= saved.mask(lambda made: all(word in made.caption.lower() for word in words))
     for name, wanted in query.columns.items():
         mask &= table.passing(name, wanted)
     if query.decided:
-        kinds = uids_by_kind(decisions)
-        chosen = table.among("uid", [uid for kind in query.decided for uid in kinds.get(kind, ())])
-        mask &= chosen | ~table.among("uid", list(decisions)) if "none" in query.decided else chosen
+        mask &= np.any([saved.of_kind(kind) for kind in set(query.decided)], axis=0)
     if query.area:
         (left, top, right, bottom), (x, y) = query.area, run.space().points.T
         inside = (left <= x) & (x <= right) & (top <= y) & (y <= bottom)
         mask &= np.pad(inside, (0, len(table) - len(inside)))
     return mask
-
-
-def _count(table: PairTable, mask: np.ndarray) -> list[int]:
-    return list(map(int, np.bincount(table.reasons[mask], minlength=len(table.reason_names))))

@@ -36,7 +36,7 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 SIDES = {"": 360, "large": 720, "whole": 8192}  # in pixels, by the query of a picture's address
-REMEMBERED_SEARCHES, REMEMBERED_PICTURES = 24, 1024
+REMEMBERED_SEARCHES, REMEMBERED_ROWS, REMEMBERED_PICTURES = 1000, 2**25, 1024
 MOST_SELECTED = 20_000
 
 Place = Annotated[int, Field(ge=0)]
@@ -59,9 +59,12 @@ class Calls:
         return self._run.table.describe(name)
 
     def find(self, query: Query) -> Json:
-        self._searches[number := next(self._numbers)] = found = find(self._run, query)
-        if len(self._searches) > REMEMBERED_SEARCHES:
-            self._searches.popitem(last=False)
+        searches, found = self._searches, find(self._run, query)
+        while (
+            len(searches) >= REMEMBERED_SEARCHES or sum(len(it.rows) for it in [*searches.values()]) > REMEMBERED_ROWS
+        ):
+            searches.popitem(last=False)
+        searches[number := next(self._numbers)] = found
         return {"search": number, "total": len(found.rows), "counts": found.counts} | self.cards(number, 0)
 
     def cards(self, search: int, start: Place) -> Json:
@@ -79,7 +82,7 @@ class Calls:
         return views.explanation(self._run, *self._existing([row]))
 
     def decisions(self, uids: list[str]) -> Json:
-        decisions = self._run.editor.decisions()
+        decisions = self._run.saved().by_uid
         return {"decisions": [essence(decisions.get(uid)) for uid in uids]}
 
     def decide(self, rows: Annotated[list[Place], Field(max_length=MOST_SELECTED)], change: Change) -> Json:

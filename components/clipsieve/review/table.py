@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from clipsieve.errors import UserError
+from clipsieve.report.cards import shared_folder
 
-TABLE_FORMAT = 1
+TABLE_FORMAT = 2
+WORDS, ROWS_PER_PART = "clipsieve.words", 2**17
 BARS, TAIL = 32, 0.005
 SAMPLE = 20_000  # rows from which a column's kind and spread are judged
 MOST_CHOICES, FEW_NUMBERS = 100, 10
@@ -26,11 +28,16 @@ class ColumnFilter(BaseModel, extra="forbid"):
     text: str = ""
 
 
-def write_table(out: Path, pairs: pa.Table, order: np.ndarray, flags: np.ndarray) -> None:
-    np.savez(out / "attention.npz", order=order, flags=flags)
-    pairs = pairs.unify_dictionaries()
-    with pa.ipc.new_file(out / "pairs.arrow", pairs.schema) as file:
-        file.write_table(pairs)
+def write_table(out: Path, pairs: pa.Table, pool_path: str, order: np.ndarray, flags: np.ndarray) -> None:
+    """With one more column for the search by words, which takes a third of the time that its three parts would."""
+    np.savez(out / "attention.npz", order=order.astype(np.int32), flags=flags)
+    folder, line = shared_folder(pairs["origin"][0].as_py(), pool_path), pa.scalar("\n", pa.large_string())
+    with pa.ipc.new_file(out / "pairs.arrow", pairs.schema.append(pa.field(WORDS, line.type))) as file:
+        for part in pairs.unify_dictionaries().to_batches(ROWS_PER_PART):
+            # Or a search for "chest" would find every pair under /data/chest.
+            origin = pc.replace_substring(part["origin"], folder, "", max_replacements=1)
+            words = pc.binary_join_element_wise(part["caption"], origin, part["uid"], line, null_handling="replace")
+            file.write_batch(part.append_column(WORDS, words))
 
 
 class PairTable:
@@ -59,18 +66,17 @@ class PairTable:
         pairs = self.pairs.select(columns) if columns else self.pairs
         return [pairs.slice(row, 1).to_pylist()[0] for row in rows]
 
-    def among(self, column: str, values: list[str]) -> np.ndarray:
-        """A mask, as are the next two."""
-        return np.asarray(pc.is_in(self.pairs[column], pa.array(values, pa.large_string())))
+    def places_among(self, uids: list[str]) -> np.ndarray:
+        """For each row, the place of its uid among these, or else the place after the last."""
+        return np.asarray(pc.index_in(self.pairs["uid"], pa.array(uids, pa.large_string())).fill_null(len(uids)))
 
     def with_words(self, words: list[str]) -> np.ndarray:
-        """Each word is in the caption, the origin or the uid, in any letter case."""
-        mask = np.ones(len(self), bool)
-        for word in sorted(words, key=len, reverse=True):
-            # Longer words are rarer, and each word is looked for only where those before it were found.
-            left = self.pairs.select(["caption", "origin", "uid"])
-            found = [_contains(column, word) for column in (left if mask.all() else left.filter(mask)).columns]
-            mask[mask.copy()] = np.any(found, axis=0)
+        """A mask of the pairs that have each word in their caption, origin or uid, in any letter case."""
+        mask, left = np.ones(len(self), bool), self.pairs[WORDS]
+        # Longer words are rarer, and each word is looked for only where those before it were found.
+        for place, word in enumerate(sorted(words, key=len, reverse=True), 1):
+            mask[mask.copy()] = found = _contains(left, word)
+            left = left.filter(found) if place < len(words) else left
         return mask
 
     def passing(self, name: str, wanted: ColumnFilter) -> np.ndarray:
@@ -113,8 +119,8 @@ class PairTable:
     def _ascending(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have a value, in its order, and then those that have none."""
         numbers = self.numbers(name)
-        present = np.flatnonzero(~np.isnan(numbers))
-        return present[np.argsort(numbers[present])], np.flatnonzero(np.isnan(numbers))
+        rows, missing = np.arange(len(self), dtype=np.int32), np.isnan(numbers)
+        return rows[~missing][np.argsort(numbers[~missing])], rows[missing]
 
     def _spread(self, name: str) -> np.ndarray:
         """A sorted sample of the column's values."""

@@ -1,7 +1,7 @@
 """What the page is told of a run, of its pairs and of the map, as JSON."""
 
 import math
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,7 +12,7 @@ from clipsieve.report.terms import REASONS, reason_named, score_meaning
 from clipsieve.review.attention import Flag
 from clipsieve.review.edits import Editor, Record, essence, is_readable, may_keep, pool_caption
 from clipsieve.review.run import ReviewedRun
-from clipsieve.review.search import Found, uids_by_kind
+from clipsieve.review.search import Decided, Found
 
 Json = dict[str, Any]
 
@@ -53,14 +53,13 @@ def overview(run: ReviewedRun) -> Json:
 
 
 def state(run: ReviewedRun) -> Json:
-    stamp, decisions = run.editor.stamp(), run.editor.decisions()
-    counts = {kind: len(uids) for kind, uids in uids_by_kind(decisions).items()}
-    counts["none"] = max(0, len(run.table) - len(decisions))
-    return {"stamp": stamp, "counts": counts, "ready": bool(run.ready_space), "progress": run.progress}
+    saved = run.saved()
+    counts = {kind: int(np.count_nonzero(saved.of_kind(kind))) for kind in get_args(Decided)}
+    return {"stamp": saved.stamp, "counts": counts, "ready": bool(run.ready_space), "progress": run.progress}
 
 
 def cards(run: ReviewedRun, found: Found, start: int) -> list[Json]:
-    rows, decisions = found.rows[start : start + CARDS_PER_PAGE].tolist(), run.editor.decisions()
+    rows, decisions = found.rows[start : start + CARDS_PER_PAGE].tolist(), run.saved().by_uid
     columns = list(dict.fromkeys([*Editor.COLUMNS, "origin", "rank", found.order or "rank"]))
 
     def measure(place: int, pair: Record) -> str:
@@ -148,7 +147,7 @@ def _nearest_target(run: ReviewedRun, domain: Features, row: int, uid: str | Non
         nearest = int(rows[(images @ image).argmax()])
     cosine = domain.heads.embed_image(domain.take(np.array([nearest]))[0])[0] @ image
     return {
-        "title": "The nearest target pair",
+        "title": "The nearest target pair" if domain.role == "target" else "The nearest example of a name",
         "picture": _picture(domain, "target", nearest),
         "caption": domain.column("caption", np.array([nearest]))[0],
         "about": f"The images' cosine is {cosine:.2f}",

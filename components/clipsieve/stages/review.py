@@ -33,16 +33,17 @@ UNSET_FILE = "decisions.csv"  # in the workdir
 @contextmanager
 def open_review(settings: Settings, reviewer: str) -> Iterator[ReviewedRun]:
     """`clipsieve gc` frees nothing meanwhile."""
-    job = Job(settings)
+    job, pool_path = Job(settings), redact(str(settings.pool.path))
     with in_use(job.store.workdir):
         file, notice = _decisions_file(job)
         finish_selection(job)
-        pool, domain = job.features("pool"), job.clean_features("target") if "target" in job.roles else None
+        pool = job.before_decisions().features("pool")  # the table has the corrected captions
+        domain = job.domain() if job.has_domain else None
 
         def write(out: Path) -> None:
             log.info("review: gathering the pairs")
             pairs = pairs_of(job)
-            write_table(out, pairs, *order_by_worth(pairs, pool, domain))
+            write_table(out, pairs, pool_path, *order_by_worth(pairs, pool, domain))
 
         def make_space(advance: Callable[[int], None]) -> Space:
             store = Store(job.store.workdir)  # a store serves one thread
@@ -60,7 +61,7 @@ def open_review(settings: Settings, reviewer: str) -> Iterator[ReviewedRun]:
             domain=domain,
             editor=Editor(file, reviewer),
             selector=settings.select.method,
-            pool_path=redact(str(settings.pool.path)),
+            pool_path=pool_path,
             notice=notice,
             make_space=make_space,
             load_encoder=cache(partial(_text_encoder, job)),

@@ -127,7 +127,7 @@ addEventListener("keydown", (event) => {
   const forControl = field.matches("button, input") && /^( |arrow)/.test(key);
   if (!(key in KEYS) || forBrowser || forControl) return;
   if (key !== "escape") event.preventDefault();
-  KEYS[key](event);
+  if (!(event.repeat && "kdc".includes(key))) KEYS[key](event); // a key that is held must not decide unseen pairs
 });
 
 // After the mouse has used a control, the keys belong to the grid again.
@@ -142,7 +142,10 @@ Object.assign($("#notice"), { textContent: run.notice, hidden: !run.notice });
 $("#search").text.placeholder = PLACEHOLDERS.words;
 $("#select-all").onclick = () => grid.selectAll();
 $("#size").oninput = ({ target }) => $("#grid").style.setProperty("--side", `${target.value}px`);
-fill($("#order"), run.orders.map(({ label }) => element("option", {}, label)));
+fill(
+  $("#order"),
+  run.orders.map(({ label }) => element("option", {}, label)),
+);
 document.body.classList.toggle("no-pictures", !run.has_pictures);
 await search();
 await catchUp();

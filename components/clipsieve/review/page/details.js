@@ -77,7 +77,9 @@ export class Details {
   }
 
   #drawSelection(chosen, count) {
-    const pile = chosen.slice(0, MOST_IN_PILE).map(({ picture }) => picture && element("img", { src: picture, alt: "" }));
+    const pile = chosen
+      .slice(0, MOST_IN_PILE)
+      .map(({ picture }) => picture && element("img", { src: picture, alt: "" }));
     const none = element("button.link", { onclick: () => this.grid.select([]) }, "Select none");
     fill($("#shown"), element("h3", {}, `${pairs(count)} selected`, none), element("div.pile", {}, pile));
     fill($("#why"));
@@ -90,7 +92,12 @@ export class Details {
     const about = await explain({ row: card.row });
     if (!about || card !== this.#shown) return;
     this.map.pointAt(about.point);
-    const like = element("button.link", { onclick: () => this.showLike(card) }, "More like this ", element("kbd", {}, "M"));
+    const like = element(
+      "button.link",
+      { onclick: () => this.showLike(card) },
+      "More like this ",
+      element("kbd", {}, "M"),
+    );
     fill(
       $("#why"),
       element("h3", {}, reason(card.reason), card.readable && like),
@@ -98,7 +105,11 @@ export class Details {
       about.related.map(related),
       about.scores.length && [element("h2", {}, "Scores"), element("dl.scores", {}, about.scores.map(score))],
       element("h2", {}, "Record"),
-      element("dl", {}, about.record.map(([name, text]) => [element("dt", {}, name), element("dd", {}, text)])),
+      element(
+        "dl",
+        {},
+        about.record.map(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]),
+      ),
     );
   }
 }

@@ -19,7 +19,10 @@ export class Filters {
       if (!(target.value in query.columns)) this.#addColumn(target.value);
       target.value = "";
     };
-    fill($("#fates"), run.fates.map((fate) => this.#fate(fate)));
+    fill(
+      $("#fates"),
+      run.fates.map((fate) => this.#fate(fate)),
+    );
     const decided = ([name, label]) => this.#choice(query.decided, [name], element(`span.key.${name}`, {}, label));
     fill($("#decided"), Object.entries(DECIDED).map(decided));
   }
@@ -37,8 +40,17 @@ export class Filters {
 
   #fate({ label, reasons }) {
     const chosen = this.query.reasons;
-    const all = this.#choice(chosen, reasons.map(({ name }) => name), element("b", {}, label));
-    return element("div.fate-group", {}, all, reasons.map((one) => this.#choice(chosen, [one.name], reason(one))));
+    const all = this.#choice(
+      chosen,
+      reasons.map(({ name }) => name),
+      element("b", {}, label),
+    );
+    return element(
+      "div.fate-group",
+      {},
+      all,
+      reasons.map((one) => this.#choice(chosen, [one.name], reason(one))),
+    );
   }
 
   /** A tick box that puts `names` into the list `chosen`, or takes them out. */
@@ -64,7 +76,11 @@ export class Filters {
       box.remove();
       this.search();
     };
-    const inputs = { range: this.#range, values: this.#values, text: this.#text }[column.kind].call(this, column, filter);
+    const inputs = { range: this.#range, values: this.#values, text: this.#text }[column.kind].call(
+      this,
+      column,
+      filter,
+    );
     const heading = element("h3", {}, name, element("button.link", { onclick: remove }, "Remove"));
     const box = element("div.column", {}, heading, inputs);
     $("#columns").append(box);
@@ -93,7 +109,8 @@ export class Filters {
 
   #values({ values }, filter) {
     filter.values = [];
-    const choice = ([value, count]) => this.#choice(filter.values, [value], element("span", {}, value || "(empty)"), count);
+    const choice = ([value, count]) =>
+      this.#choice(filter.values, [value], element("span", {}, value || "(empty)"), count);
     return element("div.values", {}, values.map(choice));
   }
 
