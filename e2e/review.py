@@ -74,10 +74,10 @@ def review(page: Page, other_tab: Page) -> tuple[str, str, list[str]]:
     expect(page.locator("#why")).to_contain_text("Its twin")
     page.locator("#keep").click()
     expect(kept.locator(".verdict")).to_have_text("Keep")
-    (kept_uid,), (twin_uid,) = uids(kept), uids(twin)
+    (kept_uid,), other_picks = uids(kept), 60 - twin.filter(has_text="Selected").count()
 
     page.locator("#search [name=text]").fill("patch")
-    tick(page, "In the subset", 60 - ("Selected" in twin.inner_text() if twin.count() else 0))
+    tick(page, "In the subset", other_picks)
     cards.first.click()
     page.keyboard.press("e")
     page.keyboard.press("Control+a")
@@ -96,7 +96,6 @@ def review(page: Page, other_tab: Page) -> tuple[str, str, list[str]]:
     other_tab.locator("#drop").click()
     expect(page.locator(".card[data-action=drop]")).to_have_count(10)
     expect(saved).to_have_text("Saved")
-    assert twin_uid not in dropped
     return kept_uid, mended_uid, dropped
 
 

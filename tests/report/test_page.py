@@ -127,7 +127,7 @@ def test_pictures_can_be_left_out_and_nothing_else_reruns(full_run, page):
 
 def test_without_benchmarks_the_page_shows_the_training_alone(full_run):
     page = Page(full_run | {"evaluate.path": None, "synthesize.pairs": 0})
-    assert "trained for 3 steps" in page.text and "The model was not evaluated" in page.text
+    assert "changed the text head, in 3 steps" in page.text and "The model was not evaluated" in page.text
     assert "Zero-shot" not in page.text
 
 
@@ -152,14 +152,24 @@ def test_the_page_names_the_model_version_once_there_is_one_and_registers_none(i
 @pytest.mark.parametrize(
     ("data", "pairs", "credit"),
     [
-        ("pool", "of the whole clean pool", "The subset played no part"),
-        ("target", "of the target", "The subset played no part"),
+        ("pool", "of the whole clean pool", "These results are not the subset's"),
+        ("target", "of the target", "These results are not the subset's"),
         ("subset", "19 of the subset", "The subset was only a part"),
     ],
 )
 def test_the_subset_gets_no_more_credit_than_is_due(full_run, data, pairs, credit):
     page = Page(full_run | {"train.data": data, "train.scope": "both_heads", "synthesize.pairs": 0})
     assert pairs in page.text and credit in page.text
+
+
+def test_each_phase_is_told_with_its_own_pairs(full_run):
+    page = Page(full_run | {"train.scope": "auto", "synthesize.pairs": 0})
+    phases = page.result["train"].summary["phases"]
+    assert list(phases) == ["text head", "image blocks"]
+    for learns, phase in phases.items():
+        told = f"the {learns}, in {phase['steps']} steps on {phase['pairs']} pairs: {phase['sources']['subset']} of the"
+        assert told in page.text
+    assert "The subset was only a part" in page.text
 
 
 def test_every_card_gives_its_pairs_origin_uid_and_fate(full_run, page):
@@ -193,7 +203,7 @@ def test_the_copy_without_examples_keeps_the_figures(page):
     sections = set(re.findall(r' id="(\w+)"', copy))
     assert sections == {"results", "fates", "map", "scores", "groups", "diversity", "terms"}
     assert re.findall("<svg.*?</svg>", copy, re.DOTALL) == re.findall("<svg.*?</svg>", page.source, re.DOTALL)
-    assert not re.search("<img|base64|patch|alert|[0-9].tar|leak", copy)
+    assert not re.search(r"<img|base64|patch|alert|\d\.tar|leak", copy)
 
 
 def test_the_contact_sheet_shows_each_prototype_beside_its_nearest_real_images(page):

@@ -8,6 +8,7 @@ import httpx
 from PIL import Image
 
 import clipsieve
+from clipsieve.readers.decisions import read_decisions
 from clipsieve.review.server import PAGE, listening
 
 
@@ -76,7 +77,8 @@ def test_an_explanation_shows_the_twin_the_benchmark_or_the_nearest_target_pair(
 
 def test_a_target_of_names_explains_pairs_by_the_nearest_name(open_tab, images, tmp_path):
     (tmp_path / "names.txt").write_text("red\nblue\n")
-    clipsieve.run(named := images | {"target.path": str(tmp_path / "names.txt")}, until="embed")
+    named = images | {"target.path": str(tmp_path / "names.txt"), "select.decisions": None}
+    clipsieve.run(named, until="embed")
     tab = open_tab(named)
     (nearest,) = tab("explain", row=tab.find(order="rank")[0]["row"])["related"][-1:]
     assert nearest["caption"] in ("red", "blue") and "name" in nearest["title"]
@@ -84,9 +86,9 @@ def test_a_target_of_names_explains_pairs_by_the_nearest_name(open_tab, images, 
 
 
 def test_the_command_explains_what_stops_it(command, images, image_run):
-    early = command("review", settings=image_run)
+    early = command("review", settings=image_run | {"select.decisions": "new/decisions.csv"})
     assert early.status == 2 and "clipsieve run --until embed" in early.err
-    assert not Path("work/decisions.csv").exists()
+    assert read_decisions("new/decisions.csv") == {}  # or that run would stop too
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = command("review", "--port", taken.getsockname()[1], settings=images)
     assert busy.status == 2 and "--port" in busy.err

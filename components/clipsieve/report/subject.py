@@ -27,10 +27,15 @@ class Subject:
 
 
 def training_story(trained: Artifact) -> dict[str, object]:
-    """`subset` says how much of the training pairs the subset was: none, a part or all."""
-    sources = {name: count for name, count in trained.summary["sources"].items() if count}
-    return trained.summary | {
+    """Each phase with its pairs. `subset` says how much of them the subset was: none, a part or all."""
+    phases = trained.summary["phases"]
+    used = {name for phase in phases.values() for name, count in phase["sources"].items() if count}
+    return {
         "folder": "/".join(trained.path.parts[-3:]),
-        "sources": [(count, SOURCES.get(name, name)) for name, count in sources.items()],
-        "subset": "none" if "subset" not in sources else "all" if len(sources) == 1 else "part",
+        "phases": {
+            learns: phase
+            | {"sources": [f"{count:,} {SOURCES.get(name, name)}" for name, count in phase["sources"].items()]}
+            for learns, phase in phases.items()
+        },
+        "subset": "none" if "subset" not in used else "all" if len(used) == 1 else "part",
     }

@@ -96,7 +96,7 @@ def _subject(job: "Job", versions: dict[str, str]) -> Subject:
 
 
 DEFINITION = Definition(
-    revision=3,
+    revision=4,
     is_on=lambda job: job.settings.report.enabled,
     unneeded=unneeded,
     key=key,

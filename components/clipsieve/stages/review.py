@@ -35,7 +35,7 @@ def open_review(settings: Settings, reviewer: str) -> Iterator[ReviewedRun]:
     """`clipsieve gc` frees nothing meanwhile."""
     job, pool_path = Job(settings), redact(str(settings.pool.path))
     with in_use(job.store.workdir):
-        file, notice = _decisions_file(job)
+        file, notice = _decisions_file(job)  # first, since no run starts while the file that it names is missing
         finish_selection(job)
         pool = job.before_decisions().features("pool")  # the table has the corrected captions
         domain = job.domain() if job.has_domain else None
@@ -71,7 +71,6 @@ def open_review(settings: Settings, reviewer: str) -> Iterator[ReviewedRun]:
 
 def _decisions_file(job: Job) -> tuple[Path, str]:
     """It is made if it is missing. With it, a warning if no run would read it."""
-    job.artifact("embed")  # or a mistyped command would leave a file behind
     named = job.settings.select.decisions
     if named and is_url(str(named)):
         raise UserError("the review cannot write to a URL; set select.decisions to a file on this machine")
