@@ -21,7 +21,7 @@ from clipsieve.hardware import fast_arithmetic
 from clipsieve.store.artifacts import Store
 
 TENTH = {"select.fraction": 0.1}
-DRAWS = 3
+DRAWS, SMALL_DRAWS = 3, 5
 
 Subsets = Iterator[tuple[str, str, list[list[str]]]]  # what each row is, its pool, and its draws
 
@@ -62,7 +62,9 @@ def names(features: Path, benchmarks: Path, work: Path) -> Subsets:
 
 def small(features: Path, benchmarks: Path, work: Path) -> Subsets:
     for count in (5, 20):
-        targets = [sample_of(features / "target", work / f"{count}-{draw}", count, 10 + draw) for draw in range(DRAWS)]
+        targets = [
+            sample_of(features / "target", work / f"{count}-{draw}", count, 10 + draw) for draw in range(SMALL_DRAWS)
+        ]
         subsets = [select(features, work, "noisy_pool", TENTH | {"target.path": target}) for target in targets]
         yield f"{count} target pairs", "noisy_pool", subsets
 

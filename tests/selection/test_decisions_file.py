@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -25,8 +26,9 @@ def save(path, decisions):
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet", ".jsonl"])
 def test_awkward_text_survives_a_round_trip(suffix):
     decisions = {text: Decision("keep", text, text, text) for text in AWKWARD}
-    save(f"decisions{suffix}", decisions)
-    assert read_decisions(f"decisions{suffix}") == decisions
+    for saved in (decisions, {}):
+        save(f"decisions{suffix}", saved)
+        assert read_decisions(f"decisions{suffix}") == saved
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -51,7 +53,18 @@ def test_a_file_as_a_spreadsheet_saves_it():
     assert read_decisions("decisions.csv") == {"a": Decision("keep", "new"), "b": Decision("drop")}
 
 
+def test_a_file_of_no_bytes_is_not_taken_for_no_decisions():
+    Path("decisions.csv").touch()
+    with pytest.raises(UserError, match="is empty"):
+        read_decisions("decisions.csv")
+
+
 def test_uids_may_be_numbers():
+    book = openpyxl.Workbook()
+    for row in (["uid", "action"], [1, "keep"]):
+        book.active.append(row)
+    book.save("decisions.xlsx")
+    assert read_decisions("decisions.xlsx") == {"1": Decision("keep")}
     pq.write_table(pa.table({"uid": [1, 2], "action": ["keep", "drop"], "note": [None, "x"]}), "decisions.parquet")
     assert read_decisions("decisions.parquet") == {"1": Decision("keep"), "2": Decision("drop", note="x")}
 

@@ -44,10 +44,10 @@ def test_what_is_no_list_of_names_is_refused(text, cause):
 @pytest.fixture
 def topics(stored_run, tmp_path):
     """Settings for a pool of 100 pairs of each of eight topics, and those pairs."""
-    pairs = [toy.clustered_embeddings(100, seed=10 + topic, topics=[topic]) for topic in range(8)]
+    pairs = [toy.clustered_embeddings(100, seed=10 + topic, width=128, topics=[topic]) for topic in range(8)]
     for number, topic in enumerate(pairs):
         toy.write_embeddings(tmp_path / "topics" / str(number), *topic)
-    return stored_run | {"pool.path": "topics", "score.methods": []}, pairs
+    return stored_run | {"pool.path": "topics", "target.path": "topics/0", "score.methods": []}, pairs
 
 
 def test_each_name_finds_its_own_pairs_and_not_those_with_a_wrong_caption(topics, tmp_path):

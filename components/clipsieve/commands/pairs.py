@@ -16,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    import pyarrow as pa
+
     from clipsieve.io.files import list_files
     from clipsieve.io.table_files import require_table_name, write_table
     from clipsieve.stages.job import Job
@@ -29,5 +31,7 @@ def main(arguments: argparse.Namespace) -> None:
         raise UserError(f"{out} is an input of this run; name another file")
     with redirect_stdout(sys.stderr):
         table = pairs_of(Job(settings))
-    write_table(table, out)
+    # Viewers pass over Arrow's dictionary columns, and Parquet stores repeated text as compactly without them.
+    plain = (it.with_type(it.type.value_type) if pa.types.is_dictionary(it.type) else it for it in table.schema)
+    write_table(table.cast(pa.schema(plain, table.schema.metadata)), out)
     print(f"{len(table):,} pairs, in {out}")

@@ -35,7 +35,9 @@ class Decided:
         fates[np.isin(twins, dropped)] = Fate.DROPPED_BY_DECISION
         fates[corrected[np.isin(fates[corrected], LIFTED_BY_A_CAPTION)]] = Fate.KEPT
         fates[dropped], fates[self.rows("keep")] = Fate.DROPPED_BY_DECISION, Fate.KEPT
-        return np.where(np.isin(verdicts, TEST_DATA), verdicts, fates)
+        fates = np.where(np.isin(verdicts, TEST_DATA), verdicts, fates)
+        fates[dropped[fates[dropped] == Fate.HELD_OUT]] = Fate.DROPPED_BY_DECISION  # or `compare` would judge by it
+        return fates
 
 
 def place_decisions(

@@ -37,7 +37,11 @@ def read_subset(folder: Path) -> pa.Table:
 
 def find_rows(features: "Features", uids: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """The row of each uid, or ABSENT. A version gives a file's name as its SHA-256, and that finds the pair too."""
-    rows = np.array(pc.index_in(uids.cast(features.uids.type), features.uids.combine_chunks()).fill_null(ABSENT), int)
+    # A table of the few that are asked for is made much faster than one of the whole pool.
+    uids = uids.cast(features.uids.type)
+    named = np.flatnonzero(pc.is_in(features.uids, uids))
+    places = pc.index_in(uids, features.uids.take(named).combine_chunks()).fill_null(len(named))
+    rows = np.append(named, ABSENT)[np.asarray(places)]
     hashed = np.flatnonzero((rows == ABSENT) & np.asarray(pc.match_substring_regex(uids, "^[0-9a-f]{32}$")))
     if len(hashed):
         starts = pa.array([int(uid[:16], 16) for uid in uids.take(hashed).to_pylist()], pa.uint64())

@@ -43,6 +43,7 @@ def write_table(table: pa.Table, path: Path) -> None:
         elif suffix == ".jsonl":
             for batch in table.to_batches(4096):
                 stream.writelines(f"{as_json(row)}\n".encode() for row in batch.to_pylist())
+            stream.write(b"" if len(table) else b"\n")  # a file of no bytes would pass for a failed write
         else:
             names = _guarded(pa.chunked_array([table.column_names], pa.string())).to_pylist()
             table = pa.table([_guarded(column) for column in table.columns], names)

@@ -63,10 +63,11 @@ def editing_decisions(path: str | Path) -> Iterator[Decisions]:
     path = Path(path).expanduser().resolve()
     require_table_name(path)
     with FileLock(path.with_name(f".{path.name}.lock")):
-        rows = _read_rows(path) if path.exists() else []
+        is_new = not (path.exists() and path.stat().st_size)
+        rows = [] if is_new else _read_rows(path)
         before = _decisions(rows, path)
         yield (decisions := dict(before))
-        if decisions != before or not path.exists():
+        if decisions != before or is_new:
             write_table(_as_table(_with_rows_kept(decisions, rows)), path)
 
 
@@ -83,17 +84,17 @@ def _read_rows(path: str | Path) -> list[Row]:
     """Each has all of COLUMNS, and the user's own."""
     if not (file := find_file(absolute(str(path)))):
         raise UserError(f"there is no file of decisions {path}; check select.decisions")
-    if not file.size:
-        return []
+    if not file.size:  # as a failed export leaves it, which must not pass for "nothing was dropped"
+        raise UserError(f"{path} is empty; restore it, or write the line `uid,action` into it for no decisions")
     table = open_table(file, COLUMNS)
-    if not any(table.columns):
+    if not table.columns and file.suffix == ".jsonl":
         return []
     for name in ("uid", "action"):
         table.require(name, name)
     ours = {table.column(name): name for name in COLUMNS}
-    read = as_text if file.suffix in (".parquet", ".jsonl", ".ndjson", ".json") else unguarded
+    read = str if file.suffix in (".parquet", ".jsonl", ".ndjson", ".json") else unguarded
     return [
-        dict.fromkeys(COLUMNS, "") | {ours.get(column, column): read(cell) for column, cell in row.items()}
+        dict.fromkeys(COLUMNS, "") | {ours.get(column, column): read(as_text(cell)) for column, cell in row.items()}
         for row in table.rows([column for column in table.columns if column])
     ]
 

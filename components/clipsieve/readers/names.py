@@ -7,7 +7,7 @@ from clipsieve.io.files import File, absolute, find_file, suffix_of
 from clipsieve.io.images import IMAGE_EXTENSIONS
 from clipsieve.io.limits import MAX_CAPTION_CHARACTERS
 from clipsieve.io.remote import address_of
-from clipsieve.io.tables import open_table, plain, text_lines
+from clipsieve.io.tables import as_text, open_table, plain, text_lines
 from clipsieve.readers.columns import known_names
 from clipsieve.readers.fields import names_for
 from clipsieve.settings.inputs import Source
@@ -25,7 +25,7 @@ def read_names(source: Source) -> list[str]:
         return []
     names: set[str] = set()
     for number, line in enumerate(text_lines(file, source.encoding), 1):
-        name = " ".join(line.replace("_", " ").split())
+        name = " ".join(as_text(line.strip()).replace("_", " ").split())
         if quoted := re.fullmatch('"(.*)"', name):  # as a spreadsheet saves a cell with a comma
             name = quoted[1].replace('""', '"')
         if not plain(name) or name.startswith("# ") or (not names and plain(name) in HEADINGS):

@@ -11,7 +11,8 @@ PAIRS_PER_NAME, CONSIDERED_PER_NAME, COMPANIONS = 12, 24, 6
 IMAGE_WEIGHT = 0.5  # beside 1 for the caption: the model is weak on the domain's images, or nobody would adapt it
 NOT_ITS_NAME = 100.0  # in standard deviations, so that a pair that fits another name better comes last
 SAMPLE = 4096
-SMALL_TARGET, MOST_STAND_INS = 32, 400
+SMALL_TARGET, MOST_STAND_INS, FARTHEST_NEIGHBOUR = 32, 400, 3
+MARGIN = 2.0  # divided by the target's size
 
 
 def best_for_names(pool: Features, names_KD: Tensor) -> dict[int, int]:
@@ -38,13 +39,13 @@ def best_for_names(pool: Features, names_KD: Tensor) -> dict[int, int]:
         best, places = best.topk(min(CONSIDERED_PER_NAME, best.shape[1]))
         rows = rows.gather(1, places)
 
-    # Where a pair fits no other name better, a name has no need of those that do.
+    # A name turns to other names' pairs only if it has too few of its own.
     own = (best > -NOT_ITS_NAME / 2).sum(1).clamp(min=PAIRS_PER_NAME).tolist()
     considered, found = [its_rows[:count] for its_rows, count in zip(rows.numpy(), own, strict=True)], []
     for number, (images, _) in enumerate(unit_embeddings(pool, considered)):
         company = (images @ images.T).topk(min(COMPANIONS, len(images))).values.mean(1)
-        places = company.topk(min(PAIRS_PER_NAME, len(images))).indices.tolist()
-        found += [(float(best[number, place]), int(considered[number][place]), number) for place in places]
+        typical = company.topk(min(PAIRS_PER_NAME, len(images))).indices.tolist()
+        found += [(float(best[number, place]), int(considered[number][place]), number) for place in typical]
     return {row: number for _, row, number in sorted(found)}
 
 
@@ -53,12 +54,16 @@ def around_small_target(pool: Features, target_images: Tensor) -> np.ndarray:
 
     A few pairs miss most classes, but their spread shows how wide the domain is. One more image of the domain is
     unlikely, 1 in k + 1 for k images, to lie further from them all than the loneliest of them does from the others.
+    Among very few, two of a kind come together by luck, so the distance is then to the second or third nearest.
+    It also gets a margin, since a domain that is missed costs far more than one that is taken in needlessly.
     """
-    if not 1 < len(target_images) < SMALL_TARGET:
+    if not 1 < (count := len(target_images)) < SMALL_TARGET:
         return np.empty(0, int)
-    loneliest = (target_images @ target_images.T).fill_diagonal_(-1).amax(1).min()
+    neighbour = min(SMALL_TARGET // count, FARTHEST_NEIGHBOUR, count - 1)
+    loneliest = (target_images @ target_images.T).topk(1 + neighbour).values.min()
+    least = 1 - (1 - loneliest) * (1 + MARGIN / count)
     sweep = blocks(pool.as_stored())
     images = (images for images, _ in unit_embeddings(pool, sweep, target_images.device))
-    inside = by_row(sweep, (((block @ target_images.T).amax(1) >= loneliest).cpu().numpy() for block in images))
+    inside = by_row(sweep, (((block @ target_images.T).amax(1) >= least).cpu().numpy() for block in images))
     order = pool.shuffled(pool.seed)
     return order[inside[order]][:MOST_STAND_INS]

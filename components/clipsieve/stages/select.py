@@ -158,4 +158,4 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
-DEFINITION = Definition(revision=4, unread=unread, check=check, key=key, run=run)
+DEFINITION = Definition(revision=5, unread=unread, check=check, key=key, run=run)
