@@ -68,6 +68,7 @@ export class Details {
     $("#drop").disabled = $("#caption").disabled = card && !card.readable;
     $("#clear").disabled = $("#note").hidden = card && !decision;
     $("#original").textContent = decision?.caption ? `The pool has: ${card.caption}` : "";
+    $("#reviewer").textContent = decision?.reviewer ? `Decided by ${decision.reviewer}` : "";
     // What someone is typing is not replaced under their hands.
     if (moved || document.activeElement !== $("#note")) $("#note").value = decision?.note ?? "";
     if (this.#unsaved && !moved) return;
