@@ -70,7 +70,7 @@ def run(job: "Job", out: Path) -> Summary:
 
 def _versions(job: "Job") -> dict[str, str]:
     """The subset's tag and the model's address, as far as they have been made."""
-    wanted = {"version": "tag"} | ({"publish": "uri"} if job.settings.report.results else {})
+    wanted = {"version": "tag"} | ({"publish": "uri"} if "train" in job.reads("report") else {})
     versions: dict[str, str] = {}
     for stage, name in wanted.items():
         with suppress(UserError):  # it has not run, or could not
