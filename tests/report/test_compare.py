@@ -126,8 +126,20 @@ def test_wordings_are_joined_only_where_the_images_show_a_class(wordings):
     names = "glioma", "no tumor", "pituitary tumor"
     captions = [wording.format(name) for name in names for wording in wordings]
     truth, noise = np.repeat(range(3), len(wordings)), np.random.default_rng(0).normal(size=(len(captions), 16))
-    assert classes_of(captions, np.eye(16)[truth] + 0.05 * noise).tolist() == truth.tolist()
-    assert len(set(classes_of(captions, np.eye(16)[0] + 0.002 * noise))) == len(captions)
+    once = np.ones(len(captions), int)
+    assert classes_of(captions, np.eye(16)[truth] + 0.05 * noise, once).tolist() == truth.tolist()
+    assert len(set(classes_of(captions, np.eye(16)[0] + 0.002 * noise, once))) == len(captions)
+
+
+@pytest.mark.parametrize("wordings", [("{}",), ("a slide of {}", "{} in a biopsy", "finding: {}, seen")])
+def test_classes_that_share_a_word_stay_apart(wordings):
+    rows = [(organ, finding, wording) for organ in range(2) for finding in range(2) for wording in wordings]
+    captions = [text.format(f"{('lung', 'colon')[organ]} {('cancer', 'tissue')[it]}") for organ, it, text in rows]
+    truth, axes = np.repeat(range(4), len(wordings)), np.eye(16)
+    centres = axes[8 + truth // 2] + 0.4 * axes[truth]
+    images = centres[:, None] + 0.1 * np.random.default_rng(0).normal(size=(len(rows), 8, 16))
+    means = (images / np.linalg.norm(images, axis=2, keepdims=True)).mean(1)
+    assert classes_of(captions, means, np.full(len(rows), 8)).tolist() == truth.tolist()
 
 
 def test_another_wording_of_the_right_class_is_right(compare, stored_run, tmp_path):

@@ -41,7 +41,8 @@ class HeldOutRetrieval:
         embedded = pairs.heads.embed_image(torch.cat([image, more_images])).numpy()
         sums = np.zeros((len(distinct), embedded.shape[1]))
         np.add.at(sums, caption_of, embedded)
-        classes = classes_of(distinct.tolist(), sums / np.bincount(caption_of)[:, None])
+        counts = np.bincount(caption_of)
+        classes = classes_of(distinct.tolist(), sums / counts[:, None], counts)
         held, answer = np.unique(classes[caption_of[: len(rows)]], return_inverse=True)
         shown = first < len(rows)
         return HeldOutRetrieval(

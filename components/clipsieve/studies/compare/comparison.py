@@ -82,7 +82,7 @@ def compare(job: Job, request: Request) -> Path:
             *(DEFINITIONS[it].revision for it in ("hygiene", "select", "train")),
         )
         used = asdict(request), list(map(settings_in_use, selections)), asdict(Recipe()), job.settings.seed
-        given = *job.decisions_key(), earlier_identity(job)
+        given = *job.decisions_key(), earlier_identity(job), held_out.identity()
         key = key_of(revisions, used, given, [job.artifact(stage).content for stage in stages])
         return job.store.make("compare", key, write).path
 
