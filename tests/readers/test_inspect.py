@@ -49,3 +49,18 @@ def test_the_whole_run_is_estimated_and_a_wider_scope_takes_longer(image_run, co
     assert 0 < training_seconds({"train.scope": "heads"}) < default < training_seconds({"train.scope": "full"})
     assert default < training_seconds({"train.epochs": 30})
     assert "to train" in command("inspect", image_run["pool.path"], settings=image_run).out
+
+
+def test_stored_embeddings_are_estimated_alike_whether_or_not_the_settings_name_them(stored_run, command):
+    def training_seconds(changes):
+        result = command("inspect", stored_run["pool.path"], "--json", settings=stored_run | changes)
+        return json.loads(result.out)["estimate"]["training_seconds"]
+
+    untrained = {"train.target": False}
+    assert training_seconds(untrained | {"pool.path": None}) == training_seconds(untrained | {"train.scope": "heads"})
+
+
+def test_a_missing_target_does_not_hide_the_pool(image_run, command):
+    result = command("inspect", image_run["pool.path"], settings=image_run | {"target.path": "nowhere"})
+    assert result.status == 0
+    assert "to train" in result.out

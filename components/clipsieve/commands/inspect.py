@@ -6,8 +6,14 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from clipsieve.commands import add_settings_arguments, read_settings
+from clipsieve.errors import UserError
+from clipsieve.progress import log
+
+if TYPE_CHECKING:
+    from clipsieve.settings import Settings
 
 LISTED = ("uid", "caption", "name", "reason")
 
@@ -51,9 +57,7 @@ def main(arguments: argparse.Namespace) -> None:
     findings, pairs = survey(found)
     cost = 0.0
     if role == "pool":
-        has_pairs = settings.target.path and not read_names(settings.target)
-        target = survey(find_pool(settings.target, "target", settings))[0].items if has_pairs else 0
-        cost = training_cost(settings, findings.items, target)
+        cost = training_cost(settings.model_copy(update={"pool": source}), findings.items, _target_pairs(settings))
     measure = arguments.measure and pairs and not findings.stored_bytes
     with redirect_stdout(sys.stderr):
         model = locate_model(settings.model, Store(settings.workdir)) if measure else None
@@ -86,6 +90,20 @@ def main(arguments: argparse.Namespace) -> None:
     }
     rows = [(title, text) for title, text in sections.items() if text]
     print(tabulate(rows, tablefmt="plain", disable_numparse=True))
+
+
+def _target_pairs(settings: "Settings") -> int:
+    """A fault in the target must not hide what the pool holds."""
+    from clipsieve.readers.names import read_names
+    from clipsieve.readers.pool import find_pool
+    from clipsieve.readers.survey import survey
+
+    try:
+        has_pairs = settings.target.path and not read_names(settings.target)
+        return survey(find_pool(settings.target, "target", settings))[0].items if has_pairs else 0
+    except UserError as error:
+        log.warning("the estimate leaves out the target: %s", error)
+        return 0
 
 
 def _clock(seconds: float) -> timedelta:
