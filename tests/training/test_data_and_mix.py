@@ -89,7 +89,7 @@ def test_synthetic_pairs_are_trained_on_alone_or_beside_real_ones(settings, trai
     )
 
 
-@pytest.mark.parametrize("scope", ["full", "heads"])
+@pytest.mark.parametrize("scope", ["full", "heads", "heads_then_blocks"])
 def test_generated_images_train_like_real_ones(setup, monkeypatch, scope):
     """The target's shards stand in for a decoder's output, which embed never sees."""
     changes = {"train.scope": scope}

@@ -135,6 +135,20 @@ def test_images_named_beside_stored_embeddings_train_as_an_image_pool_does(train
         train(stored | images | {"train.pool_images": pools["target.path"]})
 
 
+def test_the_default_scope_on_stored_embeddings_with_images_has_an_image_pools_loss(setup, stored, pools):
+    images = {"train.pool_images": pools["pool.path"], "train.target_images": pools["target.path"]}
+    direct, by_uid = (setup(changes | {"train.scope": "auto"}) for changes in ({}, stored | images))
+    rows = torch.arange(len(direct.weights)).numpy()
+    losses = [phase.learner.loss(phase.learner.load(rows), phase.recipe) for phase in (direct, by_uid)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+
+
+def test_embeddings_of_another_model_are_refused_with_the_way_to_train_this_one(train, stored, pools, tiny_clip):
+    images = {"train.pool_images": pools["pool.path"], "train.target_images": pools["target.path"]}
+    with pytest.raises(UserError, match=r"or name the model to train in train\.model\.name"):
+        train(stored | images | {"train.scope": "auto", "model.name": tiny_clip, "model.logit_scale": 10})
+
+
 @pytest.mark.parametrize("scope", ["full", "heads"])
 def test_one_model_chooses_the_subset_and_another_is_trained(train, tiny_clip, stock_embeddings, scope):
     other = train({"train.scope": scope, "train.model.name": tiny_clip})

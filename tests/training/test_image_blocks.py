@@ -1,6 +1,7 @@
 """The default scope: the text head, and then the upper half of the image tower."""
 
 import signal
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from safetensors.torch import load_file
 import toy
 from clipsieve.methods.token_merging import merge_tokens
 from clipsieve.settings.load import settings_from
+from clipsieve.stages import phases
 from clipsieve.training import image_blocks, merging, sources
 from clipsieve.training.scopes import SCOPES, settled
 
@@ -65,6 +67,15 @@ def test_merging_equal_tokens_changes_no_feature_and_merging_others_does(request
             return float((tower._run_from([0], tokens, tower._tower.blank) - whole).detach().abs().max())
 
     assert change_by_merging(patches) < 1e-5 < 1e-3 < change_by_merging(torch.randn(1, 16, 16))
+
+
+@pytest.mark.parametrize(("model", "pooling"), [("clip", {"pool_type": "avg"}), ("siglip", {"timm_pool": "avg"})])
+def test_a_tower_that_averages_its_tokens_passes_them_all(setup, tmp_path, model, pooling):
+    config = toy.MODELS[model] | {"vision_cfg": toy.MODELS[model]["vision_cfg"] | pooling}
+    phase = setup({"model.name": toy.write_model(tmp_path / "model", config)})
+    batch = phase.learner.load(ROWS)
+    as_exported = phase.learner.loss(batch, phase.recipe)
+    assert float(phase.learner.backward(batch, phase.recipe)) == pytest.approx(as_exported, abs=1e-5)
 
 
 def test_the_loss_has_every_stored_caption_as_a_negative_and_holds_the_anchors(setup, monkeypatch):
@@ -125,6 +136,7 @@ def test_a_tower_without_tokens_or_without_known_blocks_learns_too(train, tmp_pa
 
 def test_the_lineage_names_what_each_phase_saw(train, monkeypatch):
     monkeypatch.setattr(sources, "FEWEST_FOR_BACKBONE", 60)
+    monkeypatch.setattr("clipsieve.stages.anchors.FEWEST_FAR_PAIRS", 8)
     trained = train()
     table = pq.read_table(trained.path / "log" / "pairs.parquet").to_pandas()
     seen = {key: set(rows.uid) for key, rows in table.groupby(["phase", "source"])}
@@ -134,6 +146,7 @@ def test_the_lineage_names_what_each_phase_saw(train, monkeypatch):
     assert head == {name: len(seen["text head", name]) for name in ("subset", "target", "reach", "far")}
     assert seen["image blocks", "reach"] < seen["text head", "reach"]
     assert len(seen["image blocks", "anchors"]) == 4
+    assert seen["text head", "anchors"] > seen["text head", "far"] | seen["image blocks", "anchors"]
     assert not seen["text head", "far"] & (seen["text head", "subset"] | seen["text head", "reach"])
 
     alone = train({"train.data": "subset"}).summary["phases"]
@@ -144,6 +157,19 @@ def test_both_phases_train_again_on_the_whole_target_at_the_mixes_that_it_chose(
     summary = train({"train.data": "subset", "train.mix": None, "train.validation": 0.5}).summary
     assert summary["validation"]["domain"]["pairs"] == 16
     assert [phase["sources"]["target"] for phase in summary["phases"].values()] == [32, 32]
+
+
+def test_the_first_fit_is_out_of_memory_before_the_second_loads_its_model(train, monkeypatch):
+    backbones, load_split = [], phases.load_split
+
+    def alone(folder):
+        assert not any(backbone() for backbone in backbones)
+        backbones.append(weakref.ref((model := load_split(folder)).backbone))
+        return model
+
+    monkeypatch.setattr(phases, "load_split", alone)
+    train({"train.data": "subset", "train.mix": None, "train.validation": 0.5})
+    assert len(backbones) == 2
 
 
 def test_a_run_stopped_in_its_second_phase_resumes_to_the_same_weights(train, tmp_path, monkeypatch):
@@ -161,6 +187,21 @@ def test_a_run_stopped_in_its_second_phase_resumes_to_the_same_weights(train, tm
     resumed = train()
     assert [phase["resumed_at"] for phase in resumed.summary["phases"].values()] == [20, 3]
     torch.testing.assert_close(*(load_file(run.path / WEIGHTS) for run in (straight, resumed)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("unusual", ["no target", "names", "another model", "sigmoid", "prototypes", "tiny pool"])
+def test_unusual_inputs_go_through_both_phases(train, tmp_path, tiny_clip, unusual):
+    (names := tmp_path / "names.txt").write_text("red\ngreen\n")
+    changes = {
+        "no target": {"target.path": None},
+        "names": {"target.path": str(names)},
+        "another model": {"train.model.name": tiny_clip},
+        "sigmoid": {"train.loss": "sigmoid"},
+        "prototypes": {"synthesize.pairs": 8, "synthesize.decoder": "nearest"},
+        "tiny pool": {"pool.path": toy.write_shards(tmp_path / "tiny", toy.colour_pairs(5))},
+    }[unusual]
+    head, blocks = train(changes | {"train.mix": None, "train.validation": 0.5}).summary["phases"].values()
+    assert 2 <= blocks["pairs"] <= head["pairs"]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 
 def phases_of(job: "Job", group: ProcessGroup, scratch: Path, validate: bool = True) -> list[Phase]:
+    """Without `validate`, no pair is held out, and the checkpoints are kept apart from those of a fit with it."""
     train, base = job.train, job.train.base_model(job.settings)
+    scratch = scratch if validate else scratch / "all"
     scope = scope_named(train.scope)
     in_reach, far = near_and_far(job) if scope.holds_text_head or train.data == "reach" else (None, None)
     sources = sources_of(job, in_reach, far if scope.holds_text_head else None, validate)

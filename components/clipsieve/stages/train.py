@@ -12,7 +12,6 @@ from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Role
-from clipsieve.settings.train import Train
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.model import require_same_space
 from clipsieve.store.artifacts import Summary
@@ -22,7 +21,6 @@ from clipsieve.training.scopes import head_phase, needs_images, pairs_are_cheap,
 if TYPE_CHECKING:
     from clipsieve.stages.job import Job
     from clipsieve.training.process_group import ProcessGroup
-    from clipsieve.training.sources import Sources
 
 STAGES_FOR_DATA = {
     "reach": {"select", "synthesize"},
@@ -82,7 +80,8 @@ def run(job: "Job", out: Path) -> Summary:
 
     train = job.train
     if job.identity_heads and (pairs_are_cheap(train) or not needs_images(train)):  # stored embeddings meet the model
-        require_same_space(job, "stop at the subset with --until select")
+        to_train_another = "name the model to train in train.model.name"
+        require_same_space(job, to_train_another if needs_images(train) else "stop at the subset with --until select")
     if not scope_named(train.scope).trains_backbone:  # sending the gradients would take longer than computing them
         return _train(job, out, ProcessGroup())
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:  # under torchrun, whose other ranks `follow`
@@ -113,29 +112,14 @@ def _train(job: "Job", out: Path | None, group: "ProcessGroup") -> Summary:
     from clipsieve.stages.phases import phases_of
     from clipsieve.training.adapt import adapt
 
-    train, scratch = job.train, job.store.scratch("train", job.key("train"))
+    scratch = job.store.scratch("train", job.key("train"))
     try:
-        phases = phases_of(job, group, scratch)
-        on_all_pairs = partial(phases_of, job, group, scratch / "all", validate=False)
-        return adapt(
-            phases,
-            train.base_model(job.settings).name,
-            out,
-            on_all_pairs if _refits(phases[0].sources, train) else None,
-        )
+        return adapt(partial(phases_of, job, group, scratch), job.train.base_model(job.settings).name, out)
     except OutOfMemoryError:
         raise UserError(
             "training ran out of GPU memory; lower train.micro_batch_size or set train.activation_checkpointing=true, "
             "neither of which changes the result"
         ) from None
-
-
-def _refits(sources: "Sources", train: Train) -> bool:
-    """Whether to train again with the validation pairs. The backbone does so only for the precious target's."""
-    domain = sources.validation.get("domain")
-    if not (pairs_are_cheap(train) and domain and domain.features):
-        return False
-    return train.trains_on("target") if domain.features.role == "target" else not needs_images(train)
 
 
 def _train_as_launched_rank(settings: Settings, out: Path, group: "ProcessGroup") -> Summary:

@@ -1,6 +1,7 @@
 """Trains each phase in turn, mixes its weights with those that it started from, and exports the result."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -16,20 +17,22 @@ from clipsieve.training.interpolation import choose_mix, set_mix, trade_off
 from clipsieve.training.loop import fit, require_finite
 from clipsieve.training.phase import Phase
 from clipsieve.training.record import Outcome, summary_of, write_record
+from clipsieve.training.scopes import needs_images, pairs_are_cheap
 
 REFIT_SHARE = 0.02  # fewer validation pairs than this share of the training pairs are not worth a second fit
 
 
-def adapt(
-    phases: Sequence[Phase], base_name: str, out: Path | None, on_all_pairs: Callable[[], list[Phase]] | None = None
-) -> Summary:
+def adapt(make_phases: Callable[..., list[Phase]], base_name: str, out: Path | None) -> Summary:
     """Every rank calls this. Only the one that is given `out` writes.
 
-    With `on_all_pairs`, the first fit only chooses the mixes, and a second one also learns from the validation pairs.
+    Where that pays, the first fit only chooses the mixes, and a second one also learns from the validation pairs.
     """
+    phases = make_phases(validate=True)
     outcomes = list(map(_train, phases))
-    if on_all_pairs and len(phases[0].rows.get("domain", ())) >= REFIT_SHARE * len(phases[0].weights):
-        phases = on_all_pairs()
+    if _refits(phases):
+        del phases  # or two models, and two caches of frozen blocks, would be in memory at once
+        gc.collect()
+        phases = make_phases(validate=False)
         outcomes = [
             replace(_train(phase, trial.mix), scores=trial.scores, held_out=trial.held_out)
             for phase, trial in zip(phases, outcomes, strict=True)
@@ -41,6 +44,16 @@ def adapt(
         _export(last, out)
         write_record(out, base_name, phases, outcomes)
     return summary_of(phases, outcomes)
+
+
+def _refits(phases: list[Phase]) -> bool:
+    """Whether to train again with the validation pairs. The backbone does so only for the precious target's."""
+    train, domain = phases[-1].settings, phases[0].sources.validation.get("domain")
+    if not (pairs_are_cheap(train) and domain and domain.features):
+        return False
+    if len(domain.features) < REFIT_SHARE * len(phases[0].weights):
+        return False
+    return train.trains_on("target") if domain.features.role == "target" else not needs_images(train)
 
 
 def _train(phase: Phase, mix: float | None = None) -> Outcome:

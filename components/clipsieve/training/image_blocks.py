@@ -88,7 +88,7 @@ def build_learner(phase: Phase) -> Learner:
         freeze_before(tower.blocks[-count:][0], backbone, tower)
     if count < len(tower.blocks):
         budget = CacheBudget(phase.settings.cache_gb * 1e9)
-        merges = can_merge(tower.blocks[-count:])
+        merges = can_merge(tower.blocks[-count:], backbone.visual)
         images = MergingTower(tower, count, budget, backbone.visual) if merges else CachingTower(tower, count, budget)
 
     return ImageLearner(phase, phase.after, images, learning_parameters(phase, tower.blocks[-count:]))

@@ -22,9 +22,16 @@ SHRINKAGE, FEWEST_TOKENS = 4, 48
 ORDERS = 1021  # random orders of the tokens, from which an image's row and the step pick one
 
 
-def can_merge(blocks: list[nn.Module]) -> bool:
-    """Only plain blocks ignore where a token stands. Those with windows or rotary positions do not."""
-    return all(type(block) in (Block, ResidualAttentionBlock) for block in blocks)
+def can_merge(blocks: list[nn.Module], visual: Any) -> bool:
+    """Only plain blocks ignore where a token stands. Those with windows or rotary positions do not.
+
+    The pooling must heed how many tokens a mean stands for, which an average of the tokens would not.
+    """
+    if not all(type(block) in (Block, ResidualAttentionBlock) for block in blocks):
+        return False
+    if hasattr(visual, "trunk"):
+        return getattr(visual.trunk, "global_pool", None) in ("token", "map")
+    return visual.pool_type == "tok" and visual.attn_pool is None
 
 
 class MergingTower(CachingTower):

@@ -13,6 +13,7 @@ from clipsieve.store.artifacts import Summary
 from clipsieve.training.interpolation import Scores
 from clipsieve.training.loop import History
 from clipsieve.training.phase import Phase
+from clipsieve.training.sources import Part
 
 PAIRS_SCHEMA = pa.schema({"phase": pa.string(), "source": pa.string(), "uid": pa.large_string()}, {"format": "1"})
 
@@ -55,10 +56,17 @@ def write_record(out: Path, base_name: str, phases: Sequence[Phase], outcomes: S
         _write_csv(out / "log" / "tradeoff.csv", scores, ["mix", "domain", "general", "general_error", "domain_loss"])
     with pq.ParquetWriter(out / "log" / "pairs.parquet", PAIRS_SCHEMA) as writer:
         for phase in phases:
-            for name, part in phase.sources.parts().items():
+            for name, part in _parts_seen(phase).items():
                 if part.features is not None:  # generated pairs are all of the synthesize stage's
                     labels = (pa.repeat(label, len(part.features)) for label in (phase.scope.learns, name))
                     writer.write(pa.table([*labels, part.features.uids], PAIRS_SCHEMA.names).cast(PAIRS_SCHEMA))
+
+
+def _parts_seen(phase: Phase) -> dict[str, Part]:
+    """The text head's anchors shape it too, though they are never in a batch."""
+    parts, far = phase.sources.parts(), phase.sources.far
+    held_by_far_pairs = phase.scope.anchored and phase.anchors and phase.anchors.far_pairs
+    return parts | {"anchors": far} if far and held_by_far_pairs else parts
 
 
 def _of_phase(phase: Phase, outcome: Outcome) -> Summary:
