@@ -70,7 +70,8 @@ def gathered_features(phase: "Phase") -> tuple[np.ndarray, np.ndarray]:
     """All features in two mapped files, written once: a batch is then one lookup, not one for each shard."""
     names, whole = [phase.scratch / f"{side}.npy" for side in ("image", "text")], phase.scratch / "gathered"
     if not whole.is_file():
-        total, files = sum(map(len, phase.pairs.values())), []
+        total = sum(map(len, phase.pairs.values()))
+        files: list[np.memmap] = []
         with progress("gather features", total, "pairs") as advance:
             for rows, features in _feature_chunks(phase):
                 files = files or [

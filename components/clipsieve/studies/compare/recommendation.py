@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from clipsieve.evaluation.bootstrap import interval
+from clipsieve.evaluation.bootstrap import Interval, interval
 from clipsieve.studies.compare.output import BASE, CLEAN_POOL
 
 GOOD_ENOUGH = 1.0  # points under a selector's best budget
@@ -18,7 +18,7 @@ def recommend(draws: Mapping[Row, np.ndarray], usual: str) -> dict[str, object]:
     def best_of(methods: set[str]) -> Row:
         return max((row for row in draws if row[0] in methods), key=lambda row: draws[row][0])
 
-    def difference(row: Row, other: Row) -> dict[str, float]:
+    def difference(row: Row, other: Row) -> Interval:
         return interval([draws[row] - draws[other]])
 
     best = best_of({method for method, fraction in draws if fraction})
@@ -38,6 +38,6 @@ def recommend(draws: Mapping[Row, np.ndarray], usual: str) -> dict[str, object]:
     return {"method": method, "fraction": fraction, "text": text}
 
 
-def _verdict(change: dict[str, float], other: str) -> str:
+def _verdict(change: Interval, other: str) -> str:
     verdict = "better than" if change["low"] > 0 else "worse than" if change["high"] < 0 else "not clearly apart from"
     return "It is {} {}: {value:+.1f} ({low:+.1f} to {high:+.1f}).".format(verdict, other, **change)
