@@ -17,11 +17,13 @@ import pools
 import toy
 from clipsieve import UserError
 from clipsieve.evaluation.bootstrap import draws, interval
+from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.evaluation.predictions import Predictions
 from clipsieve.features.fates import Fate
 from clipsieve.features.groups import numbered, whole_groups
 from clipsieve.features.subsets import read_subset
 from clipsieve.io.images import decode_image
+from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.readers.groups import plain_id
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
@@ -235,6 +237,17 @@ def test_a_target_of_one_patient_is_trained_on_and_never_split(study, tmp_path):
     assert "domain" not in sources_of(Job(settings_from(settings))).validation
     with pytest.raises(UserError, match="one patient id"):
         clipsieve.run(settings | {"hygiene.target_holdout": 0.3}, until="hygiene")
+
+
+@pytest.mark.parametrize("suffix", ["png", "dcm"])
+def test_predictions_on_dicom_cannot_be_compared_with_those_of_the_first_decoder(tiny_siglip, suffix):
+    images = [image if suffix == "png" else as_dicom(image, "") for _, image, *_ in TEST[:2]]
+    pools.write_files("scans", {f"{name}/0.{suffix}": image for name, image in zip("ab", images, strict=True)})
+    job = Job(settings_from({"workdir": "work", "model.name": tiny_siglip, "evaluate.path": "scans"}))
+    (benchmark,) = named_benchmarks(job.settings)
+    model = BenchmarkFeatures(job.store, job.settings.embed, job.model_folder())
+    (identity,) = {model.predict_all([benchmark], heads)["scans"].identity for heads in (None, None, model.heads)}
+    assert (identity == benchmark.identity(job.store.digest)) == (suffix == "png")
 
 
 def test_ids_are_compared_as_people_mean_them():

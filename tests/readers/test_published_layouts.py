@@ -16,8 +16,12 @@ from clipsieve import UserError
 from clipsieve.io.tables import as_texts
 from clipsieve.readers.benchmarks.benchmark import checked_examples
 from clipsieve.readers.benchmarks.named import named_benchmarks
+from clipsieve.readers.groups import group_of
+from clipsieve.readers.origins import Origins
 from clipsieve.readers.splits import split_within
+from clipsieve.settings.inputs import Source
 from clipsieve.settings.load import settings_from
+from clipsieve.store.artifacts import Store
 
 IMAGES = [image for image, _ in pools.samples(6)]
 LUNGS, HEART = "The lungs are clear.", "The heart is enlarged."
@@ -89,6 +93,25 @@ def test_one_splits_word_among_other_values_is_no_split(values):
     assert pairs() == {0: "a", 1: "b"}
 
 
+@pytest.mark.parametrize(
+    ("heading", "values", "kept"),
+    [
+        ("stage", "I II evaluation IV", 4),
+        ("phase", "arterial venous dev portal", 4),
+        ("reason", "training evaluation pain trauma", 4),
+        ("cohort", "Training_cohort Training_cohort Test_cohort Validation_cohort", 2),
+        ("part", "train_fold1 train_fold2 test_fold1 test_fold2", 2),
+        ("part", "development train test development", 1),
+        ("is_holdout", "0 0 0 1", 3),
+        ("train,test", "1,0 1,0 0,1 0,1", 2),
+        ("test", "0 0 1 1", 4),
+    ],
+)
+def test_everyday_words_are_no_splits_and_cohorts_are(heading, values, kept):
+    write({"a.csv": f"image,text,{heading}\n" + "".join(f"{n},a,{it}\n" for n, it in enumerate(values.split()))})
+    assert len(pairs()) == kept
+
+
 def test_two_split_columns_that_differ_are_refused():
     write({"a.csv": "image,text,fold_1,fold_2\n0,a,train,test\n1,b,test,train\n"})
     with pytest.raises(UserError, match=r"`fold_1` and `fold_2`.*pool\.split_column"):
@@ -115,6 +138,10 @@ def test_a_shards_json_may_call_the_split_otherwise():
         ("chest_test", "chest_train", "test"),
         ("pairs_dev.csv", "pairs_train.csv", "val"),
         *((name, "train", None) for name in ("stress_test", "test_tube", "contest.csv", "dev_boards.csv", "testis_1")),
+        *((name, "", None) for name in ("012_test_tube", "3_pregnancy_test", "covid19_test_positive")),
+        ("n04468005_freight_train", "", None),
+        ("BraTS2021_Test_Slices", "", "test"),
+        ("Task1-2_Test_Part2", "", "test"),
         ("train_test_split.csv", "", None),
     ],
 )
@@ -138,6 +165,94 @@ def test_a_list_of_test_images_is_heeded():
     assert measured()[1] == {2: ["a"], 3: ["b"]}
     files = {f"images/{'ab'[n % 2]}/{n // 2}.png": IMAGES[n] for n in range(4)}
     assert pairs(pools.write_files("food", files | {"meta/test.txt": "a/1\nb/0\n"})) == {0: "a", 3: "b"}
+
+
+def test_a_listed_test_image_takes_its_caption_and_its_mask_along():
+    files = {f"{'ab'[n % 2]}/{n}.png": IMAGES[n] for n in range(3)} | {"a/2_mask.png": IMAGES[3]}
+    write(files | {"meta/test.txt": "2.png"}, count=0)
+    assert pairs() == {0: "a", 1: "b"}
+    write({"a/0.txt": LUNGS, "b/1.txt": HEART, "a/2.txt": LUNGS}, count=0)
+    found, skipped = pools.read("data")
+    assert len(found) == 2 and not [name for name, _ in skipped if name.startswith("a/")]
+
+
+def test_a_table_called_test_is_measured_whole_wherever_its_images_lie():
+    files = {f"{('train', 'test')[n // 2]}/{n}.png": IMAGES[n] for n in range(4)}
+    write(files | {"my_test.csv": "id,label\n1,b\n2,a\n3,b\n"}, count=0)
+    assert measured("data/my_test.csv")[1] == {1: ["b"], 2: ["a"], 3: ["b"]}
+
+
+# Patients
+
+
+def groups(path="data", **settings):
+    shards = pools.shards(path, **settings)
+    return [group_of(it.group, it.name, it.image, shard.source).strip() for shard in shards for it in shard.read()]
+
+
+def test_patients_and_test_rows_may_stand_in_a_second_table():
+    second = "dicom_id,study_id,subject_id,split\nd0,5,70,train\nd1,6,70,validate\nd2,7,71,test\nd3,8,72,test\n"
+    rows = "".join(f"images/d{n}.png,{'ab'[n % 2]}\n" for n in range(4))
+    write({"labels.csv": "path,label\n" + rows, "about.csv": second, "torn.csv": 'id,patient\n"a'}, "images/d{}.png")
+    assert pairs("data/labels.csv") == {0: "a", 1: "b"} and groups("data/labels.csv") == ["70", "70"]
+    assert groups("data/labels.csv", split_column="none", group_column="none") == [""] * 4
+    (benchmark,) = benchmarks("data/labels.csv")
+    assert [it.patient for it in checked_examples(benchmark, "test")] == ["71", "72"]
+
+
+def test_a_second_table_serves_images_with_caption_files_too(logged):
+    captions = {f"images/i{n}.txt": LUNGS for n in range(2)}
+    write(captions | {"about.csv": "isic_id,lesion_id,set\ni0,L0,train\ni1,L1,test\n"}, "images/i{}.png", 2)
+    assert groups() == ["l0"] and "about.csv, with image: 'isic_id'; split: 'set'; group: 'lesion_id'" in logged.text
+
+
+def test_second_tables_tell_nothing_by_bare_numbers_or_where_they_disagree():
+    write({"a.csv": "image,text\n0,a\n1,b\n2,c\n", "visits.csv": "id,patient_id,split\n0,7,test\n"})
+    write({"b.csv": "image,mrn,split\n1.png,8,test\n2.png,9,\n", "c.csv": "image,mrn,split\n1.png,5,train\n"})
+    assert groups("data/a.csv") == ["", "", "9"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "found"),
+    [
+        *((name, "78", ["7", "8"]) for name in ("deid_patient_id", "Patient Num", "subj_id", "empi_anon", "patient")),
+        *((name, "78", ["", ""]) for name in ("patient_age", "num_patients", "subject", "patient_idea")),
+        *((name, "10", ["", ""]) for name in ("Patient", "group_id")),
+    ],
+)
+def test_which_columns_hold_patients(heading, cells, found):
+    write({"a.csv": f"image,text,{heading}\n0,a,{cells[0]}\n1,b,{cells[1]}\n"})
+    assert groups() == found
+
+
+def test_a_patient_beats_a_study_and_may_stand_in_an_inner_object():
+    write({"images/0.json": json.dumps({"caption": "a", "study_id": 1, "meta": {"AnonPatientID": "P7"}})}, count=1)
+    assert groups() == ["p7"]
+
+
+@pytest.mark.parametrize(
+    ("path", "group"),
+    [
+        ("cyst/patient017_frame01.png", "patient017"),
+        ("sub-17_T1w.png", "sub-17"),
+        ("/home/subject1/Patient3/a.png", "patient3"),
+        ("files/p10/p10000001/s50000001/a.jpg", "10000001"),
+        *((path, "") for path in ("sub1/a.png", "sub_2.png", "fig1_sub-2.png", "outpatient1/a.png", "patient3d/a.png")),
+    ],
+)
+def test_a_path_may_name_the_patient(path, group):
+    assert group_of("", path, b"", Source()).strip() == group
+
+
+@pytest.mark.parametrize("kind", ["a.jsonl", "a.parquet", "images"])
+@pytest.mark.parametrize("column", [None, "none", "site"])
+def test_no_id_is_passed_on_whatever_gives_the_groups(kind, column):
+    row = {"caption": "a", "site": "s", "patient_id": "Marker", "meta": {"MRN": "Marker", "view": "frontal"}}
+    write({"a.jsonl": pools.as_jsonl([row | {"image": "0.png"}]), "images/0.json": json.dumps(row)}, count=1)
+    pq.write_table(pa.Table.from_pylist([row | {"image": IMAGES[0]}]), "data/a.parquet")
+    (shard,) = pools.shards(f"data/{kind}", group_column=column)
+    told = repr(Origins(Store(Path("work"))).of(shard).to_pylist())
+    assert "frontal" in told and "Marker" not in told
 
 
 # Labels
@@ -195,8 +310,15 @@ def test_a_spoilt_cell_loses_no_label_and_a_count_is_none():
 def test_vinbigdata_has_a_row_for_each_box_and_reader():
     boxes = [(0, "No finding"), (1, "Nodule"), (0, "No finding"), (2, "No finding"), (1, "Mass"), (2, "Mass")]
     write({"a.csv": pools.as_csv([("image_id", "class_name", "rad_id"), *((*box, "R1") for box in boxes)])})
-    assert pairs() == {0: "No finding", 1: "Nodule and Mass", 2: "Mass"}
+    assert pairs() == {0: "No finding", 1: "Mass and Nodule", 2: "Mass"}
     assert measured() == ("multilabel", {0: [], 1: ["mass", "nodule"], 2: ["mass"]})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_order_of_an_images_rows_changes_nothing(order):
+    rows = ["0,0,1", "0,1,0", "1,0,0", "1,-1,0", "2,-1,0", "2,0,1"][::order]
+    write({"a.csv": "\n".join(["image,Edema,Mass", *rows])})
+    assert pairs() == {0: "Edema and Mass", 2: "Mass"}
 
 
 def test_rsna_names_its_images_by_patient_and_its_classes_by_number():
@@ -248,7 +370,45 @@ def test_what_only_describes_class_folders_changes_nothing():
     assert measured()[1] == {0: ["cyst"], 1: ["mass"]}
 
 
+def test_a_guess_in_a_workbook_does_not_beat_class_folders(logged):
+    write({"cyst/a1.png": IMAGES[0], "cyst/a2.png": IMAGES[1], "mass/a3.png": IMAGES[2]}, count=0)
+    rows = [["File", "Smoker", "Biopsied"], ["a1", "yes", "no"], ["a2", "no", "yes"], ["a3", "no", "yes"]]
+    save_workbook("data/about.xlsx", Files=rows)
+    assert pairs() == {0: "cyst", 1: "cyst", 2: "mass"} and "about.xlsx; to use that" in logged.text
+    assert pairs("data/about.xlsx") == {0: "Smoker", 1: "Biopsied", 2: "Biopsied"}
+
+
 # JSON
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"a/0.png": "d41d8cd98f00", "b/1.png": "9e107d9d372b"},
+        {"a/0.png": 0, "b/1.png": 1},
+        {"a/0.png": [1, 2, 3, 4], "b/1.png": [5, 6, 7, 8]},
+        [{"file": "a/0.png", "title": "IMG 0"}, {"file": "b/1.png", "title": "IMG 1"}],
+    ],
+)
+def test_checksums_boxes_and_titles_do_not_beat_the_folders(document):
+    write({"a/0.png": IMAGES[0], "b/1.png": IMAGES[1], "about.json": json.dumps(document)}, count=0)
+    assert pairs() == {0: "a", 1: "b"}
+
+
+def test_a_mapping_from_file_to_class():
+    write({"about.json": json.dumps({"0.png": "cyst", "1.png": "mass"})})
+    assert measured("data/about.json") == ("classification", {0: ["cyst"], 1: ["mass"]})
+
+
+@pytest.mark.parametrize("splits", [{"train": ["a/0.png"], "test": ["b/2.png"]}, {"0.png": "train", "2.png": "test"}])
+def test_splits_in_a_json_file(splits):
+    write({"a/0.png": IMAGES[0], "b/1.png": IMAGES[1], "b/2.png": IMAGES[2], "split.json": json.dumps(splits)}, count=0)
+    assert pairs() == {0: "a", 1: "b"}
+
+
+def test_rows_under_a_key_that_only_starts_like_a_split():
+    write({"a.json": json.dumps({"values": [{"image": "0.png", "caption": LUNGS}]})})
+    assert pairs("data/a.json") == {0: LUNGS}
 
 
 def test_coco_captions_and_objects():
@@ -308,6 +468,16 @@ def test_a_list_is_read_however_it_was_printed(texts):
 @pytest.mark.parametrize("text", ["[1]", "[A] before, [B] after [C]", "[left lung]", "['a'] and ['b']"])
 def test_brackets_alone_make_no_list(text):
     assert as_texts(text) == [text]
+
+
+@pytest.mark.parametrize("text", ["['a', None]", "[nan 'a']", '["a", null]', "[{'raw': 'a', 'tokens': []}]"])
+def test_a_printed_list_may_have_gaps_or_objects(text):
+    assert as_texts(text) == ["a"]
+
+
+def test_an_empty_column_of_figure_captions_does_not_beat_the_text():
+    write({"a.csv": f"image,text,img_caption\n0,{LUNGS},\n"})
+    assert pairs() == {0: LUNGS}
 
 
 def test_flickrs_lists_give_a_pool_one_caption_and_a_benchmark_all():
@@ -372,6 +542,10 @@ def test_inspect_looks_at_the_end_of_a_table_too(command):
         ("{c}/ISIC_000{n}.jpg", "truth/ISIC_000{n}_Segmentation.png"),
         ("{c}/{n}.png", "{c}/mask_{n}.png"),
         ("{c}/images/{n}.png", "{c}/masks/{n}.png"),
+        ("{c}/images/{n}.png", "{c}/masks/{n}_mask.png"),
+        ("{c}/imagesTr/x/{n}.png", "{c}/labelsTr/x/{n}.png"),
+        ("{c}/image_{n}.png", "{c}/mask_{n}.png"),
+        ("{c}/{n}_img.png", "{c}/{n}_seg.png"),
     ],
 )
 def test_masks_are_left_out_and_counted(logged, image, mask):
@@ -380,6 +554,11 @@ def test_masks_are_left_out_and_counted(logged, image, mask):
     write({"classnames.txt": "cyst\nmass"}, count=0)
     assert pairs() == {0: "cyst", 1: "mass"} and "2 masks are left out" in logged.text
     assert measured()[1] == {0: ["cyst"], 1: ["mass"]}
+
+
+def test_masks_in_a_table_of_labels_are_left_out_too():
+    write({"images/0_mask.png": IMAGES[4], "a.csv": "image,label\n0.png,a\n0_mask.png,a\n1.png,b\n"})
+    assert pairs() == {0: "a", 1: "b"} and measured()[1] == {0: ["a"], 1: ["b"]}
 
 
 def test_pictures_of_masks_are_kept():

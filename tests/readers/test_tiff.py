@@ -118,6 +118,22 @@ def test_a_file_that_ends_before_its_last_channel_is_unreadable():
         decode_image(data[: len(data) // 2])
 
 
+@pytest.mark.parametrize("share", [0.5, 0.99])
+@pytest.mark.parametrize("bigtiff", [False, True])
+def test_an_ome_file_that_ends_before_its_xml_is_unreadable(share, bigtiff):
+    data = tiff(np.tile(CHANNELS, (8, 8)), "CYX", ome=True, bigtiff=bigtiff)
+    with pytest.raises(UnreadableImage, match="cut off"):
+        decode_image(data[: int(share * len(data))])
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("metadata", [{}, {"axes": "YXC"}])
+def test_an_array_with_its_channels_last_is_no_stack_of_strips(count, metadata):
+    channels = np.random.default_rng(0).integers(0, 256, (count, 24, 32), np.uint8)
+    tifffile.imwrite(file := io.BytesIO(), np.moveaxis(channels, 0, -1), metadata=metadata)
+    assert np.array_equal(seen(file.getvalue()), seen(tiff(channels, "CYX", ome=True)))
+
+
 def test_a_stack_past_the_limit_is_refused_before_it_is_listed():
     with pytest.raises(UnreadableImage, match="limit"):
         decode_image(ome_pages(CHANNELS[:1], 'SizeC="3" SizeZ="2000000000"', "<TiffData/>"))

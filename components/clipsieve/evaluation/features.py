@@ -4,7 +4,7 @@ They are stored by content, weights and precision. So the base model passes over
 a model that differs only in its heads never does, and new prompts cost no pass over the images.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -22,14 +22,14 @@ from clipsieve.evaluation.zeroshot import predict, texts_of
 from clipsieve.features.embedding import encode_images
 from clipsieve.features.renewal import key_with_decoder
 from clipsieve.features.stored import read_heads, write_heads
-from clipsieve.io.images import DECODER_REVISION
+from clipsieve.io.images import DECODER_REVISION, is_redrawn
 from clipsieve.methods.heads import Heads
 from clipsieve.models.locate import folder_identity
 from clipsieve.progress import progress
 from clipsieve.readers.benchmarks.benchmark import Benchmark
 from clipsieve.readers.pairs import Pair, Skipped
 from clipsieve.settings.inputs import Embed
-from clipsieve.store.artifacts import Store, key_of
+from clipsieve.store.artifacts import Artifact, Store, Summary, key_of
 
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
@@ -49,11 +49,11 @@ class BenchmarkFeatures:
 
     def images(self, benchmark: Benchmark) -> Tensor:
         """A row for each row of `stored_examples`, in fp32."""
-        return torch.from_numpy(np.load(self._image_folder(benchmark) / "image.npy")).float()
+        return torch.from_numpy(np.load(self._stored_images(benchmark).path / "image.npy")).float()
 
     def thumbnails(self, benchmark: Benchmark) -> np.ndarray:
         """16 × 16 grey versions of what the model saw."""
-        return np.asarray(np.load(self._image_folder(benchmark) / "thumbnail.npy"))
+        return np.asarray(np.load(self._stored_images(benchmark).path / "thumbnail.npy"))
 
     def texts(self, texts: Sequence[str], label: str) -> Tensor:
         def write(out: Path) -> None:
@@ -75,18 +75,21 @@ class BenchmarkFeatures:
             image, text = self.images(benchmark), self._text_model.texts(texts_of(benchmark, examples), benchmark.name)
             return predict(benchmark, examples, image, text, heads or self.heads)
 
-        def write(benchmark: Benchmark, out: Path) -> None:
+        def write(benchmark: Benchmark, out: Path) -> Summary:
             pq.write_table(compute(benchmark), out / ROWS_FILE)
+            return self._stored_images(benchmark).summary
 
         found = {}
         for benchmark in benchmarks:
             name, identity = benchmark.name, benchmark.identity(self._store.digest)
             if heads:
-                rows = compute(benchmark)
+                rows, about = compute(benchmark), self._stored_images(benchmark).summary
             else:
                 key = self._key([PREDICTIONS_FORMAT, DECODER_REVISION, identity])
                 stored = self._store.make("benchmark_predictions", key, partial(write, benchmark))
-                rows = pq.read_table(stored.path / ROWS_FILE)
+                rows, about = pq.read_table(stored.path / ROWS_FILE), stored.summary
+            if about.get("redrawn"):  # predictions from before the decoder's revision were made on other pictures
+                identity = key_of(identity, DECODER_REVISION)
             predictions = Predictions(name, identity, benchmark.kind, benchmark.task, benchmark.metric, rows)
             found[name] = predictions.with_patients(stored_examples(self._store, benchmark)["patient"].to_numpy())
         return found
@@ -105,31 +108,36 @@ class BenchmarkFeatures:
     def _key(self, content: object) -> str:
         return key_of(FEATURES_FORMAT, content, self.identity, self._settings.precision)
 
-    def _image_folder(self, benchmark: Benchmark) -> Path:
+    def _stored_images(self, benchmark: Benchmark) -> Artifact:
         examples = stored_examples(self._store, benchmark)
 
         def refuse(image: Skipped) -> None:  # a score on fewer images would not be this benchmark's score
             raise UserError(f"{image.uid} of {benchmark.name} cannot be read ({image.reason}); mend or remove it")
 
-        def write(out: Path) -> None:
+        def write(out: Path) -> Summary:
             locators = examples["locator"].to_pylist()
             names = dict(zip(locators, examples["name"].to_pylist(), strict=True))  # WinoGAViL repeats its images
-            files = zip(names, benchmark.test.images(list(names)), strict=True)
-            pairs = (Pair(names[locator], "", file, locator) for locator, file in files)
-            encoder = self._encoder
+            summary, encoder = {"redrawn": False}, self._encoder
+
+            def pairs() -> Iterator[Pair]:
+                for locator, file in zip(names, benchmark.test.images(list(names)), strict=True):
+                    summary["redrawn"] = summary["redrawn"] or is_redrawn(file)
+                    yield Pair(names[locator], "", file, locator)
+
             with progress(benchmark.name, len(names), "images") as advance:
-                _, features, thumbnails = encode_images(pairs, encoder, advance, refuse)
+                _, features, thumbnails = encode_images(pairs(), encoder, advance, refuse)
             places = {locator: place for place, locator in enumerate(names)}
             rows = [places[locator] for locator in locators]
             self._save(out / "image.npy", features[rows], benchmark.name)
             np.save(out / "thumbnail.npy", thumbnails[rows])
+            return summary
 
         def images() -> Iterable[bytes]:
             return benchmark.test.images(examples["locator"].unique().to_pylist())
 
         bare_key = self._key(benchmark.test.identity(self._store.digest))
         key = key_with_decoder(self._store, "benchmark_images", [bare_key], images)
-        return self._store.make("benchmark_images", key, write).path
+        return self._store.make("benchmark_images", key, write)
 
     def _save(self, file: Path, features: Tensor, label: str) -> None:
         features = features if self._encoder.dtype == torch.float32 else features.half()

@@ -21,7 +21,7 @@ PREDICTIONS_FORMAT = 1
 @dataclass(frozen=True)
 class Predictions:
     name: str
-    identity: str  # `Benchmark.identity`, and which images share a patient if any do
+    identity: str  # `Benchmark.identity`; and, where they matter, the decoder's revision and who shares a patient
     kind: Kind
     task: Task
     metric: str

@@ -27,7 +27,7 @@ ROWS_SAMPLED = 200
 TEXT_KEYS = ("raw", "caption", "text")  # of an object that stands for one caption
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
-_PRINTED_LIST = re.compile(rf"\[\s*(?:{_QUOTED}(?:,\s*|\s+|(?=\])))*\]")
+_PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED}|None|nan)(?:,\s*|\s+|(?=\])))*\]")
 
 
 class MissingColumn(UserError):
@@ -56,7 +56,7 @@ def as_texts(value: object) -> list[str]:
     if isinstance(value, str) and "[" not in value:  # most cells, and a table can have millions
         return [text] if (text := as_text(value)) else []
     items = as_list(value)
-    if isinstance(value, str) and not all(isinstance(item, str | dict) for item in items):
+    if isinstance(value, str) and not all(isinstance(item, str | dict | None) for item in items):
         items = [value]  # such as `[1]`
     texts = (next(filter(None, map(it.get, TEXT_KEYS)), "") if isinstance(it, dict) else it for it in items)
     return list(filter(None, map(as_text, texts)))
@@ -70,6 +70,9 @@ def as_list(value: object) -> list:
         if _PRINTED_LIST.fullmatch(text):  # item by item, as NumPy writes no commas and Python would join them
             with suppress(ValueError, SyntaxError):
                 return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+        if text.startswith("[{'"):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                return list(ast.literal_eval(text))
     return value if isinstance(value, list) else [value]
 
 
@@ -86,6 +89,8 @@ def image_bytes(cell: object) -> bytes:
 
 
 def _image_field(cell: object, field: str) -> object:
+    if isinstance(cell, str) and "[" not in cell:  # most cells
+        return cell
     cell = next(filter(None, as_list(cell)), cell if cell == 0 else None)
     return cell.get(field) if isinstance(cell, dict) else cell
 

@@ -4,7 +4,8 @@ import colorsys
 import io
 import logging
 import math
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,6 +19,8 @@ logging.getLogger("tifffile").setLevel(logging.CRITICAL + 1)  # it quotes metada
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHA = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}
+_DESCRIPTION = 270  # a tag
+MOST_UNNAMED_CHANNELS = 64
 
 
 def needs_tifffile(data: bytes) -> bool:
@@ -39,14 +42,25 @@ def needs_tifffile(data: bytes) -> bool:
 def render_tiff(data: bytes) -> Image.Image:
     """Of several depths, times or positions, the first."""
     with TiffFile(io.BytesIO(data)) as file:
+        if _has_a_page_for_each_row(file):
+            return _render_array(file)
         page = file.series[0].keyframe
         check_size(page.imagewidth, page.imagelength)
         if page.size * len(_channel_pages(file)) > MAX_SAMPLES:
             raise UnreadableImage(TOO_MANY_PIXELS)
         if _has_channels(file):
-            return Image.fromarray(_composite(file))
+            return _composite(file, _planes(file), len(_channel_pages(file)) * page.samplesperpixel)
         tones = _in_8_bits(np.dstack(list(_planes(file))[: 1 if page.photometric in _GREY else 3]).squeeze())
         return Image.fromarray(255 - tones if page.photometric == PHOTOMETRIC.MINISWHITE else tones)
+
+
+def _render_array(file: TiffFile) -> Image.Image:
+    height, width, count = file.series[0].shape
+    check_size(width, height)
+    if height * width * count > MAX_SAMPLES:
+        raise UnreadableImage(TOO_MANY_PIXELS)
+    planes = np.moveaxis(file.asarray(series=0, maxworkers=1), -1, 0)
+    return _composite(file, planes, count) if count > 1 else Image.fromarray(_in_8_bits(planes[0]))
 
 
 def _misleads_pillow(page: TiffPage) -> bool:
@@ -60,7 +74,9 @@ def _misleads_pillow(page: TiffPage) -> bool:
 def _has_channels(file: TiffFile) -> bool:
     if any(math.prod(_sizes(pixels).values()) > MAX_PLANES for pixels in _ome(file)):
         raise UnreadableImage(TOO_MANY_PIXELS)  # tifffile would list them all
-    if len(_channel_pages(file)) > 1:
+    if _has_lost_its_description(file):
+        raise UnreadableImage("TIFF file is cut off before its metadata")
+    if _has_a_page_for_each_row(file) or len(_channel_pages(file)) > 1:
         return True
     series = file.series[0]
     page, samples = series.keyframe, series.keyframe.samplesperpixel
@@ -68,6 +84,27 @@ def _has_channels(file: TiffFile) -> bool:
         return samples > 2 or (samples == 2 and not _ALPHA.intersection(page.extrasamples))
     # Writers call any four channels RGBA.
     return page.photometric == PHOTOMETRIC.RGB and (samples > 4 or (samples == 4 and "C" in series.axes))
+
+
+def _has_lost_its_description(file: TiffFile) -> bool:
+    """OME's XML comes last. Without it, nothing says whether the grey pages are channels."""
+    page, form = file.pages.first, file.tiff
+    if _DESCRIPTION in page.tags or page.photometric not in _GREY:  # tifffile drops a tag that points past the end
+        return False
+    file.filehandle.seek(page.offset)
+    (count,) = struct.unpack(form.tagnoformat, file.filehandle.read(form.tagnosize))
+    headers = [file.filehandle.read(form.tagsize) for _ in range(count)]
+    has_more_pages = any(file.filehandle.read(form.offsetsize))
+    return has_more_pages and any(struct.unpack(form.tagheaderformat, it)[0] == _DESCRIPTION for it in headers)
+
+
+def _has_a_page_for_each_row(file: TiffFile) -> bool:
+    """So tifffile saves an H × W × C array, unless C is 3 or 4."""
+    series = file.series[0]
+    if series.kind != "shaped" or series.ndim != 3 or series.keyframe.shape != series.shape[1:]:
+        return False
+    *sides, count = series.shape
+    return series.axes == "YXC" or (series.axes == "QYX" and count <= min(MOST_UNNAMED_CHANNELS, min(sides) / 4))
 
 
 def _channel_pages(file: TiffFile) -> list[int]:
@@ -100,25 +137,22 @@ def _planes(file: TiffFile) -> Iterator[np.ndarray]:
             yield from np.moveaxis(samples, -1, 0)
 
 
-def _composite(file: TiffFile) -> np.ndarray:
+def _composite(file: TiffFile, planes: Iterable[np.ndarray], count: int) -> Image.Image:
     """The channels add up as coloured lights. Where they pass white, all are dimmed, so that none is hidden."""
-    page = file.series[0].keyframe
-    count = len(_channel_pages(file)) * page.samplesperpixel
     ranges = np.reshape((file.imagej_metadata or {}).get("Ranges", ()), (-1, 2))
-    light = np.zeros((page.imagelength, page.imagewidth, 3), np.float32)
-    for channel, (plane, colour) in enumerate(zip(_planes(file), _colours(file, count), strict=True)):
+    light = np.zeros(3, np.float32)
+    for channel, (plane, colour) in enumerate(zip(planes, _colours(file, count), strict=True)):
         has_range = len(ranges) == count and ranges[channel, 0] < ranges[channel, 1]
         tones = stretch(plane, *ranges[channel]) if has_range else _in_8_bits(plane)
-        light += tones[..., None] * np.array(colour, np.float32)
-    return stretch(light, 0, max(255, float(light.max())))
+        light = light + tones[..., None] * np.array(colour, np.float32)
+    return Image.fromarray(stretch(light, 0, max(255, float(light.max()))))
 
 
 def _colours(file: TiffFile, count: int) -> Sequence[Sequence[float]]:
     """Those that the file names, if they tell its channels apart. Else red, green and blue, or evenly spaced hues."""
     channels = [channel for pixels in _ome(file)[:1] for channel in pixels.findall("{*}Channel")]
-    named = [
-        tuple((int(channel.get("Color", -1)) % 2**32).to_bytes(4)[:3]) for channel in channels
-    ]  # RGBA in one number
+    # Each is RGBA in one number.
+    named = [tuple((int(channel.get("Color", -1)) % 2**32).to_bytes(4)[:3]) for channel in channels]
     named = named or [tuple(table[:, -1]) for table in (file.imagej_metadata or {}).get("LUTs", ()) if table.ndim == 2]
     if len(named) == count and len(set(named)) >= min(count, 3) and all(map(any, named)):
         return (np.array(named) / 255).tolist()

@@ -70,6 +70,9 @@ def common_columns(table: Table, source: Source, role: str) -> Columns:
     split = split_column(table, source, role)
     inferred = f" {split}" if split and plain(split.name) != "split" else ""
     groups = named_columns("group", table, source, role)
+    if not source.group_column:  # with 1 and 0, these tell patients from controls
+        arms, _ = flag_columns(table, [name for name in groups if plain(name) in ("patient", "groupid")])
+        groups = tuple(name for name in groups if name not in arms)
     return Columns(uid=uid, name=name, split=split, groups=groups, inferred=inferred)
 
 
@@ -88,6 +91,10 @@ def describe_columns(table: Table, columns: Columns) -> str:
 def is_prose(cells: Iterable[object]) -> bool:
     """Whether most of the cells that hold anything hold several words."""
     return _mostly(lambda text: len(_WORD.findall(text[:200])) >= 3, cells)
+
+
+def _is_filled(cells: Sequence[object]) -> bool:
+    return 2 * sum(map(bool, map(as_texts, cells))) >= len(cells)
 
 
 def _mostly(holds: Callable[[str], object], cells: Iterable[object]) -> bool:
@@ -160,7 +167,8 @@ def _captions(table: Table, source: Source, role: str) -> Iterator[Columns]:
         yield Columns(caption=named_columns("caption", table, source, role)[0])
         return
     plainest, *others = USUAL_NAMES["caption"]
-    for name in filter(None, map(table.column, (plainest, *FIGURE_CAPTIONS, *others))):
+    of_figures = [it for it in map(table.column, FIGURE_CAPTIONS) if it and _is_filled(table.sample.get(it, ()))]
+    for name in filter(None, map(table.column, (plainest, *of_figures, *others))):
         if "caption" in plain(name) or not _mostly(_QUESTION.search, table.sample.get(name, ())):
             yield Columns(caption=name)
     for name, cells in table.sample.items():

@@ -1,7 +1,9 @@
 """The usual names of a record's fields, and the rows of a table as records."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from clipsieve.io.tables import Row, Table, as_text, as_texts, image_bytes, image_path, plain
 from clipsieve.readers.groups import group_in
@@ -28,8 +30,11 @@ USUAL_NAMES = {
         *("study_instance_uid", "exam_id", "slide_id"),
     ),
 }
-# Words in the name of a column or field that may hold splits.
-SPLIT_HINTS = frozenset(("split", "set", "subset", "dataset", "partition", "fold", "phase", "usage", "stage", "mode"))
+
+_HIDDEN = r"(?:anon(?:ymous|ymi[sz]ed)?|deid(?:entified)?|hash(?:ed)?|pseudo|masked|orig(?:inal)?|unique|bcr)?"
+_PERSON = r"(?:patient|pat|pt|subject|subj|participant|donor|empi)"
+_ID = r"(?:u?u?id|identifier|no|nr|num|number|key|hash|anon|barcode|index|idx)"
+_OTHER_PATIENT_NAME = re.compile(rf"{_HIDDEN}(?:{_PERSON}{_ID}|patientname|case(?:submitterid|no|number)){_HIDDEN}")
 
 
 def chosen_names(field: str, source: Source) -> tuple[str, ...] | None:
@@ -50,15 +55,31 @@ def named_columns(field: str, table: Table, source: Source, role: str) -> tuple[
     if (chosen := chosen_names(field, source)) is not None:
         return tuple(table.require(field, name, setting=f"{role}.{field}_column") for name in chosen)
     if field == "group":
-        return tuple(filter(None, map(table.column, USUAL_NAMES[field])))
+        return tuple(filter(None, map(table.column, group_names(table.columns))))
     return tuple(filter(None, [table.column(*USUAL_NAMES[field])]))
 
 
+def group_names(names: Iterable[str]) -> list[str]:
+    """Those that sound like a patient's id, or a case's, in order of preference."""
+    ranks = {name: rank for name in names if (rank := _group_rank(name)) is not None}
+    return sorted(ranks, key=lambda name: (ranks[name], plain(name)))
+
+
+@lru_cache(maxsize=4096)
+def _group_rank(name: str) -> float | None:
+    """A name such as `deid_patient_id` comes after the usual ones for a person, and before those for less."""
+    usual = list(map(plain, USUAL_NAMES["group"]))
+    if plain(name) in usual:
+        return usual.index(plain(name))
+    return usual.index("caseid") - 0.5 if _OTHER_PATIENT_NAME.fullmatch(plain(name)) else None
+
+
 def group_in_object(fields: Mapping[str, object], source: Source) -> str:
-    """Of a JSON object."""
-    values = {plain(name): value for name, value in fields.items()}
-    names = map(plain, names_for("group", source))
-    return group_in((values.get(name) for name in names if source.group_column or name in values), source)
+    """Of a JSON object, or of one within it, such as `metadata`."""
+    objects = (*(value for value in fields.values() if isinstance(value, dict)), fields)
+    values = {plain(name): value for it in objects for name, value in it.items() if not isinstance(value, dict)}
+    chosen = chosen_names("group", source)
+    return group_in(map(values.get, group_names(values) if chosen is None else map(plain, chosen)), source)
 
 
 @dataclass(frozen=True)

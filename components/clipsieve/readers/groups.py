@@ -10,7 +10,9 @@ from clipsieve.settings.inputs import NO_COLUMN, Source
 
 # What stands where an id is not known or was removed. It would join unrelated patients.
 _NO_ID = re.compile(r"|none|unknown|missing|removed|-1|[-?*x]+|anon(ym(ous|i[sz]ed))?( ?(patient|id))?")
-_PATIENT_FOLDER = re.compile(r"(?:^|[/\\])((?:patient|subject|sub)[-_ ]?\d+)(?=[/\\])", re.IGNORECASE)
+# `sub-17` is how BIDS names a person, but `sub1` and `sub_1` are as likely a subfolder or a subfigure.
+_PATIENT_IN_PATH = re.compile(r"(?:^|[/\\])((?:(?:patient|subject)[-_ ]?|sub-)\d+)(?=[/\\_. -]|$)", re.IGNORECASE)
+_MIMIC_PATH = re.compile(r"(?:^|[/\\])p(\d{8})[/\\]s\d{8}[/\\]")  # the patient, as in `subject_id`, and the study
 
 
 def group_in(cells: Iterable[object], source: Source) -> str:
@@ -22,7 +24,7 @@ def group_in(cells: Iterable[object], source: Source) -> str:
 
 
 def group_of(named: str, path: str, image: bytes, source: Source) -> str:
-    """The id that a row or a record has `named`, else the DICOM header's, else a folder's; within its scope."""
+    """The id that a row or a record has `named`, else the DICOM header's, else the path's; within its scope."""
     if source.group_column == NO_COLUMN:
         return ""
     group = named or (is_dicom(image) and _group_in_header(image, source)) or _group_in_path(path)
@@ -42,9 +44,9 @@ def _group_in_header(image: bytes, source: Source) -> str:
 
 
 def _group_in_path(path: str) -> str:
-    """A folder such as CheXpert's `patient00017` or BIDS's `sub-17`."""
-    found = _PATIENT_FOLDER.search(path)
-    return found[1].lower() if found else ""
+    """A name that starts with one, as `patient00017/` and `sub-17_T1w.png` do. The innermost counts."""
+    found = _PATIENT_IN_PATH.findall(path) or _MIMIC_PATH.findall(path)
+    return plain_id(found[-1]) if found else ""
 
 
 def plain_id(cell: object) -> str:

@@ -57,8 +57,11 @@ def _flag_of(text: str) -> int | None:
 
 
 def joined_labels(labels: Iterable[str]) -> list[str]:
-    """Those of several rows for one image. One reader's "No finding" does not stand beside another's finding."""
-    distinct = list(dict.fromkeys(filter(str.strip, labels)))
+    """Those of several rows for one image. One reader's "No finding" does not stand beside another's finding.
+
+    They are sorted, or the order of the rows would change the caption, and so the uid.
+    """
+    distinct = sorted(set(filter(str.strip, labels)))
     return [label for label in distinct if plain_label(label) != NO_LABEL] or distinct[:1] or [""]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from clipsieve.io.files import File
 from clipsieve.progress import log
@@ -20,7 +21,11 @@ class Listing:
     doubts: list[str] = field(default_factory=list)  # why files that might have held pairs do not
 
     def with_suffix(self, *suffixes: str) -> list[File]:
-        return [file for file in self.files if file.suffix in suffixes]
+        return [file for file, suffix in zip(self.files, self._suffixes, strict=True) if suffix in suffixes]
+
+    @cached_property
+    def _suffixes(self) -> list[str]:
+        return [file.suffix for file in self.files]
 
     def note_unread(self, files: Sequence[File]) -> None:
         if files:

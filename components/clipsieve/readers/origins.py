@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from clipsieve.io.table_files import as_json
 from clipsieve.io.tables import ParquetTable, Row, open_table, plain
 from clipsieve.readers.benchmarks.benchmark import BenchmarkShard
 from clipsieve.readers.columns import known_names
-from clipsieve.readers.fields import names_for
+from clipsieve.readers.fields import group_names, names_for
 from clipsieve.readers.formats.listed import ListedShard
 from clipsieve.readers.formats.medmnist import ArrayShard
 from clipsieve.readers.formats.parquet import ParquetShard
@@ -74,15 +75,16 @@ class Origins:
         with parsing(file):
             reader = pq.ParquetFile(file.open())
             groups = range(reader.num_row_groups) if groups is None else groups
-            names = [
-                name for name in _without_files(reader.schema_arrow) if name not in left_out and self._with_columns
-            ]
+            names = _passed_on(_without_files(reader.schema_arrow), left_out) if self._with_columns else []
             table = reader.read_row_groups(groups, names, use_threads=False)
         first = 1 + sum(reader.metadata.row_group(group).num_rows for group in range(min(groups, default=0)))
         numbers = pa.array(np.arange(first, first + table.num_rows)).cast(TEXT)
         row, of, space = (pa.scalar(storable(text), TEXT) for text in ("row", f"of {file.name}", " "))
         origins = pc.binary_join_element_wise(row, numbers, of, space)
-        return pa.table({"origin": origins} | {POOL_PREFIX + name: table[name] for name in names})
+        columns = {name: table[name] for name in names}
+        for name in filter(lambda name: _has_id_within(table[name].type), names):
+            columns[name] = _as_texts(table[name].to_pylist())
+        return pa.table({"origin": origins} | {POOL_PREFIX + name: column for name, column in columns.items()})
 
     def _tar(self, shard: TarShard) -> pa.Table:
         """It takes a pass over the shard's headers, so it is stored."""
@@ -131,9 +133,9 @@ def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
 def _described(records: Iterable[Record], source: Source) -> pa.Table:
     records = list(records)
     shown = {plain(name) for field in ("uid", "caption") for name in names_for(field, source)[:1]}
-    shown |= set(map(plain, names_for("group", source)))  # a patient's id is stored nowhere
+    shown |= set(map(plain, names_for("group", source)))
     rows = [dict(record.columns) or ({"label": "|".join(record.labels)} if record.labels else {}) for record in records]
-    names = [name for name in dict.fromkeys(name for row in rows for name in row) if plain(name) not in shown]
+    names = _passed_on([name for name in dict.fromkeys(chain(*rows)) if plain(name) not in shown])
     places = {
         "locator": pa.array([record.locator for record in records], TEXT),
         "origin": pa.array([storable(record.origin) for record in records], TEXT),
@@ -144,7 +146,7 @@ def _described(records: Iterable[Record], source: Source) -> pa.Table:
 def _other_columns(file: File, left_out: tuple[str | None, ...], encoding: str) -> dict[str, pa.Array]:
     table = open_table(file, [*known_names(Source()), *filter(None, left_out)], encoding)
     names = _without_files(table.schema) if isinstance(table, ParquetTable) else list(dict.fromkeys(table.columns))
-    names = [name for name in names if name and name not in left_out]
+    names = _passed_on(list(filter(None, names)), left_out)
     rows = list(table.rows(names)) if names else []
     if file.suffix in (".csv", ".tsv", ".txt"):
         for name in names:
@@ -154,6 +156,23 @@ def _other_columns(file: File, left_out: tuple[str | None, ...], encoding: str) 
             for row in rows:
                 row[name] = read(row[name]) if row[name] else None
     return _columns(rows, names)
+
+
+def _passed_on(names: Collection[str], left_out: Collection[str | None] = ()) -> list[str]:
+    """A patient's id is stored nowhere, even if the settings take the groups from another column, or from none."""
+    ids = group_names(names)
+    return [name for name in names if name not in left_out and name not in ids]
+
+
+def _without_ids(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _without_ids(value[name]) for name in _passed_on(value)}
+    return list(map(_without_ids, value)) if isinstance(value, list) else value
+
+
+def _has_id_within(kind: pa.DataType) -> bool:
+    fields = [kind.field(number) for number in range(kind.num_fields)]
+    return bool(group_names(it.name for it in fields)) or any(_has_id_within(it.type) for it in fields)
 
 
 def _without_files(schema: pa.Schema) -> list[str]:
@@ -175,4 +194,5 @@ def _columns(rows: Sequence[Row], names: Iterable[str]) -> dict[str, pa.Array]:
 
 
 def _as_texts(cells: Iterable[Any]) -> pa.Array:
-    return pa.array([it if it is None else storable(it if isinstance(it, str) else as_json(it)) for it in cells], TEXT)
+    texts = (it if it is None or isinstance(it, str) else as_json(_without_ids(it)) for it in cells)
+    return pa.array([text and storable(text) for text in texts], TEXT)

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 from clipsieve.errors import UserError
 from clipsieve.io.tables import Table, plain
-from clipsieve.readers.fields import SPLIT_HINTS, SplitColumn, named_columns, names_for
+from clipsieve.readers.fields import SplitColumn, named_columns, names_for
 from clipsieve.readers.flag_columns import flag_columns
-from clipsieve.readers.splits import UNKNOWN, is_split_name, split_in_cell, words_in
+from clipsieve.readers.splits import UNKNOWN, hints_at_splits, is_split_name, names_split, split_in_cell, words_in
 from clipsieve.settings.inputs import Source
 
 MOST_SPLITS = 32
 
-_SPLIT_FLAG = re.compile(r"(?:is|in) (train|test)(?:ing)?(?: set| image| split)?|(train|test)(?:ing)? set")
+_FLAGGED = r"(?:train|test|h[oe]ld ?out)(?:ing)?"
+_SPLIT_FLAG = re.compile(rf"(?:is|in) {_FLAGGED}(?: set| image| split)?|{_FLAGGED} set|h[oe]ld ?out")
 
 
 def split_column(table: Table, source: Source, role: str) -> SplitColumn | None:
@@ -23,7 +24,7 @@ def split_column(table: Table, source: Source, role: str) -> SplitColumn | None:
     suspects = [
         name
         for name, cells in table.sample.items()
-        if plain(name) not in answers and (_hints_at_splits(name) or _may_go_on_with_splits(cells))
+        if plain(name) not in answers and (hints_at_splits(name) or _may_go_on_with_splits(cells))
     ]
     values = table.few_values(suspects, MOST_SPLITS)
     found = [SplitColumn(name) for name in values if _are_splits(values[name] - {""}, name)]
@@ -43,19 +44,21 @@ def _may_go_on_with_splits(cells: Sequence[object]) -> bool:
     return any(map(is_split_name, texts)) or all(cell in (None, "") for cell in cells)
 
 
-def _hints_at_splits(name: str) -> bool:
-    return not SPLIT_HINTS.isdisjoint(words_in(name))
-
-
 def _are_splits(values: set[str], name: str) -> bool:
     """A train is also a vehicle, and `valid` also the opposite of `invalid`, so one such word is not enough."""
-    splits = {split_in_cell(value) for value in values if is_split_name(value)}
-    if not splits or _hints_at_splits(name) or len(splits) > 1:
-        return bool(splits)
-    return all(map(is_split_name, values)) and splits not in ({"val"}, {UNKNOWN})
+    names = set(filter(is_split_name, values))
+    splits = set(map(split_in_cell, names))
+    if any(names_split(name, value) for value in names):
+        return True
+    if len(splits) > 1:
+        return "test" in splits or 2 * len(names) > len(values)
+    return names == values and splits not in (set(), {"val"}, {UNKNOWN})
 
 
 def _split_flagged(name: str, table: Table) -> str | None:
-    """Of a column such as `is_test` or `in_training_set`. A bare `test` could be a laboratory's."""
-    marks = _SPLIT_FLAG.fullmatch(" ".join(words_in(name)))
-    return marks[1] or marks[2] if marks and flag_columns(table, [name])[0].get(name, {None}) != {None} else None
+    """Of a column such as `is_test` or `in_training_set`. Without a `train` beside it, `test` may be a laboratory's."""
+    words = " ".join(words_in(name))
+    marks = _SPLIT_FLAG.fullmatch(words) or (words == "test" and table.column("train"))
+    if not marks or flag_columns(table, [name])[0].get(name, {None}) == {None}:
+        return None
+    return "train" if "train" in words else "test"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -25,9 +26,7 @@ class SplitLists:
         """A line may give the end of the path, with or without the extension."""
         if not self._held_out:
             return None
-        parts = _without_extension(path).split("/")
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next(filter(None, map(self._held_out.get, endings)), None)
+        return next(filter(None, map(self._held_out.get, endings_of(path))), None)
 
     @cached_property
     def _held_out(self) -> dict[str, str]:
@@ -49,8 +48,16 @@ def _names_in(file: Path) -> list[str]:
     """A line may end in labels. Bytes that are no text make names that fit no image."""
     lines = file.read_text("utf-8-sig", "replace").splitlines()
     names = (re.sub(r"(?:[\s,]+-?\d+){1,99}$", "", line[:1024].strip()) for line in lines)
-    return [_without_extension(name.replace("\\", "/").removeprefix("./")) for name in names if name]
+    return [without_extension(name) for name in names if name]
 
 
-def _without_extension(path: str) -> str:
+def endings_of(path: str) -> Iterator[str]:
+    """What a list may call this file, the fullest name first."""
+    parts = without_extension(path).split("/")
+    return ("/".join(parts[start:]) for start in range(len(parts)))
+
+
+def without_extension(path: str) -> str:
+    """With forward slashes."""
+    path = path.replace("\\", "/").removeprefix("./")
     return path[: -len(suffix_of(path))] if has_image_extension(path) else path

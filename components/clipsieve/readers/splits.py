@@ -32,10 +32,17 @@ _HELD_OUT = re.compile(
 _NEUTRAL = re.compile(r"(?:(?:data|set|images|captions|metadata|pairs|pool|shards?|part|of)|[-_ \d])+(?:\.\w+)*")
 _BESIDE_IMAGES = (".txt", ".json", ".caption")
 _ALL_FOR_TRAINING = re.compile(r"restval|train(?:ing)?[-_+ &]*val(?:id|idation)?")  # the first is Karpathy's
+_KIND_OF_PART = re.compile(r"[-_ ](?:cohort|group|fold|partition|cases|patients)[-_ ]?\d*$")  # after a cell's split
 
 _WORDS_WITHIN = _WORDS | dict.fromkeys(("holdout", "heldout", "eval"), UNKNOWN)
 _COMMON_WORDS = ("valid", "validate", "dev")  # they mean a split only beside a twin
+_EVERYDAY = ("dev", "development", "evaluation")
+_SPLIT_HEADINGS = frozenset(("split", "set", "subset", "partition", "fold"))
+_SPLIT_HINTS = _SPLIT_HEADINGS | {"dataset", "phase", "usage", "stage", "mode", "cohort"}
 _DATA_WORDS = re.compile(r"set|split|data|dataset|images?|imgs?|input|ground|truth|gt|labels?|files|jpe?g|png|v|\d+")
+_VERSION_WORDS = re.compile(rf"{_DATA_WORDS.pattern}|task|part|phase|batch|[a-z]{{1,2}}")
+_YEAR = re.compile(r"20\d\d")
+_NUMBERED_CLASS = re.compile(r"(?:\d{1,3}|n\d{8})(?!\d)")  # `012_test_tube`, or as ImageNet has them
 _DATA_FILE = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|xlsx|npz|tar|tgz|zip)(\.\w+)?$", re.IGNORECASE)
 
 
@@ -62,8 +69,11 @@ def split_within(name: str, beside: Iterable[str] = ()) -> str | None:
         return None
     split, place, _ = found
     words = words_in(name)
-    is_data = bool(words[place + 1 :]) and all(map(_DATA_WORDS.fullmatch, words[place + 1 :]))
-    is_data |= bool(_DATA_FILE.search(name)) or (place > 0 and any(map(str.isdigit, words)))
+    after = words[place + 1 :]
+    is_data = bool(_DATA_FILE.search(name)) or (bool(after) and all(map(_DATA_WORDS.fullmatch, after)))
+    if place > 0 and any(map(str.isdigit, words)) and not _NUMBERED_CLASS.match(name):
+        # `BraTS2021_Test_Slices` and `CRC-VAL-HE-7K`, but not `covid19_test_positive`
+        is_data |= any(map(_YEAR.fullmatch, words)) or all(map(_VERSION_WORDS.fullmatch, after))
     return split if (is_data and words[place] not in _COMMON_WORDS) or has_twin(name, beside) else None
 
 
@@ -87,13 +97,25 @@ def _split_word(name: str) -> tuple[str, int, tuple[str, ...]] | None:
 @lru_cache(maxsize=256)
 def split_in_cell(cell: str) -> str | None:
     """Whatever a `split` column or field holds is the name of a split."""
-    name = unicodedata.normalize("NFKC", cell).rstrip(".")
-    return "train" if _ALL_FOR_TRAINING.fullmatch(name.lower()) else (split_named(name) or UNKNOWN) if cell else None
+    name = _KIND_OF_PART.sub("", unicodedata.normalize("NFKC", cell).rstrip(".").lower())
+    return "train" if _ALL_FOR_TRAINING.fullmatch(name) else (split_named(name) or UNKNOWN) if cell else None
 
 
 def is_split_name(cell: str) -> bool:
     """Of a cell in a column that may hold anything."""
-    return split_in_cell(cell) not in (None, UNKNOWN) or bool(_HELD_OUT.fullmatch(cell.lower()))
+    name = _KIND_OF_PART.sub("", cell.lower())
+    return split_in_cell(cell) not in (None, UNKNOWN) or bool(_HELD_OUT.fullmatch(name)) or name == "development"
+
+
+def names_split(heading: str, cell: str) -> bool:
+    """Whether this one cell shows its column or field to hold splits. A `phase` may be `evaluation` and hold none."""
+    words = words_in(heading)
+    is_likely = not _SPLIT_HEADINGS.isdisjoint(words) or (hints_at_splits(heading) and cell.lower() not in _EVERYDAY)
+    return is_likely and is_split_name(cell)
+
+
+def hints_at_splits(heading: str) -> bool:
+    return not _SPLIT_HINTS.isdisjoint(words_in(heading))
 
 
 def spread(items: list, count: int) -> list:

@@ -20,6 +20,7 @@ from clipsieve.readers.labels import CLASS_MARK, number_labels, read_templates, 
 from clipsieve.readers.listing import Found, Listing
 from clipsieve.readers.masks import about_masks, find_masks
 from clipsieve.readers.records import Dataset, Record
+from clipsieve.readers.side_tables import SideTables
 from clipsieve.readers.split_lists import SplitLists
 from clipsieve.readers.splits import (
     SplitFilter,
@@ -83,17 +84,23 @@ def open_shards(listing: Listing) -> Found | None:
     is_asked_for = len(files) == 1 and not split_named(files[0].address.rpartition("/")[2])
     paths = [members[name].inner if is_asked_for else name for name in in_archives]
     split_by_name = dict(zip(in_archives, splits_of_files(paths, source), strict=True))
+    beside = SideTables(listing.root, (), source)
     if not source.split_column:
-        lists = SplitLists(listing.root)
-        listed = ((name, lists.split_of(name)) for name in members)
-        split_by_name |= {name: split for name, split in listed if split and not split_of(_folders(name))}
+        split_by_name |= _held_out(members, SplitLists(listing.root), beside)
     wanted = SplitFilter(source, listing.role, split_by_name.values())
+    masks = find_masks(members)  # while the held-out images are still there to show whose masks they are
     members = {name: members[name] for name in sorted(members) if wanted.keeps(split_by_name.get(name))}
     report_left_out(wanted.left_out, listing.role, listing.root, "files", kept=_has_images(members))
     # A mask that has a caption of its own is meant as a pair.
-    if masks := {name for name in find_masks(members) if members.keys().isdisjoint(_caption_files(name))}:
+    if masks := {name for name in masks & members.keys() if members.keys().isdisjoint(_caption_files(name))}:
         log.warning("%s: %s", listing.role, about_masks(masks))
         members = {name: member for name, member in members.items() if name not in masks}
+
+    def found(kind: str, records: Iterable[Record], source: Source) -> Found:
+        records = list(records)
+        for record in () if source.group_column else records:
+            record.group = beside.about(record.name).group
+        return Found(kind, cut_into_shards(records, listing.root, source), columns=beside.notes)
 
     if not source.templates and (records := captioned_records(members, source)):
         if any(splits_in_json(spread(records, RECORDS_SAMPLED), source)):
@@ -101,7 +108,7 @@ def open_shards(listing: Listing) -> Found | None:
             splits = SplitFilter(source, listing.role, present)
             records, source = list(compress(records, map(splits.keeps, present))), source.with_splits(splits.wanted)
             report_left_out(splits.left_out, listing.role, source.path or "", "samples", kept=bool(records))
-        return Found("images with caption files", cut_into_shards(records, listing.root, source))
+        return found("images with caption files", records, source)
     packed = [member for name, member in members.items() if member.inner and suffix_of(name) in TABLES]
     listing.doubts += [f"{member.path} is a table within an archive; unpack it" for member in packed]
     if not (source.templates or source.class_level or source.class_names):
@@ -117,7 +124,7 @@ def open_shards(listing: Listing) -> Found | None:
     source = with_class_names(source, members[images[0]].file)
     level = source.class_level - 1 if source.class_level else _class_level(images, listing)
     listing.note_unread([members[name].file for name in sorted(members.keys() - set(images)) if "/" in name])
-    return Found("a folder for each class", cut_into_shards(class_records(members, level), listing.root, source))
+    return found("a folder for each class", class_records(members, level), source)
 
 
 def open_dataset(folder: Path, source: Source) -> Dataset:
@@ -152,6 +159,14 @@ def split_folders(folder: Path) -> list[tuple[str, Path]]:
     names = [path.name for path in paths]
     marked = (path for path in paths if split_named(path.name) or has_twin(path.name, names))
     return [(split_named(path.name) or split_within(path.name, names) or "", path) for path in marked]
+
+
+def _held_out(members: Members, lists: SplitLists, beside: SideTables) -> dict[str, str]:
+    """The splits of the images that a list or a table holds out, and of the caption files that belong to them."""
+    listed = ((name, beside.about(name).split or lists.split_of(name)) for name in members)
+    images = {name: split for name, split in listed if split and not split_of(_folders(name))}
+    beside_images = {file: split for name, split in images.items() for file in _caption_files(name)}
+    return beside_images | images
 
 
 def _class_level(images: Iterable[str], listing: Listing) -> int | None:
@@ -199,7 +214,7 @@ def _images(members: Members) -> list[str]:
 
 
 def _caption_files(name: str) -> list[str]:
-    return [start + suffix for start in (name, _stem(name)) for suffix in (".txt", ".caption")]
+    return [start + suffix for start in (name, _stem(name)) for suffix in (".txt", ".caption", ".json")]
 
 
 def _stem(name: str) -> str:

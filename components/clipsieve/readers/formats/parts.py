@@ -11,11 +11,11 @@ from clipsieve.io.archives import Member, read_members
 from clipsieve.io.files import File
 from clipsieve.io.limits import MAX_IMAGE_BYTES, MAX_RECORD_BYTES, TOO_LARGE
 from clipsieve.io.tables import ParquetTable, as_text, as_texts, plain
-from clipsieve.readers.fields import SPLIT_HINTS, group_in_object, names_for
+from clipsieve.readers.fields import group_in_object, names_for
 from clipsieve.readers.labels import as_labels
 from clipsieve.readers.pairs import NOT_DOWNLOADED, NOT_TEXT
 from clipsieve.readers.records import Record
-from clipsieve.readers.splits import is_split_name, split_in_cell, words_in
+from clipsieve.readers.splits import names_split, split_in_cell
 from clipsieve.settings.inputs import Source
 
 # A batch is read at once, which lets requests to a server overlap.
@@ -101,10 +101,10 @@ def _filled(listed: Record, contents: dict[str, bytes], source: Source) -> Recor
         )
         record.name = as_text(record.columns.get("original_id")) or record.name
         if split is None and not source.split_column:
-            hinted = (value for name, value in record.columns.items() if SPLIT_HINTS.intersection(words_in(name)))
-            split = next((value for value in hinted if isinstance(value, str) and is_split_name(value)), None)
+            fields = record.columns.items()
+            split = next((it for name, it in fields if isinstance(it, str) and names_split(name, it)), None)
         record.uid, record.split = as_text(uid), split_in_cell(as_text(split))
-        record.group = group_in_object(record.columns, source)
+        record.group = group_in_object(record.columns, source) or record.group
         record.captions = [*record.captions, *as_texts(caption)]
         # Captioned pools have fields such as `category` too, so one counts as the class only if classes are expected.
         if record.labels == [""] or (source.templates and record.labels is None):

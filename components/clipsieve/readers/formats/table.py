@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from clipsieve.errors import UserError, redact
 from clipsieve.io.files import File, is_url
 from clipsieve.io.images import may_be_image
-from clipsieve.io.tables import TABLES, MissingColumn, Table, image_path, open_table
+from clipsieve.io.tables import TABLES, MissingColumn, Table, image_path, open_table, plain
 from clipsieve.progress import log
-from clipsieve.readers.columns import columns_of_pairs, describe_columns, known_names
+from clipsieve.readers.columns import columns_of_pairs, describe_columns, is_prose, known_names
 from clipsieve.readers.fields import Columns, row_records
 from clipsieve.readers.formats.listed import cut_into_shards
 from clipsieve.readers.formats.lookup import ImageLookup, first_cells, is_link
@@ -17,10 +18,19 @@ from clipsieve.readers.formats.parquet import holding_images, parquet_shards
 from clipsieve.readers.formats.parts import with_parts
 from clipsieve.readers.labels import class_names_in, joined_labels, with_class_names
 from clipsieve.readers.listing import Found, Listing
+from clipsieve.readers.masks import about_masks, find_masks
 from clipsieve.readers.pairs import NO_IMAGE, NOT_FOUND, UNCERTAIN, Shard
 from clipsieve.readers.records import Record
-from clipsieve.readers.splits import UNKNOWN, SplitFilter, report_left_out, split_of, splits_of_files, words_in
-from clipsieve.settings.inputs import Source
+from clipsieve.readers.side_tables import SideTables
+from clipsieve.readers.splits import (
+    UNKNOWN,
+    SplitFilter,
+    report_left_out,
+    split_of,
+    split_within,
+    splits_of_files,
+    words_in,
+)
 
 # Tables too, if a path names them outright. In a folder, most files of these kinds are something else.
 ALSO_TABLES = (".json", ".txt", ".xlsx", ".xls", ".ods")
@@ -65,7 +75,10 @@ def open_shards(listing: Listing) -> Found | None:
             raise UserError(fault)
     listing.note_unread(sorted({*listing.with_suffix(*TABLES)} - {table.file for table in chosen}))
     left_out: Counter[str] = Counter()
-    shards = [it for table in chosen for it in _table_shards(table, tables[table], source, role, lookup, left_out)]
+    beside = SideTables(listing.root, [table.file for table in chosen], source)
+    shards = [
+        shard for table in chosen for shard in _table_shards(table, tables[table], listing, lookup, beside, left_out)
+    ]
     report_left_out(left_out, role, source.path or "", "rows", kept=bool(shards))
     first = tables[chosen[0]]
     if first.rivals:
@@ -75,7 +88,7 @@ def open_shards(listing: Listing) -> Found | None:
         "table" if len(chosen) == 1 else f"{len(chosen)} tables",
         shards,
         image_column=first.image,
-        columns=list(dict.fromkeys(describe_columns(table, tables[table]) for table in chosen)),
+        columns=[*dict.fromkeys(describe_columns(table, tables[table]) for table in chosen), *beside.notes],
     )
 
 
@@ -105,7 +118,7 @@ def _documents(listing: Listing, lookup: ImageLookup) -> dict[Table, Columns]:
         if (
             says_something
             and lookup.checker(table)(columns.image or "")
-            and not _repeats_folders(table, columns, source, lookup)
+            and not _folders_say_more(table, columns, listing, lookup)
         ):
             found[table], split_of_table[table] = columns, split
     wanted = SplitFilter(source, listing.role, split_of_table.values())
@@ -118,15 +131,25 @@ def _names_captions(file: File) -> bool:
     return not {"caption", "captions"}.isdisjoint(words_in(file.address.rpartition("/")[2]))
 
 
-def _repeats_folders(table: Table, columns: Columns, source: Source, lookup: ImageLookup) -> bool:
-    """Whether its labels only say which folder each image is in. The folders' names are then the better words."""
-    if columns.caption or source.label_column:
+def _folders_say_more(table: Table, columns: Columns, listing: Listing, lookup: ImageLookup) -> bool:
+    """Whether it only says which folder each image is in, or has doubtful labels beside folders that name classes."""
+    source = listing.source
+    if source.label_column or source.caption_column or "caption" in plain(columns.caption or ""):
+        return False
+    if columns.caption and is_prose(table.sample.get(columns.caption, ())):
         return False
     find = lookup.finder(table, columns.image or "")
     records = row_records(table.rows(columns.used), columns, source, table.file.name)
     images = ((find(record.name, record.origin), tuple(record.labels or ())) for record in records)
     pairs = {(image.path.split("/")[-2], labels) for image, labels in images if image}
-    return len(pairs) == len(dict(pairs)) == len({labels for _, labels in pairs}) > 1
+    if len(pairs) == len(dict(pairs)) == len({labels for _, labels in pairs}) > 1:
+        return True
+    folders = set(dict(pairs))
+    classes = {re.sub(r"\d+", "", name) for name in folders if not (split_of([name]) or split_within(name, folders))}
+    if is_guess := bool(columns.guessed or columns.caption) and len(classes) > 1:
+        message = "%s: the classes come from the folders, not from %s; to use that, name it in %s.path"
+        log.warning(message, listing.role, table.file.name, listing.role)
+    return is_guess
 
 
 def _without_numbers(file: File) -> str:
@@ -135,21 +158,25 @@ def _without_numbers(file: File) -> str:
 
 
 def _table_shards(
-    table: Table, columns: Columns, source: Source, role: str, lookup: ImageLookup, left_out: Counter[str]
+    table: Table, columns: Columns, listing: Listing, lookup: ImageLookup, beside: SideTables, left_out: Counter[str]
 ) -> list[Shard]:
     """Counts the rows of other splits in `left_out`."""
-    image_column = columns.image or ""
+    source, role, image_column = listing.source, listing.role, columns.image or ""
     if columns.label:
         source = with_class_names(source, table.file, stored=class_names_in(table, columns.label))
     if parquet := holding_images(table, image_column):
         return parquet_shards(parquet, columns, source, role, left_out)
     by_folders = not (columns.split or source.split_column)
 
+    @lru_cache(maxsize=1024)
+    def split_of_folder(folder: str) -> str | None:
+        return split_of(folder.split("/")[-2:])
+
     def records() -> Iterator[Record]:
         folder = table.file.address.rpartition("/")[0] + "/"
         for record in row_records(table.rows(columns.used), columns, source, table.file.name):
             if by_folders:
-                by_path = split_of(re.split(r"[/\\]", record.name[:4096].removeprefix(folder))[-3:-1])
+                by_path = split_of_folder(record.name[:4096].removeprefix(folder).replace("\\", "/").rpartition("/")[0])
                 # A row that is listed is most likely wanted, unless it points at held-out data.
                 record.split = by_path if source.split or by_path in ("test", UNKNOWN) else None
             yield record
@@ -160,7 +187,9 @@ def _table_shards(
             record.base64, cell = inline[1] or inline[2], ""
         elif image := find and find(cell, record.origin):
             with_parts(record, {"image": image})
-            if by_folders and (found_in := lookup.split_of(image)) in ("test", UNKNOWN):
+            if not (columns.groups or source.group_column):
+                record.group = beside.about(cell).group
+            if by_folders and (found_in := beside.about(cell).split or lookup.split_of(image)) in ("test", UNKNOWN):
                 record.split = found_in
         else:
             record.problem = "image is a link, not a file" if is_link(cell) else NOT_FOUND if cell else NO_IMAGE
@@ -176,6 +205,9 @@ def _table_shards(
     wanted: Iterable[Record] = (record for record in listed if splits.keeps(record.split))
     if not (columns.caption or columns.uid):
         wanted = _one_for_each_image(wanted)
+        if masks := find_masks([record.name for record in wanted]):  # the table was made from a folder's listing
+            log.warning("%s: %s", role, about_masks(masks))
+            wanted = [record for record in wanted if record.name not in masks]
     return cut_into_shards(
         wanted, table.file.name, source.with_splits(splits.wanted), table.file, columns.not_passed_on
     )
@@ -187,7 +219,11 @@ def _one_for_each_image(records: Iterable[Record]) -> Sequence[Record]:
     for number, record in enumerate(records):
         record.columns = {}
         first = firsts.setdefault(record.parts.get("image") or number, record)
-        if first is not record and record.labels:
+        if first is record:
+            continue
+        if record.labels and record.labels != first.labels:
             first.labels = joined_labels([*(first.labels or ()), *record.labels])
-            first.problem = "" if first.problem == UNCERTAIN else first.problem
+        if UNCERTAIN in (first.problem, record.problem) and first.problem in ("", UNCERTAIN):
+            first.problem = "" if first.labels else UNCERTAIN
+        first.group = first.group or record.group
     return list(firsts.values())

@@ -22,7 +22,9 @@ from clipsieve.readers.labels import (
     read_templates,
     whole_number,
 )
+from clipsieve.readers.masks import about_masks, find_masks
 from clipsieve.readers.records import Dataset, Record, Split, Task, groups_key
+from clipsieve.readers.side_tables import SideTables
 from clipsieve.readers.splits import UNKNOWN, split_named, split_within
 from clipsieve.settings.inputs import Source
 
@@ -61,14 +63,15 @@ def open_dataset(path: Path, *files: Path, source: Source) -> Dataset:
     """One table; or a folder, and the tables in it that hold its splits. The folder has the class names."""
     folder, files = (path, files) if files else (path.parent, (path,))
     measured, lookup = source.split or "test", ImageLookup(source.images, str(folder))
+    beside = SideTables(str(folder), [locate(file) for file in files], source)
     parts: dict[str, _Part] = {}
     for file in files:
         table = read_header(file, source)
         columns = columns_of_examples(table, source, lookup.checker(table))
         usual_split = split_of_table(folder / file.relative_to(folder).parts[0])
-        if usual_split is None or (len(files) == 1 and split_named(file.name) != "train"):
+        if usual_split and len(files) == 1 and split_named(file.name) != "train":
             usual_split = measured  # whoever names `valid.csv` alone means to measure on it
-        for split, records in _images_by_split(table, columns, source, lookup, usual_split).items():
+        for split, records in _images_by_split(table, columns, source, lookup, beside, usual_split).items():
             if split in parts:
                 raise UserError(
                     f"{file} and {parts[split].table.file.name} both hold the {split} split; join them into one, "
@@ -81,7 +84,11 @@ def open_dataset(path: Path, *files: Path, source: Source) -> Dataset:
     test = parts[measured]
     # A table of captions beside those of labels is no split of the same task.
     parts = {split: part for split, part in parts.items() if bool(part.columns.caption) == bool(test.columns.caption)}
-    notes = [describe_columns(test.table, test.columns)]
+    notes = [describe_columns(test.table, test.columns), *beside.notes]
+    if not test.columns.caption and (masks := find_masks([it.name for part in parts.values() for it in part.records])):
+        notes.append(about_masks(masks))
+        for part in parts.values():
+            part.records[:] = [record for record in part.records if record.name not in masks]
     records = [record for part in parts.values() for record in part.records]
     about = test.columns.used, notes, groups_key(records)
     if test.columns.caption:
@@ -107,10 +114,13 @@ def _task(records: Sequence[Record], columns: Columns) -> Task:
 
 
 def _images_by_split(
-    table: Table, columns: Columns, source: Source, lookup: ImageLookup, usual_split: str
+    table: Table, columns: Columns, source: Source, lookup: ImageLookup, beside: SideTables, named_split: str | None
 ) -> dict[str, list[Record]]:
-    """Rows for one image add up their captions and their labels. A record's locator is its first row."""
-    image_column = columns.image or ""
+    """Rows for one image add up their captions and their labels. A record's locator is its first row.
+
+    `named_split` is the one that the table's own name gives, which overrules the folders that its images are in.
+    """
+    image_column, usual_split = columns.image or "", named_split or source.split or "test"
     holds_images = holding_images(table, image_column)
     rows = table.rows([column for column in columns.used if not (holds_images and column == image_column)])
     records = list(row_records(rows, columns, source, table.file.name))
@@ -118,8 +128,10 @@ def _images_by_split(
     for record in records:
         if find and (image := find(record.name, record.origin)):
             record.parts["image"] = image
-            if not (columns.split or source.split_column):
-                record.split = lookup.split_of(image)
+            if not (columns.groups or source.group_column):
+                record.group = beside.about(record.name).group
+            if not (columns.split or source.split_column or named_split):
+                record.split = beside.about(record.name).split or lookup.split_of(image)
     # Folders tell the splits apart only in a table that has images both in `test/` and elsewhere.
     in_folders = {record.split for record in records if record.parts}
     by_folders = not columns.split and "test" in in_folders and len(in_folders) > 1
