@@ -19,6 +19,7 @@ from clipsieve.methods.token_merging import merge_tokens
 from clipsieve.settings.load import settings_from
 from clipsieve.stages import phases
 from clipsieve.training import image_blocks, merging, sources
+from clipsieve.training.interpolation import trade_off
 from clipsieve.training.scopes import SCOPES, settled
 
 WEIGHTS, ROWS = "open_clip_model.safetensors", np.arange(10, 42)
@@ -218,3 +219,15 @@ def test_unusual_inputs_go_through_both_phases(train, tmp_path, tiny_clip, unusu
 def test_the_scope_and_the_data_suit_the_inputs(values, scope, data):
     train = settled(settings_from({"pool.path": "pool", "target.path": "target"} | values))
     assert (train.scope, train.data) == (scope, data)
+
+
+def test_blocks_that_do_harm_are_left_as_they_were(train, tiny_siglip, monkeypatch):
+    def harmful_if_blocks(learner, *arguments):
+        slope = 1 if isinstance(learner, image_blocks.ImageLearner) else -1
+        return [row | {"domain_loss": slope * row["mix"]} for row in trade_off(learner, *arguments)]
+
+    monkeypatch.setattr("clipsieve.training.adapt.trade_off", harmful_if_blocks)
+    trained = train({"train.data": "subset", "train.mix": None, "train.validation": 0.5, "train.max_forgetting": 99})
+    base, adapted = load_file(Path(tiny_siglip.removeprefix("local-dir:")) / WEIGHTS), load_file(trained.path / WEIGHTS)
+    assert trained.summary["mix"] == 0 < trained.summary["phases"]["text head"]["mix"]
+    assert all(torch.equal(base[name], adapted[name]) for name in base if name.startswith("visual."))

@@ -73,7 +73,10 @@ def _train(phase: Phase, mix: float | None = None) -> Outcome:
 
     adapted, held_out = learner.weights_now(), {name: phase.rows[name] for name in phase.sources.validation}
     scores = trade_off(learner, base, adapted, held_out, phase.scope.mixes) if held_out else []
-    mix = choose_mix(scores, phase.settings.max_forgetting) if scores else mix or phase.settings.mix or 1.0
+    if scores:  # a later phase that does not help is undone
+        mix = choose_mix(scores, phase.settings.max_forgetting, may_be_zero=phase.after is not None)
+    elif mix is None:
+        mix = phase.settings.mix or 1.0
     set_mix(learner, base, adapted, mix)
     loss = {"before": history.curve[0]["loss"] if before is None else before, "after": after}
     return Outcome(history, loss, mix, scores, {name: len(rows) for name, rows in held_out.items()})

@@ -60,12 +60,12 @@ def calibrated_loss(image_ND: Tensor, captions_CD: Tensor, caption_of_pair: np.n
     return min(float(F.cross_entropy(scale * cosine_NC, own_N)) for scale in SCALES)
 
 
-def choose_mix(curve: Sequence[Scores], max_forgetting: float) -> float:
+def choose_mix(curve: Sequence[Scores], max_forgetting: float, may_be_zero: bool = False) -> float:
     """The best on the domain among those that forget little enough; if none does, the one that forgets least.
 
     Only forgetting beyond sampling noise counts: a few unlucky pairs must not throw most of the gain away.
     """
-    base, *candidates = curve
+    base, candidates = curve[0], curve if may_be_zero else curve[1:]
 
     def forgetting(scores: Scores) -> float:
         return base["general"] - scores["general"] - 2 * scores["general_error"] if "general" in scores else 0
