@@ -21,10 +21,11 @@ from clipsieve.readers.pairs import Pair
 from clipsieve.readers.pool import open_pool
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
-from clipsieve.versioning.subset_files import write_shards
 
 
 def write_pools(folder: Path, count: int) -> dict[str, Path]:
+    from clipsieve.versioning.subset_files import write_shards  # or its libraries would count as the readers' memory
+
     Image.effect_noise((32, 32), 50).save(image := io.BytesIO(), "JPEG")
     pairs = [
         Pair(f"{n:032x}", f"Axial CT of case {n}, with a lesion of {n % 97} mm.", image.getvalue(), "")
