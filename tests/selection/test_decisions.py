@@ -49,16 +49,16 @@ def test_a_drop_holds_for_repeats_and_for_the_target(stored_run, tmp_path, outpu
     uids, image, text = toy.clustered_embeddings(300, seed=1)
     image[1], text[1] = image[0], text[0]
     first, repeat = sorted(uids[:2])
-    target = ["copy", "own", *map(str, range(38))], image[2:42], text[2:42]
+    target = ["copy", "named", *map(str, range(38))], image[2:42], text[2:42]
     settings = stored_run | {
         "pool.path": toy.write_embeddings(tmp_path / "p", uids, image, text),
         "target.path": toy.write_embeddings(tmp_path / "t", *target, captions=[f"caption {it}" for it in uids[2:42]]),
         "select.fraction": 1,
     }
-    settings = decide(settings, dict.fromkeys([first, uids[2], "own"], DROP))
-    assert set(uids) - set(output(settings)["uid"]) == {first, repeat, uids[2]}
+    settings = decide(settings, dict.fromkeys([first, uids[2], "named"], DROP))
+    assert set(uids) - set(output(settings)["uid"]) == {first, repeat, *uids[2:4]}
     assert set(Job(load_settings(None, settings)).clean_features("target").uids.to_pylist()) == set(target[0][2:])
-    assert set(uids) - set(output(decide(settings, {repeat: KEEP}))["uid"]) == {first, uids[2]}
+    assert set(uids) - set(output(decide(settings, {repeat: KEEP}))["uid"]) == {first, *uids[2:4]}
 
 
 def test_test_data_stays_out_and_unknown_uids_are_reported(tmp_path, tiny_siglip, command):
@@ -168,3 +168,37 @@ def test_a_planned_run_keeps_the_decisions_that_it_began_with(stored_run):
     plan = make_plan(Job(load_settings(None, decide(stored_run, {uids[0]: DROP}))), ["select"], 1)
     decide(stored_run, {uids[1]: DROP})
     assert Job(load_settings(plan["params"])).decisions() == {uids[0]: DROP}
+
+
+def test_a_drop_holds_for_a_target_pair_with_that_uid_and_image(stored_run, tmp_path):
+    uids, image, text = toy.clustered_embeddings(300, seed=1)
+    relabelled, unrelated = uids[:2]
+    images = image[[0, *range(100, 139)]]
+    target = toy.write_embeddings(tmp_path / "t", uids[:40], images, text, 40, ["a label"] * 40)
+    settings = decide(stored_run | {"target.path": target}, {relabelled: DROP, unrelated: DROP})
+    clipsieve.run(settings, until="hygiene")
+    assert set(Job(load_settings(None, settings)).clean_features("target").uids.to_pylist()) == set(uids[1:40])
+
+
+def test_a_new_copy_brings_no_dropped_pair_back_and_takes_no_earlier_pick_away(stored_run, tmp_path, output):
+    uids, image, text = toy.clustered_embeddings(300, seed=1)
+    gone, stays = output(settings := stored_run | {"select.method": "clip"})["uid"][:2]
+    earlier = clipsieve.run(settings := decide(settings, {gone: DROP}), until="select")["select"].path
+    rows = [uids.index(gone), uids.index(stays)]
+    toy.write_embeddings(tmp_path / "pool" / "more", ["0", "00"], image[rows], text[rows])  # first in uid order
+    settings = decide(settings, {"00": DROP}) | {"select.extend": str(earlier), "select.fraction": 0.2}
+    subset = output(settings)["uid"]
+    assert stays in subset and not {gone, "0", "00"} & set(subset)
+    assert "0" not in Job(load_settings(None, settings)).clean_features("pool").uids.to_pylist()
+
+
+def test_decisions_that_a_run_would_pass_over_are_pointed_out(stored_run, tmp_path, output, command):
+    earlier = clipsieve.run(decide(stored_run, {output(stored_run)["uid"][0]: DROP}), until="select")["select"].path
+
+    def warning(settings):
+        return command("run", "--until", "select", settings=settings).err
+
+    assert "select.decisions" not in warning(stored_run)
+    assert "was made with decisions" in warning(stored_run | {"select.extend": str(earlier)})
+    (tmp_path / "decisions.csv").rename(tmp_path / "work" / "decisions.csv")
+    assert "a review saves to" in warning(stored_run)

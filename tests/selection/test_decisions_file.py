@@ -10,8 +10,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import toy
 from clipsieve import UserError
 from clipsieve.readers.decisions import Decision, editing_decisions, read_decisions
+from clipsieve.readers.pool import open_pool
+from clipsieve.settings.inputs import Source
 
 AWKWARD = ["=SUM(A1)", "@x", "-5 mm", "+1", "007", "12345678901234567", "12e45", "1-2", "3/4/21", "MARCH1", "TRUE"]
 AWKWARD += ["'=x", "''007", "'tis", 'say "a", b;\tc', "two\nlines", "é中", "uid,action", "7"]
@@ -57,6 +60,17 @@ def test_a_file_of_no_bytes_is_not_taken_for_no_decisions():
     Path("decisions.csv").touch()
     with pytest.raises(UserError, match="is empty"):
         read_decisions("decisions.csv")
+
+
+def test_no_reviewers_sheet_is_passed_over():
+    book = openpyxl.Workbook()
+    for name, rows in {"ann": ["uid action note", "a keep rare"], "ben": ["uid action", "b drop"]}.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row.split())
+    book.save("decisions.xlsx")
+    with pytest.raises(UserError, match="unlike columns"):
+        read_decisions("decisions.xlsx")
 
 
 def test_uids_may_be_numbers():
@@ -106,3 +120,17 @@ def test_writers_at_once_lose_nothing():
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(drop, range(24)))
     assert len(read_decisions("new/decisions.csv")) == 24
+
+
+def test_another_user_can_open_the_lock():
+    with editing_decisions("decisions.csv"):
+        assert Path(".decisions.csv.lock").stat().st_mode & 0o666 == 0o666
+
+
+def test_decisions_and_the_table_of_pairs_may_lie_in_the_pools_folder():
+    Path("pool").mkdir()
+    Path("pool/a.png").write_bytes(toy.colour_pairs(1)[0][1])
+    Path("pool/pairs.csv").write_text("uid,image,caption\na.png,a.png,old\n")
+    Path("pool/all pairs.csv").write_text("uid,origin,filepath,caption,fate,reason\na.png,,a.png,new,selected,\n")
+    save("pool/Decisions.csv", {"a.png": Decision("caption", "new")})
+    assert [pair.caption for shard in open_pool(Source(path="pool"), "pool") for pair in shard.read()] == ["old"]

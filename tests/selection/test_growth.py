@@ -45,8 +45,12 @@ def test_a_new_repeat_of_an_earlier_pick_does_not_replace_or_join_it(stored_run,
     uids, image, text = toy.clustered_embeddings(300, seed=1)
     best = [uids.index(earlier[0])]
     toy.write_embeddings(tmp_path / "pool" / "more", ["0"], image[best], text[best])
-    grown = output(settings | {"select.extend": write_uids(earlier), "select.fraction": 0.2})["uid"]
+    grown = output(settings := settings | {"select.extend": write_uids(earlier), "select.fraction": 0.2})["uid"]
     assert grown[:30] == earlier and "0" not in grown
+    twins = {pair["uid"]: pair["twin"] for pair in clipsieve.pairs(settings).to_pylist() if pair["twin"]}
+    assert twins == {"0": earlier[0]}
+    report = clipsieve.run(settings | {"report.results": False}, until="report")["report"].path / "log/report.html"
+    assert earlier[0] in report.read_text().partition("its twin</small>")[2].partition("</figure>")[0]
 
 
 def test_pairs_that_left_or_became_test_data_go(tmp_path, tiny_siglip, output):

@@ -67,7 +67,8 @@ def test_a_small_target_reaches_as_far_as_its_own_spread(topics, tmp_path):
     def in_reach(name, rows):
         image, text = (np.stack([pairs[topic][side][row] for topic, row in rows]) for side in (1, 2))
         target = {"target.path": toy.write_embeddings(tmp_path / name, list("abcde"), image, text)}
-        clipsieve.run(settings | target, until="select")
+        headline = clipsieve.run(settings | target, until="select")["select"].summary["headline"]
+        assert ("rules hardly anything out" in headline) == (name == "wide"), headline
         table = clipsieve.pairs(settings | target).to_pydict()
         reached = {uid for uid, score in zip(table["uid"], table["score"], strict=True) if score and score > 0}
         return np.array([len(reached & set(uids)) for uids, *_ in pairs])

@@ -4,13 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import torch
 
-from clipsieve.features.fates import TEST_DATA, Fate
-from clipsieve.features.stored import Features
+from clipsieve.features.fates import NO_TWIN, TEST_DATA, Fate
+from clipsieve.features.stored import Features, blocks
 from clipsieve.features.subsets import ABSENT, find_rows
 from clipsieve.readers.decisions import Decision, Decisions
 
 LIFTED_BY_A_CAPTION = Fate.CAPTION_MISMATCH, Fate.DUPLICATE  # verdicts on the caption that was replaced
+SAME_IMAGE = 0.99  # a cosine, which is asked only of two pairs that share their uid
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,14 @@ class Decided:
     def rows(self, action: str) -> np.ndarray:
         return np.array(sorted(row for row, decision in self.by_row.items() if decision.action == action), int)
 
-    def overrule(self, verdicts: np.ndarray, twins: np.ndarray) -> np.ndarray:
-        """Each row's fate. `twins` has the row that each one repeats: a repeat must not stand in for a dropped pair."""
+    def overrule(self, verdicts: np.ndarray, twins: np.ndarray, *, has_grown: bool) -> np.ndarray:
+        """Each row's fate. `twins` has the row that each one repeats: a repeat must not stand in for a dropped pair.
+
+        In a pool that has grown, the dropped pair may itself count as the repeat of a newcomer, which then goes too.
+        """
         fates, corrected, dropped = verdicts.copy(), np.array(list(self.captions), int), self.rows("drop")
-        fates[np.isin(twins, dropped)] = Fate.DROPPED_BY_DECISION
+        originals = np.where(twins == NO_TWIN, np.arange(len(twins)), twins)
+        fates[np.isin(originals, originals[dropped] if has_grown else dropped)] = Fate.DROPPED_BY_DECISION
         fates[corrected[np.isin(fates[corrected], LIFTED_BY_A_CAPTION)]] = Fate.KEPT
         fates[dropped], fates[self.rows("keep")] = Fate.DROPPED_BY_DECISION, Fate.KEPT
         fates = np.where(np.isin(verdicts, TEST_DATA), verdicts, fates)
@@ -45,17 +51,38 @@ def place_decisions(
 ) -> tuple[dict[str, Decided], list[str]]:
     """The decisions of each role, and the uids that name no readable pair.
 
-    A uid is the pool's if both have it. The target is trained on too, so a decision holds for the very same pair there.
+    A uid is the pool's if both have it. Both are trained on, so a decision holds for the same pair in the other.
     """
     in_pool, left = _by_row(decisions, pool)
-    placed = {"pool": Decided.of(pool, in_pool)}
-    if target is not None:
-        in_target, left = _by_row(left, target)
-        by_content = dict(zip(pool.column("content", np.array(list(in_pool), int)), in_pool.values(), strict=True))
-        contents = enumerate(target.column("content", np.arange(len(target))))
-        same = {row: by_content[content] for row, content in contents if content in by_content}
-        placed["target"] = Decided.of(target, same | in_target)
-    return placed, sorted(left)
+    if target is None:
+        return {"pool": Decided.of(pool, in_pool)}, sorted(left)
+    in_target, left = _by_row(left, target)
+    from_pool = _same_pairs(in_pool, pool, target) | _same_dropped_images(in_pool, pool, target)
+    return {
+        "pool": Decided.of(pool, _same_pairs(in_target, target, pool) | in_pool),
+        "target": Decided.of(target, from_pool | in_target),
+    }, sorted(left)
+
+
+def _same_pairs(by_row: dict[int, Decision], source: Features, other: Features) -> dict[int, Decision]:
+    """Decisions on rows of `source`, for the rows of `other` that have the very same image and caption."""
+    by_content = dict(zip(source.column("content", np.array(list(by_row), int)), by_row.values(), strict=True))
+    return {
+        row: by_content[content]
+        for rows in (blocks(other.as_stored()) if by_row else ())
+        for row, content in zip(rows.tolist(), other.column("content", rows), strict=True)
+        if content in by_content
+    }
+
+
+def _same_dropped_images(by_row: dict[int, Decision], pool: Features, target: Features) -> dict[int, Decision]:
+    """A target that was drawn from the pool keeps uids and images, but may have labels for captions, or other files."""
+    dropped = np.array([row for row, decision in by_row.items() if decision.action == "drop"], int)
+    rows = find_rows(target, pool.uids.take(dropped))
+    dropped, rows = dropped[rows != ABSENT], rows[rows != ABSENT]
+    # A uid alone proves nothing: both tables may just number their rows.
+    same = (torch.cosine_similarity(pool.take(dropped)[0], target.take(rows)[0]) >= SAME_IMAGE).numpy()
+    return {int(row): by_row[int(its)] for row, its in zip(rows[same], dropped[same], strict=True)}
 
 
 def _by_row(decisions: Decisions, features: Features) -> tuple[dict[int, Decision], Decisions]:

@@ -21,8 +21,10 @@ from clipsieve.store.artifacts import key_of
 Action = Literal["keep", "drop", "caption"]
 Row = dict[str, str]
 
+UNSET_FILE = "decisions.csv"  # in the workdir, where a review saves if `select.decisions` is unset
 TEXTS = ("caption", "reviewer", "note")
-COLUMNS = ("uid", "action", *TEXTS)
+REQUIRED = ("uid", "action")
+COLUMNS = (*REQUIRED, *TEXTS)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def editing_decisions(path: str | Path) -> Iterator[Decisions]:
     """The file's decisions, to be changed in place and then saved. Writers take turns, and a missing file is made."""
     path = Path(path).expanduser().resolve()
     require_table_name(path)
-    with FileLock(path.with_name(f".{path.name}.lock")):
+    with FileLock(path.with_name(f".{path.name}.lock"), mode=0o666):  # other reviewers must open it for writing
         is_new = not (path.exists() and path.stat().st_size)
         rows = [] if is_new else _read_rows(path)
         before = _decisions(rows, path)
@@ -86,10 +88,10 @@ def _read_rows(path: str | Path) -> list[Row]:
         raise UserError(f"there is no file of decisions {path}; check select.decisions")
     if not file.size:  # as a failed export leaves it, which must not pass for "nothing was dropped"
         raise UserError(f"{path} is empty; restore it, or write the line `uid,action` into it for no decisions")
-    table = open_table(file, COLUMNS)
+    table = open_table(file, REQUIRED)  # or a workbook's sheet with fewer of COLUMNS would be passed over
     if not table.columns and file.suffix == ".jsonl":
         return []
-    for name in ("uid", "action"):
+    for name in REQUIRED:
         table.require(name, name)
     ours = {table.column(name): name for name in COLUMNS}
     read = str if file.suffix in (".parquet", ".jsonl", ".ndjson", ".json") else unguarded

@@ -11,6 +11,7 @@ from clipsieve.progress import log
 from clipsieve.readers.benchmarks.named import benchmark_shards
 from clipsieve.readers.formats import FORMATS
 from clipsieve.readers.listing import Found, Listing
+from clipsieve.readers.own_tables import is_own_table
 from clipsieve.readers.pairs import NO_CAPTION, NOT_FOUND, NOT_TEXT, Pair, Shard
 from clipsieve.readers.splits import (
     UNKNOWN,
@@ -52,6 +53,7 @@ def find_pool(source: Source, role: str, settings: Settings | None = None, store
     if [file.address for file in files] == [root]:
         root = folder
     else:
+        files = [file for file in files if not is_own_table(file)]
         outer = [name] if source.split and split_named(name) == source.split else []  # `val/train/` is then a class
         splits = splits_of_files([file.address.removeprefix(f"{root}/") for file in files], source, outer)
         wanted = SplitFilter(source, role, splits)

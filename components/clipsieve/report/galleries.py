@@ -11,6 +11,7 @@ from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards, data_url, shorten
 from clipsieve.report.coverage import nearest_cosines
 from clipsieve.report.sample import ReportedRun, Samples
 from clipsieve.report.terms import REASONS
+from clipsieve.selection.pair_table import both_ways
 from clipsieve.selection.selectors import SELECTORS
 from clipsieve.synthesis.output import COLUMNS, read_pairs
 
@@ -64,7 +65,9 @@ def _dropped(run: ReportedRun, features: Features) -> Iterator[Gallery]:
         dropped = cards(run, features, shown, [detail or "" for detail in details.take(shown).to_pylist()])
         rest = _in_table("reason", name) if features is run.pool else record
         if fault == Fate.DUPLICATE:
-            beside = cards(run, features, twins[shown], ["its twin"] * len(shown))
+            beside = cards(
+                run, features, both_ways(twins, run.reasons[features.role])[shown], ["its twin"] * len(shown)
+            )
             yield Gallery(title, "Each beside the pair that it repeats.", dropped, len(rows), rest, beside)
         else:
             yield Gallery(title, "", dropped, len(rows), rest)

@@ -43,6 +43,15 @@ def read_reasons(select: Path) -> pa.ChunkedArray:
     return pq.read_table(select / CHOICES_FILE, columns=["reason"])["reason"]
 
 
+def both_ways(twins: np.ndarray, reasons: pa.ChunkedArray) -> np.ndarray:
+    """`twins` are hygiene's. Where an earlier pick stayed in place of its twin, it is the twin that repeats it."""
+    repeats = np.flatnonzero(np.asarray(pc.equal(reasons, "earlier_subset")) & (twins != NO_TWIN))
+    repeats = repeats[np.asarray(pc.equal(reasons.take(twins[repeats]), "duplicate"))]
+    turned = twins.copy()
+    turned[twins[repeats]], turned[repeats] = repeats, NO_TWIN
+    return turned
+
+
 def pair_table(
     pool: Features,
     shards: Mapping[str, Shard],
@@ -72,7 +81,7 @@ def pair_table(
         "weight": read_subset(select)["weight"].take(choices["rank"]),
         "score": choices["score"],
         **scores,
-        "twin": pool.uids.take(_unless(twins, NO_TWIN)),
+        "twin": pool.uids.take(_unless(both_ways(twins, choices["reason"]), NO_TWIN)),
         "nearest_target": choices["nearest_target"].cast(TEXT),
         "detail": details,
         "original_caption": readable["caption"].take(

@@ -26,6 +26,21 @@ def earlier_identity(job: "Job") -> str | None:
     return str(find_version(open_project(job.settings.version).git, name).record["identity"])
 
 
+def was_decided_on(job: "Job") -> bool:
+    """As far as its record tells, or the files beside it: a restored version's, or those of `select`."""
+    if not (name := job.settings.select.extend):
+        return False
+    if not (file := _file_named(name)):
+        return bool(find_version(open_project(job.settings.version).git, name).record.get("decisions"))
+    if file.is_remote:
+        return False
+    import pyarrow.parquet as pq
+
+    left_out, drops = Path(file.path).with_name("left_out.parquet"), [("reason", "=", "dropped_by_decision")]
+    has_drops = left_out.is_file() and len(pq.read_table(left_out, columns=["reason"], filters=drops)) > 0
+    return has_drops or left_out.with_name("decisions.parquet").is_file()
+
+
 def earlier_rows(job: "Job", pool: "Features") -> tuple["np.ndarray", int]:
     """Those of its pairs that are still in the pool, in its order, and how many it had."""
     import numpy as np

@@ -108,7 +108,9 @@ class Job:
 
     def decisions_key(self) -> list[str]:
         """Empty without decisions, so that it leaves the keys of such runs as they are."""
-        return [decisions_identity(self.decisions())] if self.decisions() else []
+        if not self.decisions():
+            return []
+        return [decisions_identity(self.decisions()), *(["grown"] if self.settings.select.extend else [])]
 
     def settled_settings(self) -> Settings:
         """For this run's other processes. They get a copy of the decisions, since people may go on reviewing."""
@@ -228,9 +230,10 @@ class Job:
         from clipsieve.features.fates import read_details, read_fates
 
         verdicts, decided = read_fates(features, self.hygiene_folder()), self.decided(features.role)
-        return (
-            decided.overrule(verdicts, read_details(features, self.hygiene_folder())[0]) if decided.by_row else verdicts
-        )
+        if not decided.by_row:
+            return verdicts
+        twins = read_details(features, self.hygiene_folder())[0]
+        return decided.overrule(verdicts, twins, has_grown=bool(self.settings.select.extend))
 
     def hygiene_folder(self) -> Path | None:
         return self.artifact("hygiene").path if self.is_on("hygiene") else None

@@ -11,7 +11,7 @@ import pyarrow as pa
 from clipsieve.errors import UserError, redact
 from clipsieve.io.files import is_url, list_files
 from clipsieve.progress import log
-from clipsieve.readers.decisions import editing_decisions
+from clipsieve.readers.decisions import UNSET_FILE, editing_decisions
 from clipsieve.review.attention import order_by_worth
 from clipsieve.review.edits import Editor
 from clipsieve.review.run import ReviewedRun
@@ -26,8 +26,6 @@ from clipsieve.store.in_use import in_use
 
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
-
-UNSET_FILE = "decisions.csv"  # in the workdir
 
 
 @contextmanager

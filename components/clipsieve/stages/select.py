@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError
 from clipsieve.progress import log
+from clipsieve.readers.decisions import UNSET_FILE
 from clipsieve.selection.scorers import needed_scorers
 from clipsieve.selection.selectors import scores_read, selector_of, settings_in_use
 from clipsieve.settings.curation import Select
 from clipsieve.stages.definition import Definition
-from clipsieve.stages.earlier import earlier_identity, earlier_rows
+from clipsieve.stages.earlier import earlier_identity, earlier_rows, was_decided_on
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 IGNORED_FILE = "ignored_decisions.parquet"
 UIDS_SHOWN = 3
+MOST_OF_THE_POOL = 0.8  # in reach
 NO_TARGET = (
     "needs a target; set target.path to a few hundred pairs of your domain or to a text file of class names, "
     "or describe the domain in select.prompt and set select.method=prompt"
@@ -44,6 +46,16 @@ def check(job: "Job") -> None:
             f"select.prompt is set, but select.method={select.method} does not read it; "
             "set select.method to prompt or iwl, or select.gate=prompt"
         )
+    if not select.decisions:
+        _warn_of_unread_decisions(job)
+
+
+def _warn_of_unread_decisions(job: "Job") -> None:
+    loss = "without it, dropped pairs are trained on and corrected captions are lost"
+    if was_decided_on(job):
+        log.warning("select: the earlier subset was made with decisions, so set select.decisions; %s", loss)
+    elif (file := job.store.workdir / UNSET_FILE).is_file():
+        log.warning("select: a review saves to %s, so set select.decisions to it; %s", file, loss)
 
 
 def key(job: "Job") -> object:
@@ -71,7 +83,7 @@ def run(job: "Job", out: Path) -> Summary:
     if selector_of(select).needs_target and job.names():
         lines.append(f"the target is {len(job.names()):,} names, for which their best pool pairs stand in")
     elif select.method == "coverage" and 1 < (examples := len(job.before_decisions().domain())) < SMALL_TARGET:
-        lines.append(f"the target has only {examples} pairs, so the pool's pairs around them count as the target too")
+        lines += _small_target_lines(examples, chosen)
     if select.extend:
         summary["earlier"] = counts = _earlier_counts(given, earlier_pairs, chosen)
         lines.append(f"of the earlier subset: {_listed(counts)}")
@@ -97,12 +109,17 @@ def _choose(job: "Job", given: "Given", select: Select, seed: int) -> "Selection
 
 def _given(job: "Job", pool: "Features") -> tuple["Given", int]:
     """With the size of the earlier subset, some of which may have left the pool."""
+    import numpy as np
+
     from clipsieve.features.fates import read_details
     from clipsieve.selection.choose import Given
 
     earlier, earlier_pairs = earlier_rows(job, pool)
-    twins, kept = read_details(pool, job.hygiene_folder())[0], job.decided("pool").rows("keep")
-    return Given(job.before_decisions().fates(pool), job.fates(pool), twins, kept, earlier), earlier_pairs
+    verdicts, fates, decided = job.before_decisions().fates(pool), job.fates(pool), job.decided("pool")
+    undisputed = np.setdiff1d(earlier, [*decided.rows("drop"), *decided.rows("keep")])
+    fates[undisputed] = verdicts[undisputed]  # they do not go with a twin that is dropped
+    twins = read_details(pool, job.hygiene_folder())[0]
+    return Given(verdicts, fates, twins, decided.rows("keep"), earlier), earlier_pairs
 
 
 def _size_lines(chosen: "Selection", select: Select, pool_pairs: int) -> list[str]:
@@ -115,6 +132,17 @@ def _size_lines(chosen: "Selection", select: Select, pool_pairs: int) -> list[st
         lines.append(f"{short:,} short of the budget, because all the rest {rest}")
     elif short > 0:
         lines.append(f"under {select.share:.0%}, because the rest are out of the target's reach or rejected by hygiene")
+    return lines
+
+
+def _small_target_lines(examples: int, chosen: "Selection") -> list[str]:
+    share = (chosen.seen["score"].drop_null().to_numpy() > 0).mean()
+    lines = [
+        f"the target has only {examples} pairs, so the pool's pairs around them count as the target too",
+        f"{share:.0%} of the clean pool is then in reach; more pairs, or a file of class names, aim better",
+    ]
+    if share >= MOST_OF_THE_POOL:
+        lines.append("that rules hardly anything out, even if the pool lacks your domain, so look at the picks")
     return lines
 
 
@@ -158,4 +186,4 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
-DEFINITION = Definition(revision=5, unread=unread, check=check, key=key, run=run)
+DEFINITION = Definition(revision=6, unread=unread, check=check, key=key, run=run)
