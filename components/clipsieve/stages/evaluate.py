@@ -100,7 +100,7 @@ def run_part(job: "Job", part: int, parts: int) -> "dict[str, dict[str, Predicti
     if (trained.path / "heads").is_dir():  # the base model's features serve, so no image is read
         heads = read_heads(trained.path / "heads")
     else:
-        same_texts = features if scope_named(job.train.scope).after_heads else None
+        same_texts = features if scope_named(trained.summary["scope"]).after_heads else None
         features = BenchmarkFeatures(job.store, settings.embed, trained.path, same_texts)
     return {"base": base, "adapted": features.predict_all(benchmarks, heads)}
 
