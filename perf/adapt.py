@@ -13,11 +13,8 @@ from common import run_clipsieve
 # The benchmarks only judge, so no side may spend time on them or learn from them.
 SHARED = {"hygiene.test_copies": False}
 CONTENDERS = {
-    "in reach, heads": {"train.scope": "heads"},
-    "10%, both_heads": {"train.scope": "both_heads"},
-    "30%, both_heads": {"train.scope": "both_heads", "select.fraction": 0.3},
-    "all, both_heads, 1,500 steps": {"train.scope": "both_heads", "train.data": "pool", "train.steps": 1500},
-    "10%, last_blocks": {"train.scope": "last_blocks"},
+    "the text head": {"train.scope": "heads"},
+    "the default": {},
 }
 
 
@@ -41,7 +38,7 @@ def race(data: Path, workdir: Path, epochs: float) -> None:
         print(f"{name}: {ours[name]:,.0f} s, {preparation:,.0f} s of it before training; {accuracy}", flush=True)
 
     # A batch in one piece spares the second pass. Training on everything needs no features, so they are not counted.
-    whole = {"train.data": "pool", "train.epochs": epochs, "train.micro_batch_size": 64}
+    whole = {"train.scope": "full", "train.data": "pool", "train.epochs": epochs, "train.micro_batch_size": 64}
     _, stages, accuracy = adapt(settings | whole)
     print(f"all, full, {epochs:g} epochs: {stages['train']:,.0f} s; {accuracy}")
     print("as a share of that:", "; ".join(f"{name} {seconds / stages['train']:.2f}" for name, seconds in ours.items()))

@@ -39,7 +39,7 @@ TINY = {
 
 def ours(model: str, pool: Path, batch: int, micro: int, steps: int) -> float:
     settings = {"workdir": pool.with_name("work"), "model.name": model, "pool.path": pool, "hygiene": NO_HYGIENE}
-    train = {"data": "pool", "mix": 1, "processes": 1, "compile": ON_GPU, "learning_rate": 1e-6}
+    train = {"scope": "full", "data": "pool", "mix": 1, "processes": 1, "compile": ON_GPU, "learning_rate": 1e-6}
     sizes = {"batch_size": batch, "micro_batch_size": micro, "steps": steps}
     return run_clipsieve(settings | {"train": train | sizes}, "train")[1]["train"]
 

@@ -32,6 +32,7 @@ OVERRIDES = {
     "sketch.max_steps": 10,
     "synthesize.pairs": 4,
     "synthesize.decoder": "nearest",
+    "train.scope": "full",
     "train.steps": 80,
     "train.learning_rate": 0.003,
     "train.mix": 1,
