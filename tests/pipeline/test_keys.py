@@ -53,7 +53,7 @@ def can_change_a_result(name):
 def settings_read(job, action, within, ignored=frozenset()):
     """The settings that are looked at during `action`, under the function `within` and under none that is `ignored`."""
     prefixes = {id(section): f"{name}." for name, section in job.settings}
-    prefixes |= {id(job.settings): "", id(job.settings.train.model): "train.model."}
+    prefixes |= {id(job.settings): "", id(job.train): "train.", id(job.settings.train.model): "train.model."}
     read, dump = set(), Section.model_dump
 
     def note(name):
