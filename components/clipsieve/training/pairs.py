@@ -84,9 +84,6 @@ def scanned_images(shards: Sequence[Shard], wanted: Features | None, copy: Path)
                 f"as uid {example}; add them, or take their rows out of {wanted.role}.path"
             )
         index = index.take(places)
-        if corrections := wanted.corrections():
-            captions = map(corrections.get, index["uid"].to_pylist(), index["caption"].to_pylist())
-            index = index.drop_columns("caption").append_column("caption", pa.array(captions, pa.large_string()))
     return _read_copy(copy, index)
 
 
