@@ -22,8 +22,9 @@ FROM build AS requirements
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 # The lock has the hashes of PyTorch's CUDA wheels only, so the CPU variant takes its versions without hashes.
 RUN locked() { uv export --no-dev --no-emit-project --no-header --no-annotate "$@"; } \
-    && locked --extra dvc --extra s3 --extra synth > cuda.txt \
-    && locked --extra dvc --extra s3 --extra synth --no-hashes | grep -Ev '^(cuda-|nvidia-|triton=)' > cpu.txt \
+    && locked --extra dvc --extra onnx --extra s3 --extra synth > cuda.txt \
+    && locked --extra dvc --extra onnx --extra s3 --extra synth --no-hashes \
+        | grep -Ev '^(cuda-|nvidia-|triton=)' > cpu.txt \
     && locked --extra airflow --extra server --prune faiss-cpu --prune open-clip-torch --prune timm \
         --prune torch --prune torchvision --prune transformers > airflow.txt
 

@@ -16,6 +16,7 @@ import checkpoints
 import clipsieve
 import toy
 from clipsieve.io.images import decode_image
+from clipsieve.models import card
 from clipsieve.models.convert import weights
 from clipsieve.models.convert.tokenizer import export_tokenizer
 
@@ -58,11 +59,11 @@ def test_a_default_run_exports_to_transformers_and_sentence_transformers(base, i
     assert command("export", trained, "--format", "transformers", "--out", out).status == 0
     expected, source = open_clip_cosines(trained)
 
-    card = run_card(out)
+    ran = run_card(out)
     logits = source.logit_scale.exp().item() * expected + (source.logit_bias.item() if "SigLIP" in base else 0)
-    np.testing.assert_allclose(card["logits"].detach(), logits, atol=0.005 * source.logit_scale.exp().item())
-    by_default = card["processor"](images=IMAGES, text=TEXTS[:1], return_tensors="pt")
-    assert torch.allclose(card["model"](**by_default).logits_per_image, card["logits"][:, :1], atol=1e-4)
+    np.testing.assert_allclose(ran["logits"].detach(), logits, atol=0.005 * source.logit_scale.exp().item())
+    by_default = ran["processor"](images=IMAGES, text=TEXTS[:1], return_tensors="pt")
+    assert torch.allclose(ran["model"](**by_default).logits_per_image, ran["logits"][:, :1], atol=1e-4)
 
     sentences = SentenceTransformer(str(out), device="cpu")
     cosines = sentences.similarity(sentences.encode(IMAGES), sentences.encode(TEXTS, batch_size=1))
@@ -108,7 +109,7 @@ def test_a_registered_model_exports_by_alias_or_number(version, image_run, datab
 )
 def test_what_transformers_cannot_hold_is_refused_and_leaves_nothing(config, message, command, tmp_path):
     name = toy.write_model(tmp_path / "base", config)
-    refused = command("export", name, "--format", "transformers", "--out", "out")
+    refused = command("export", name, "--format", "transformers", "--out", "new/out")
     assert (refused.status, message in refused.err, "--format onnx" in refused.err) == (2, True, True)
     assert [path.name for path in tmp_path.iterdir()] == ["base"]
 
@@ -132,6 +133,42 @@ def test_bad_arguments_overwrite_nothing(tiny_clip, command):
         refused = command("export", model, "--format", "open_clip", "--out", out)
         assert (refused.status, message in refused.err) == (2, True)
     assert Path("full/notes.txt").read_text() == "mine" and not Path("out").exists()
+
+
+def test_an_empty_folder_is_filled_and_stays_the_same_folder(tiny_clip, command, tmp_path, monkeypatch):
+    (out := tmp_path / "private").mkdir(0o700)
+    before = out.stat()
+    monkeypatch.chdir(out)
+    assert command("export", tiny_clip, "--format", "open_clip", "--out", ".").status == 0
+    assert (out.stat().st_ino, out.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert len(list(out.iterdir())) == 3
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tiny_clip, command, monkeypatch):
+    (out := Path("out")).mkdir()
+    monkeypatch.setattr(card, "copy_card", lambda *_: (out / "open_clip_config.json").write_text("mine"))
+    assert command("export", tiny_clip, "--format", "open_clip", "--out", out).status == 2
+    assert [file.read_text() for file in out.iterdir()] == ["mine"]
+
+
+def test_notes_and_paths_in_a_base_folder_go_no_further(image_run, command, tmp_path):
+    name = toy.write_model(base := tmp_path / "base", CLIP)
+    (base / "params.txt").write_text("train_data: /secret/ward3")
+    (base / "captions.json").write_text('["a secret finding"]')
+    (base / "config.json").write_text('{"text_config": {"_name_or_path": "/secret/ward3", "hidden_size": 8}}')
+    trained = clipsieve.run(image_run | {"model.name": name, "train.steps": 3}, until="train")["train"].path
+    assert command("export", base, "--format", "open_clip", "--out", "out").status == 0
+    for folder in (trained, Path("out")):
+        assert not [file for file in folder.glob("*.*") if b"secret" in file.read_bytes()]
+        assert json.loads((folder / "config.json").read_text()) == {"text_config": {"hidden_size": 8}}
+
+
+def test_an_exported_clip_can_come_back_in(command, tmp_path):
+    name = toy.write_model(tmp_path / "base", CLIP | {"text_cfg": toy.TEXT | {"context_length": 77}})
+    assert command("export", name, "--format", "transformers", "--out", "there").status == 0
+    assert command("export", "there", "--format", "open_clip", "--out", "back").status == 0
+    assert command("export", "back", "--format", "transformers", "--out", "again").status == 0
+    np.testing.assert_allclose(open_clip_cosines("back")[0], open_clip_cosines(name)[0], atol=1e-5)
 
 
 def t5_tokenizer(context_length, clean):

@@ -1,5 +1,6 @@
 """transformers' checkpoints and CoCa's towers give in clipsieve what they give in their own library."""
 
+import argparse
 import io
 import json
 import shutil
@@ -10,7 +11,7 @@ import open_clip
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import checkpoints
 import clipsieve
@@ -19,6 +20,7 @@ from clipsieve import UserError
 from clipsieve.io.images import decode_image
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.locate import folder_identity, locate_model
+from clipsieve.progress import log
 from clipsieve.settings.inputs import Model
 from clipsieve.store.artifacts import Store
 
@@ -83,6 +85,30 @@ def test_a_checkpoint_of_2021_converts_alike(tmp_path):
     (old / "preprocessor_config.json").write_text(json.dumps(extractor))
     transformers.AutoTokenizer.from_pretrained(new).backend_tokenizer.model.save(str(old))
     torch.testing.assert_close(our_embeddings(old, CAPTIONS[1:]), our_embeddings(new, CAPTIONS[1:]))
+
+
+def test_how_a_fine_tune_was_run_does_not_matter(tmp_path):
+    folder = checkpoints.write_clip(tmp_path / "model")
+    expected = our_embeddings(folder)
+    edit(folder / "config.json", attn_implementation="flex_attention_of_its_own", return_dict=False)
+    torch.testing.assert_close(our_embeddings(folder), expected)
+
+
+def test_weights_that_would_be_ignored_or_could_run_code_are_told(tmp_path, caplog, monkeypatch):
+    folder = checkpoints.write_clip(tmp_path / "model")
+    state = load_file(file := folder / "model.safetensors")
+    state = {name: value.clone() for name, value in state.items()}  # no longer mapped from the file
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    save_file(state | {"classifier.weight": torch.ones(2, 12)}, file)
+    located(folder)
+    assert "classifier.weight" in caplog.text
+    save_file(state | {"text_model.encoder.layers.0.self_attn.q_proj.lora_A": torch.ones(2, 22)}, file)
+    with pytest.raises(UserError, match=r"would ignore, as .*lora_A"):
+        located(folder)
+    file.unlink()
+    torch.save(state | {"arguments": argparse.Namespace()}, folder / "pytorch_model.bin")
+    with pytest.raises(UserError, match="could run code"):
+        located(folder)
 
 
 def test_a_tokenizer_that_asks_for_lower_case_gets_it(tmp_path):
@@ -186,6 +212,9 @@ def test_a_name_that_is_no_repository_asks_no_hub(name, message, monkeypatch):
         ({"text": {"hidden_act": "gelu"}}, "only one of its towers"),
         ({"text": {"eos_token_id": 7}}, "pools token 7"),
         ({"text": {"vocab_size": 300}}, "another model's"),
+        ({"text": {"vocab_size": 4000}}, "another model's"),
+        ({"vision": {"image_size": 64}}, "gives 32 × 32 pixels, but its tower takes 64 × 64"),
+        ({"images": {"do_center_crop": False}}, "gives 64 × 32 pixels"),
         ({"images": {"resample": 1}}, "LANCZOS"),
         ({"images": {"size": {"shortest_edge": 40}}}, "resizes or crops"),
     ],

@@ -12,6 +12,11 @@ def test_torch_compile_finds_a_compiler():
     assert {"gcc", "g++", "libc6-dev"} <= set(re.search(r"apt-get install.*", COMPONENT)[0].split())
 
 
+def test_it_has_the_extras_that_stages_and_export_need():
+    lines = re.findall(r"locked .*--extra synth.*", (ROOT / "docker/Dockerfile").read_text())
+    assert [re.findall(r"--extra (\w+)", line) for line in lines] == [["dvc", "onnx", "s3", "synth"]] * 2
+
+
 def test_the_driver_is_found_where_gke_mounts_it():
     assert re.search(r"ENV .* PATH=\S*/usr/local/nvidia/bin", COMPONENT)
     assert re.search(r"ENV .* LD_LIBRARY_PATH=/usr/local/nvidia/lib64", COMPONENT)

@@ -33,11 +33,13 @@ def test_the_list_leads_from_a_uid_to_the_file(tmp_path, command):
     }
 
 
-def test_a_measured_estimate_counts_the_cut_captions_that_a_run_does(tmp_path, image_run, command):
+@pytest.mark.parametrize(("reading", "share"), [("cut", 0.25), ("mean", 0)])
+def test_a_measured_estimate_counts_the_cut_captions_that_a_run_does(reading, share, tmp_path, image_run, command):
+    image_run = image_run | {"embed.long_captions": reading}
     path = pools.caption_files(tmp_path / "long", [*PAIRS[:9], *((image, "long " * 40) for image, _ in PAIRS[9:])])
     estimate = json.loads(command("inspect", path, "--measure", "--json", settings=image_run).out)["estimate"]
     embed = clipsieve.run(image_run | {"pool.path": str(path)}, until="embed")["embed"]
-    assert estimate["cut_captions"] == embed.summary["pool"]["cut_captions"] / 12 == 0.25
+    assert estimate["cut_captions"] == embed.summary["pool"]["cut_captions"] / 12 == share
 
 
 def test_the_whole_run_is_estimated_and_a_wider_scope_takes_longer(image_run, command):

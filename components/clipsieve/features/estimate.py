@@ -46,7 +46,7 @@ def estimate_run(
         from clipsieve.hardware import fast_arithmetic
         from clipsieve.models.encoder import Encoder
 
-        encoder = Encoder(model, settings.precision, settings.batch_size)
+        encoder = Encoder(model, settings.precision, settings.batch_size, settings.long_captions)
         timed = list(islice(cycle(pairs), 4 * encoder.batch_size))
         with fast_arithmetic():  # as in a run
             encoder.image_files([pairs[0].image])  # the first pass sets kernels up
@@ -56,7 +56,7 @@ def estimate_run(
             text = encoder.captions([f"{number} {pair.caption}" for number, pair in enumerate(timed)])
             rate = model_rate = len(timed) / (time.perf_counter() - started)
         feature_bytes = (image.shape[1] + text.shape[1]) * (4 if settings.precision == "fp32" else 2)
-        cut = float(encoder.inputs.is_cut([pair.caption for pair in pairs]).mean())
+        cut = float(encoder.is_cut([pair.caption for pair in pairs]).mean())
         basis = f"{rate:,.1f} pairs/s, measured on {encoder.device.type}"
     per_pair = feature_bytes + survey.caption_bytes + OTHER_BYTES_PER_PAIR
     return Estimate(

@@ -15,6 +15,14 @@ TRANSFORMERS_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 TRANSFORMERS_TYPES = ("clip", "siglip")  # SigLIP 2 at a fixed resolution is of the type siglip
 SUPPORT_PATTERNS = ("*.json", "*.txt", "*.model")
 VOCABULARY_PATTERNS = ("tokenizer.json", "vocab.*", "*.model")
+# What goes along with the weights. A user's folder also holds logs and lists of training files, which must not.
+TRAVELLING_PATTERNS = (
+    *(CONFIG_FILE, TRANSFORMERS_CONFIG, "LICENSE.txt", "NOTICE.txt"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "*.model"),
+)
+# Where transformers notes the place that it read from. Loading needs none of them.
+PATH_KEYS = ("_name_or_path", "name_or_path", "special_tokens_map_file", "tokenizer_file", "vocab_file", "merges_file")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # Files that tell what a folder holds in place of a model that we take.
 OTHER_KINDS = {
@@ -36,13 +44,19 @@ def read_config(file: Path) -> dict[str, Any]:
 
 
 def support_files(folder: Path) -> list[Path]:
-    """The configuration, the preprocessing and the tokenizer."""
+    """All that may be configuration, preprocessing or tokenizer. Stored identities are hashes of just these."""
     return sorted(file for pattern in SUPPORT_PATTERNS for file in folder.glob(pattern) if file.name != MARKER)
 
 
 def copy_support_files(folder: Path, out: Path) -> None:
+    """Those that open_clip needs, without the paths of the machine that saved them."""
     for file in support_files(folder):
-        shutil.copyfile(file, out / file.name)
+        if any(map(file.match, TRAVELLING_PATTERNS)):
+            shutil.copyfile(file, out / file.name)
+    for name in (TRANSFORMERS_CONFIG, "tokenizer_config.json"):
+        config = read_config(out / name)
+        if (bare := _without_paths(config)) != config:
+            (out / name).write_text(json.dumps(bare, indent=2))
 
 
 def weights_files(folder: Path) -> list[Path]:
@@ -121,6 +135,12 @@ def _other_kind(folder: Path) -> str | None:
     if "architecture" in config:
         return f"timm's {config['architecture']}, which has no text tower"
     return next((kind for pattern, kind in OTHER_KINDS.items() if _has(folder, pattern)), None)
+
+
+def _without_paths(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    return {key: _without_paths(value) for key, value in config.items() if key not in PATH_KEYS}
 
 
 def _has(folder: Path, *patterns: str) -> bool:

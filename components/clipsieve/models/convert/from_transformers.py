@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import open_clip
@@ -18,6 +19,7 @@ from clipsieve.models.convert.tokenizer import import_tokenizer
 from clipsieve.models.convert.weights import activation_name, to_open_clip
 from clipsieve.models.folders import CONFIG_FILE, WEIGHTS_FILE
 from clipsieve.models.split import load_open_clip
+from clipsieve.progress import log
 
 LEGACY_END_TOKEN = 2  # transformers takes this to mean that the end token is the one with the highest number
 TIMM_ACTIVATIONS = {"gelu": "gelu", "gelu_pytorch_tanh": "gelu_tanh", "quick_gelu": "quick_gelu"}
@@ -26,8 +28,11 @@ TIMM_ACTIVATIONS = {"gelu": "gelu", "gelu_pytorch_tanh": "gelu_tanh", "quick_gel
 def save_as_open_clip(folder: Path, out: Path) -> None:
     model, processor = load_transformers(folder)
     is_siglip, tokenizer = model.config.model_type == "siglip", processor.tokenizer
-    if len(tokenizer) > model.config.text_config.vocab_size:
-        raise Unconvertible("its tokenizer has more tokens than its text tower, so it is another model's")
+    # A tower may have spare rows. But where transformers finds no vocabulary, it makes a tokenizer of markers alone.
+    tokens, rows = len(tokenizer), model.config.text_config.vocab_size
+    if not rows / 2 < tokens <= rows:
+        raise Unconvertible(f"its tokenizer is another model's, with {tokens:,} tokens for a text tower of {rows:,}")
+    preprocess = import_preprocessing(processor.image_processor, model.config.vision_config.image_size)
     config = _siglip(model.config) if is_siglip else _clip(model.config, tokenizer)
     with torch.device("meta"):
         empty = (open_clip.CustomTextCLIP if is_siglip else open_clip.CLIP)(**config).state_dict()
@@ -40,7 +45,6 @@ def save_as_open_clip(folder: Path, out: Path) -> None:
     # Given any name, open_clip reads the tokenizer from the model's own folder.
     config["text_cfg"] |= {"hf_tokenizer_name": ".", "tokenizer_kwargs": {"clean": clean}}
     import_tokenizer(tokenizer, out)
-    preprocess = import_preprocessing(processor.image_processor)
     whole = {"model_cfg": config | {"custom_text": is_siglip}, "preprocess_cfg": preprocess}
     (out / CONFIG_FILE).write_text(json.dumps(whole, indent=2))
     require_agreement(in_open_clip(load_open_clip(out), out), in_transformers(model, processor, lower_case))
@@ -51,14 +55,26 @@ def load_transformers(folder: Path) -> tuple[Any, Any]:
     quieten_transformers()
     try:
         model, loaded = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+            folder,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            attn_implementation="sdpa",  # config.json may ask for FlashAttention, or for a kernel's code from the Hub
+            return_dict=True,
+            output_loading_info=True,
         )
         processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    except UnpicklingError:  # whose own message tells how to turn the protection off
+        raise Unconvertible("its weights file is damaged, or holds objects that could run code when read") from None
     except Exception as error:  # each library under transformers has its own error for a damaged file
         raise Unconvertible(f"transformers cannot load it ({type(error).__name__}: {str(error)[:200]})") from None
     if missing := sorted(loaded["missing_keys"]):  # which transformers fills with random numbers
         kind = (model.config.architectures or [type(model).__name__])[0]
         raise Unconvertible(f"it is a {kind} that lacks {len(missing)} of the two towers' weights, as {missing[-1]}")
+    parts, extra = {name for name, _ in model.named_children()}, sorted(loaded["unexpected_keys"])
+    if inside := [name for name in extra if name.partition(".")[0] in parts]:  # as of a LoRA that was never merged
+        raise Unconvertible(f"its towers hold weights that a stock model would ignore, as {inside[0]}")
+    if extra:
+        log.warning("only the two towers are used, and not %d other weights, as %s", len(extra), extra[0])
     return model, processor
 
 

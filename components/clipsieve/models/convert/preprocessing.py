@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import open_clip
+from PIL import Image
 from PIL.Image import Resampling
 from transformers import CLIPImageProcessor, SiglipImageProcessor
 
@@ -13,8 +14,11 @@ from clipsieve.models.convert import Unconvertible
 FILTERS = {"bicubic": Resampling.BICUBIC, "bilinear": Resampling.BILINEAR}
 
 
-def import_preprocessing(processor: Any) -> dict[str, Any]:
+def import_preprocessing(processor: Any, side: int) -> dict[str, Any]:
     """What this leaves out, such as a crop that is smaller than the resized image, fails the check on samples."""
+    height, width = processor(Image.new("RGB", (16, 8)), return_tensors="pt").pixel_values.shape[-2:]
+    if (height, width) != (side, side):
+        raise Unconvertible(f"its image processor gives {width} × {height} pixels, but its tower takes {side} × {side}")
     resample = Resampling(processor.resample)
     if resample not in FILTERS.values():
         raise Unconvertible(f"it resizes images with the filter {resample.name}, which open_clip lacks")

@@ -30,30 +30,29 @@ REPAIRS = {
 def import_tokenizer(tokenizer: Any, out: Path) -> None:
     """From transformers. The cleaning that SigLIP's own does in Python is left to open_clip."""
     backend = _from_sentencepiece(tokenizer) if isinstance(tokenizer, SiglipTokenizer) else _backend_of(tokenizer)
-    _save(backend, _markers_of(tokenizer), out)
+    _save(backend, _settings_of(tokenizer), out)
 
 
 def export_tokenizer(tokenizer: Any, out: Path, **settings: object) -> None:
     """From open_clip, with its cleaning built in. It pads to the full length unless it is told otherwise."""
     if isinstance(tokenizer, HFTokenizer):
-        backend, markers = _backend_of(tokenizer.tokenizer), _markers_of(tokenizer.tokenizer)
+        backend, own = _backend_of(tokenizer.tokenizer), _settings_of(tokenizer.tokenizer)
     elif isinstance(tokenizer, SimpleTokenizer):
         vocabulary = {CLIP_MARKERS.get(token, token): number for token, number in tokenizer.encoder.items()}
         clip = CLIPTokenizer(vocabulary, list(tokenizer.bpe_ranks))
         # open_clip pads with token 0. That is an exclamation mark, which must stay plain text in a caption.
-        backend, markers = _backend_of(clip), _markers_of(clip) | {"pad_token": "!"}
-        settings["split_special_tokens"] = True
+        backend, own = _backend_of(clip), _settings_of(clip) | {"pad_token": "!", "split_special_tokens": True}
     else:
         raise Unconvertible(f"its tokenizer is a {type(tokenizer).__name__}")
-    if "pad_token" not in markers:
+    if "pad_token" not in own:
         raise Unconvertible("its tokenizer has no padding token")
 
     backend = _with_cleaning(backend, tokenizer.clean_fn)
-    length, padding = tokenizer.context_length, markers["pad_token"]
+    length, padding = tokenizer.context_length, own["pad_token"]
     backend.enable_truncation(length)
     backend.enable_padding(length=length, pad_token=padding, pad_id=backend.token_to_id(padding))
     settings |= {"model_max_length": length, "padding": "max_length", "truncation": True}
-    _save(backend, markers | settings, out)
+    _save(backend, own | settings, out)
 
 
 def _from_sentencepiece(tokenizer: Any) -> Tokenizer:
@@ -101,8 +100,10 @@ def _backend_of(tokenizer: Any) -> Tokenizer:
     return backend
 
 
-def _markers_of(tokenizer: Any) -> dict[str, Any]:
-    return {role: token for role, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
+def _settings_of(tokenizer: Any) -> dict[str, Any]:
+    """Its markers, and whether they are plain text in a caption."""
+    markers = {role: token for role, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
+    return markers | ({"split_special_tokens": True} if tokenizer.split_special_tokens else {})
 
 
 def _save(backend: Tokenizer, settings: dict[str, Any], out: Path) -> None:
