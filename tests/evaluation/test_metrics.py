@@ -29,7 +29,7 @@ def unit(vectors):
 
 def predict(task, examples, image, text, classes=0, templates=1):
     benchmark = Benchmark("b", "domain", "", task, {}, [""] * classes, ["{c}"] * templates)
-    table = pa.Table.from_pylist([vars(it) for it in examples], SCHEMA)
+    table = pa.Table.from_pylist([vars(it) | {"patient": 0} for it in examples], SCHEMA)
     features = torch.tensor(image), torch.tensor(text).reshape(-1, WIDTH)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(zeroshot, "SCORES_PER_BLOCK", 50)

@@ -32,7 +32,7 @@ def stored(tmp_path_factory, tiny_siglip):
 @pytest.fixture
 def default_run(image_run, tiny_siglip, monkeypatch):
     """The tiny model stands in for the default one, whose name is spelt out, as in params.yaml."""
-    monkeypatch.setattr("clipsieve.models.locate._from_hub", lambda _: Path(tiny_siglip.removeprefix("local-dir:")))
+    monkeypatch.setattr("clipsieve.models.locate.download_model", lambda _: Path(tiny_siglip.removeprefix("local-dir:")))
     hygiene = {"hygiene.duplicates": False, "hygiene.captions": False}
     return image_run | hygiene | {"model.name": DEFAULT, "train.scope": "heads", "train.steps": 2}
 
@@ -95,5 +95,5 @@ def test_a_cached_run_repeats_the_warning_without_importing_torch(image_run, sto
 
 
 def test_selection_from_stored_embeddings_with_a_scale_looks_for_no_model(stored_run, monkeypatch):
-    monkeypatch.setattr("clipsieve.models.locate._from_hub", lambda _: pytest.fail("a model was looked for"))
+    monkeypatch.setattr("clipsieve.models.locate.download_model", lambda _: pytest.fail("a model was looked for"))
     assert [clipsieve.run(stored_run, until="select")["embed"].cached for _ in range(2)] == [False, True]
