@@ -41,7 +41,8 @@ SCOPES = {
         4e-5,
         batch_size=32,
         epochs=3,
-        mixes=(0.0, 0.4, 0.7, 1.0),  # each costs a pass of the validation images
+        # Each costs a pass of the validation images. Beyond 0.7, held-out images drifted more and scored no better.
+        mixes=(0.0, 0.4, 0.7),
         after_heads=True,
         settings=("blocks",),
     ),
