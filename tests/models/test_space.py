@@ -32,7 +32,9 @@ def stored(tmp_path_factory, tiny_siglip):
 @pytest.fixture
 def default_run(image_run, tiny_siglip, monkeypatch):
     """The tiny model stands in for the default one, whose name is spelt out, as in params.yaml."""
-    monkeypatch.setattr("clipsieve.models.locate.download_model", lambda _: Path(tiny_siglip.removeprefix("local-dir:")))
+    monkeypatch.setattr(
+        "clipsieve.models.locate.download_model", lambda _: Path(tiny_siglip.removeprefix("local-dir:"))
+    )
     hygiene = {"hygiene.duplicates": False, "hygiene.captions": False}
     return image_run | hygiene | {"model.name": DEFAULT, "train.scope": "heads", "train.steps": 2}
 

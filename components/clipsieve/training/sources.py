@@ -110,7 +110,8 @@ def choose_sources(
     `shards` are the images of stored embeddings.
     """
     pool, target = clean["pool"], clean.get("target")
-    thrift = 2 if scope_named(train.scope).after_heads else 1  # there, validation would be much of the whole cost
+    two_phases = scope_named(train.scope).after_heads
+    thrift = 2 if two_phases else 1  # there, validation would be much of the whole cost
 
     def can_validate(features: Features) -> bool:
         return train.mix is None and bool(features.has_images or shards[features.role] or not needs_images(train))
@@ -146,7 +147,8 @@ def choose_sources(
     # With `train.model`, the stored features that would hold far pairs in place are another model's.
     if not far or train.model.name:
         return Sources(training, validation)
-    return _with_far_pairs(Sources(training, validation), Part(far, shards["pool"]), rehearse=train.data == "reach")
+    rehearse = two_phases and train.data == "reach"  # it costs the head accuracy, which only the blocks win back
+    return _with_far_pairs(Sources(training, validation), Part(far, shards["pool"]), rehearse)
 
 
 def for_backbone(sources: Sources) -> Sources:
