@@ -37,7 +37,7 @@ SCOPES = {
     "heads_then_blocks": Scope(
         "image blocks",
         "image_blocks:build_learner",
-        (1300, 0.5, 0.45),
+        (1300, 0.5, 0.48),
         4e-5,
         batch_size=32,
         epochs=3,
