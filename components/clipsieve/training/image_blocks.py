@@ -30,6 +30,8 @@ ANCHOR_WEIGHT = 10.0  # of the squared distance between an anchor's embedding an
 
 
 class ImageLearner(Learner):
+    lowers_scale = True
+
     def __init__(self, phase: Phase, head_phase: Phase, images: Tower, backbone: list[nn.Parameter]) -> None:
         first, places = head_phase.learner, phase.rows_in(head_phase)
         captions = StoredTower(gathered_features(head_phase)[1], first.device, places)
@@ -53,10 +55,6 @@ class ImageLearner(Learner):
         if (anchors := phase.sources.anchors) and anchors.features:
             self._anchor_rows = phase.rows["anchors"][anchors.features.shuffled(anchors.features.seed)]
             self._stored = sample_embeddings(anchors.features, len(self._anchor_rows), self.device)[0]
-
-    def init_logit_bias(self, recipe: Recipe) -> None:
-        if recipe.loss == "sigmoid":  # the model's own bias does not suit a lowered scale
-            self.fit_logit_bias(recipe)
 
     def _own_gradients(self, batch: Batch, recipe: Recipe) -> Tensor:
         images = self.towers[0]

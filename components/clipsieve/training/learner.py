@@ -56,6 +56,8 @@ class Batch:
 class Learner:
     """A model in training, with the pairs that it trains on. `caption_ids` and `weights` have one entry a row."""
 
+    lowers_scale = False  # if it does, the model's own logit bias no longer suits
+
     def __init__(
         self,
         heads: Heads,
@@ -96,8 +98,8 @@ class Learner:
         return float(self._loss(batch, self._contrast(batch, *self.embed(batch), recipe), recipe))
 
     def init_logit_bias(self, recipe: Recipe) -> None:
-        """For the sigmoid loss, a model with no logit bias starts from the one that fits it best."""
-        if recipe.loss == "sigmoid" and not self._has_bias:
+        """For the sigmoid loss, a model with no suitable logit bias starts from the one that fits it best."""
+        if recipe.loss == "sigmoid" and (self.lowers_scale or not self._has_bias):
             self.fit_logit_bias(recipe)
 
     @torch.no_grad()

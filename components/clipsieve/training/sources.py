@@ -170,10 +170,12 @@ def _with_far_pairs(sources: Sources, far: Part, rehearse: bool) -> Sources:
         far = far.apart_from(held_out.features, quietly=True) if held_out.features else far
     if not far.features:
         return sources
+    if not rehearse:
+        return replace(sources, far=far)
     untrained = not_among(far.features, [part.features for part in sources.training.values()])
     rehearsed = replace(far, features=far.features.only(np.flatnonzero(untrained)))
     rehearsed = rehearsed.sample(int(REHEARSAL * _count(sources.training.values())))
-    more = {"far": rehearsed} if rehearse and rehearsed.features else {}
+    more = {"far": rehearsed} if rehearsed.features else {}
     return replace(sources, training=sources.training | more, far=far)
 
 

@@ -29,6 +29,8 @@ LEAST_NOISE = 0.3  # as a share of these
 class AnchoredLearner(Learner):
     """On unit embeddings, from heads that are identities."""
 
+    lowers_scale = True
+
     def __init__(
         self, image: np.ndarray, text: np.ndarray, weights: Tensor, anchors: Anchors, scale: float, bias: float | None
     ) -> None:
@@ -41,10 +43,6 @@ class AnchoredLearner(Learner):
         sample = np.linspace(0, len(weights) - 1, min(len(weights), ROWS_PER_GATHER)).astype(int)
         self._penalty = penalty_for(anchors, torch.from_numpy(image[sample]), device)
         self._start, self._wordings = heads.text, anchors.phrases_ND - anchors.phrases_ND.mean(0)
-
-    def init_logit_bias(self, recipe: Recipe) -> None:
-        if recipe.loss == "sigmoid":  # the model's own bias does not suit a lowered scale
-            self.fit_logit_bias(recipe)
 
     def backward(self, batch: Batch, recipe: Recipe) -> Tensor:
         generator = torch.Generator().manual_seed(batch.seed)
