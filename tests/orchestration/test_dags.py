@@ -337,3 +337,10 @@ def test_a_rejection_fails_the_run_and_approval_can_be_left_out():
         task.execute_complete(context_of(task), event)
     with pytest.raises(AirflowSkipException):
         task.execute(context_of(task, {"approval": False}))
+
+
+def test_named_approvers_cannot_be_left_out(pods):
+    dag = dags(**CLUSTER, approvers=["ana", "bo"])["promote"]
+    assert [user["id"] for user in dag.get_task("approve").assigned_users] == ["ana", "bo"]
+    with pytest.raises(AirflowFailException, match="the form has no field approval"):
+        dag.get_task("check").execute(context_of(dag.get_task("check"), {"approval": False}))

@@ -85,6 +85,8 @@ class Deployment(Section):
     parts: int = Field(default=1, ge=1, le=1024)
     train_nodes: int = Field(default=1, ge=1)
     retry_delay_seconds: int = Field(default=30, ge=0)
+    approvers: tuple[str, ...] = ()  # user ids; with none, anyone may approve, and the form may leave approval out
+    schedule: str | None = None  # when Airflow looks for a changed pool, as a cron expression
     pods: Pods = Pods()
     light: Needs = Needs()
     gpu: Needs = Needs()

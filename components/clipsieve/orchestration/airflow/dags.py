@@ -52,18 +52,20 @@ def _stage_tasks(stage: str, deployment: Deployment, plan: Task) -> tuple[BaseOp
 
 def _promote_dag(deployment: Deployment) -> DAG:
     version = _number_schema({"type": "integer", "minimum": 1}, examples=("candidate",))
-    params = _form_params(
-        PROMOTE_FORM,
-        deployment,
-        version=Param(None, title="Version", description="A number. Empty: the candidate.", **version),
-        approval=Param(True, type="boolean", title="Approval", description="Wait for a person to approve."),
-    )
+    own = {"version": Param(None, title="Version", description="A number. Empty: the candidate.", **version)}
+    if not deployment.approvers:
+        own["approval"] = Param(True, type="boolean", title="Approval", description="Wait for a person to approve.")
+    params = _form_params(PROMOTE_FORM, deployment, **own)
     operator, needs = _operator(deployment), deployment.needs("promote")
     with _dag("promote", "Make a registered version the champion, if it is better", params) as dag:
         check = operator(task_id="check", **_options(work.promote, deployment, needs))
         promote = operator(task_id="promote", **_options(work.promote, deployment, needs))
         reason = Param(None, type=["null", "string"], title="Reason", description="Kept with the run.")
-        check >> work.Approval(task_id="approve", subject="Promote?", params={"reason": reason}) >> promote
+        approvers: Any = [{"id": user, "name": user} for user in deployment.approvers] or None
+        approve = work.Approval(
+            task_id="approve", subject="Promote?", params={"reason": reason}, assigned_users=approvers
+        )
+        check >> approve >> promote
     return dag
 
 

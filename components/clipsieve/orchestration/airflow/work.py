@@ -76,7 +76,7 @@ class Approval(ApprovalOperator):
     """The step at which a person lets a promotion through, or says why not."""
 
     def execute(self, context: Context) -> None:
-        if (context["dag_run"].conf or {}).get("approval") is False:
+        if (context["dag_run"].conf or {}).get("approval") is False and not self.assigned_users:
             raise AirflowSkipException("no approval was asked for")
         decision = context["ti"].xcom_pull("check")
         self.subject = f"Make version {decision['version']} of {decision['name']} the champion?"
