@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+# Without this query, MLflow's pages open on the view for language models, which shows no runs. It is no secret.
+MLFLOW_VIEW = "?workflowType=machine_learning"
+
 _AFTER_SCHEME = re.compile(r"(?<=://)(?:(?!://)\S)+")
 # Outside the web, a `?` without a `key=` is a glob's. Signs at the very end belong to the sentence around the URL.
 _QUERY = re.compile(r"""(https?://[^\s?#]*(?=\?)|://[^\n?]*?(?=[?#][^\s=/]*=))\S+?(?=['"`)\]>,;:.]*(?:\s|$))""")
@@ -27,7 +30,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def redact(text: str) -> str:
     """`text` without the login and the query, which holds a signed link's secret, of any URL. For display only."""
-    return _QUERY.sub(r"\1", _AFTER_SCHEME.sub(_without_login, text))
+    return _QUERY.sub(_without_query, _AFTER_SCHEME.sub(_without_login, text))
+
+
+def _without_query(url: re.Match[str]) -> str:
+    return url[0] if url[0] == url[1] + MLFLOW_VIEW else url[1]
 
 
 def _without_login(url: re.Match[str]) -> str:

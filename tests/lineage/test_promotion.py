@@ -82,6 +82,29 @@ def test_an_approval_pins_the_version_and_is_checked_again(register, client, com
     assert (command("promote", "--version", 1).status, champion(client)) == (3, 2)
 
 
+def test_a_rejection_stays_on_the_version_until_it_is_promoted_by_its_number(register, client, command):
+    def tags():
+        return client.get_model_version("clipsieve", 1).tags
+
+    register(domain=60, general=70)
+    command("promote", "--check")
+    for _ in range(2):  # a retried task
+        assert command("promote", "--reject", "--reviewer=Ana", "--reason=too few\nscans\x1b").status == 0
+    assert (tags()["promotion.reviewer"], tags()["promotion.reason"]) == ("Ana", "too few scans")
+    assert tags()["promotion.summary"].startswith("clipsieve version 1: rejected by Ana: too few scans\ndomain: +20.00")
+
+    assert (command("promote").status, champion(client)) == (3, None)
+    again = command("promote", "--check", "--version", 1)
+    assert again.status == 0 and "rejected by Ana: too few scans" in again.out
+    assert tags()["promotion.decision"] == "rejected" and "passed" not in str(tags())
+
+    assert (command("promote", "--version", 1, "--reviewer=Ben").status, champion(client)) == (0, 1)
+    assert (tags()["promotion.decision"], tags()["promotion.reviewer"]) == ("promoted", "Ben")
+    assert tags()["promotion.reason"] == "no reason was given"
+    too_late = command("promote", "--reject")
+    assert too_late.status == 2 and "rollback" in too_late.err
+
+
 @pytest.mark.parametrize(
     ("challenger", "reason"),
     [

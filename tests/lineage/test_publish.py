@@ -122,9 +122,8 @@ def test_a_login_reaches_no_record(tracked_run, client):
     settings = tracked_run | {"tracking.ui_url": "http://me:hunter2@127.0.0.1:5000/"}
     clipsieve.run(settings)
     run = runs(client)[0].info
-    assert (
-        Job(settings_from(settings)).tracked_run().url() == f"http://127.0.0.1:5000/#/experiments/1/runs/{run.run_id}"
-    )
+    page = f"http://127.0.0.1:5000/#/experiments/1/runs/{run.run_id}?workflowType=machine_learning"
+    assert Job(settings_from(settings)).tracked_run().url() == page
     assert not [file for file in Path("work").rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 

@@ -64,6 +64,8 @@ def server(monkeypatch):
         ("https://host/my set/a.tar?sig=HU'SH", "https://host/my set/a.tar"),
         ("https://host/a?next=http://other/b&sig=HUSH", "https://host/a"),
         ("https://host/a#token=HUSH", "https://host/a"),
+        ("http://me:HUSH@host/#/a?workflowType=machine_learning", "http://host/#/a?workflowType=machine_learning"),
+        ("http://host/#/a?workflowType=machine_learning&sig=HUSH", "http://host/#/a"),
         ("postgresql://host/db?password=HUSH", "postgresql://host/db"),
         *((f"https://me:HU{sign}SH@host/set@v1/a.tar", "https://host/set@v1/a.tar") for sign in "'\"/?#@[:"),
         ("https://me@example.org:HUSH@[::1]:80/a", "https://[::1]:80/a"),

@@ -47,12 +47,6 @@ def tracking_identity(settings: Settings) -> str:
     return "workdir" if is_own else redact(tracking_uri(settings))
 
 
-def page_url(settings: Settings, page: str) -> str | None:
-    """A page of MLflow's UI, if there is a server."""
-    server = settings.tracking.ui_url or tracking_uri(settings)
-    return f"{redact(server).rstrip('/')}/#/{page}" if server.startswith("http") else None
-
-
 def local_path(uri: str) -> Path | None:
     parts = urlsplit(uri)
     return Path(unquote(parts.path)) if parts.scheme in ("file", "") else None

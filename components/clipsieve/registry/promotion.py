@@ -1,7 +1,7 @@
 """Moves the alias `champion` forward through the gate, and back again. Needs nothing but the registry."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
-from clipsieve.errors import ServiceError, UserError
+from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.progress import log
-from clipsieve.registry.connection import page_url
 from clipsieve.registry.gate import Change, Changes, Verdict, figures, judge
+from clipsieve.registry.links import version_url
 from clipsieve.registry.version_files import EVALUATION_TAG, IDENTITY_TAG
 from clipsieve.registry.versions import BASE_TAG, CANDIDATE, CHAMPION, Registry, open_registry
 from clipsieve.settings import Settings
@@ -22,9 +22,22 @@ DECISION_TAG, SUMMARY_TAG = "promotion.decision", "promotion.summary"
 REPLACED_TAG = "promotion.replaced"  # on a champion: the one before it, or "base"
 RETIRED_TAG = "promotion.retired"  # on a former champion: when it lost the alias
 ROLLED_BACK_TAG = "promotion.rolled_back_to"
+REVIEWER_TAG, REASON_TAG = "promotion.reviewer", "promotion.reason"  # of the last rejection or approval
 LOST = "missing or damaged in the registry, and the workdir has no copy"
+LONGEST_REMARK = 2000  # characters; MLflow refuses a tag that is too long, and the rejection with it
 
 Evaluator = Callable[[Path, Path], None]  # given an open_clip folder, it writes its predictions into the other one
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a person said of a version."""
+
+    reviewer: str
+    reason: str = ""
+
+    def tags(self) -> dict[str, str]:
+        return {REVIEWER_TAG: _one_line(self.reviewer), REASON_TAG: _one_line(self.reason) or "no reason was given"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,12 @@ class Decision:
 
 
 def promote(
-    settings: Settings, reference: str = CANDIDATE, *, check_only: bool = False, evaluate: Evaluator | None = None
+    settings: Settings,
+    reference: str = CANDIDATE,
+    *,
+    check_only: bool = False,
+    evaluate: Evaluator | None = None,
+    approval: Review | None = None,
 ) -> Decision:
     """Judge a version against the champion, or against its base model if there is none, and crown it if it passes.
 
@@ -62,19 +80,45 @@ def promote(
         else:
             rule = settings.promote
             verdict = Verdict([fault]) if fault else _judge(registry, challenger, champion, rule, evaluate, scratch)
-            if ROLLED_BACK_TAG in challenger.tags and not reference.isdecimal():  # or a schedule would undo a rollback
-                verdict.reasons.append(f"it was rolled back; to promote it again, name it with --version {version}")
+            rejection = _rejection(challenger.tags)
+            if not reference.isdecimal():  # or a schedule would undo what a person did
+                if ROLLED_BACK_TAG in challenger.tags:
+                    verdict.reasons.append(f"it was rolled back; to promote it again, name it with --version {version}")
+                elif rejection:
+                    verdict.reasons.append(
+                        f"it was rejected; to promote it after all, name it with --version {version}"
+                    )
             decision = "refused" if verdict.reasons else "passed" if check_only else "promoted"
             heading = f"{registry.name} version {version} against {rival}: {decision}"
-            summary = "\n".join([heading, *figures(verdict, rule), *verdict.reasons])
+            earlier = [f"earlier, {rejection}"] if rejection else []
+            summary = "\n".join([heading, *figures(verdict, rule), *verdict.reasons, *earlier])
             if decision == "promoted":
                 registry.tag(challenger, {REPLACED_TAG: str(against or "base")})
                 _crown(registry, challenger, champion)
                 holder = version
-            registry.tag(challenger, {DECISION_TAG: decision, SUMMARY_TAG: summary})
-    url = page_url(settings, f"models/{registry.name}/versions/{version}")
-    passed = not verdict.reasons
+                # An earlier review is blanked, since it takes wider permissions to delete a tag.
+                earlier_review = dict.fromkeys(challenger.tags.keys() & {REVIEWER_TAG, REASON_TAG}, "")
+                registry.tag(challenger, approval.tags() if approval else earlier_review)
+            if decision == "promoted" or not rejection:  # no check overrules a person
+                registry.tag(challenger, {DECISION_TAG: decision, SUMMARY_TAG: summary})
+    passed, url = not verdict.reasons, version_url(settings, version)
     return Decision(registry.name, version, against, passed, holder, **vars(verdict), summary=summary, url=url)
+
+
+def reject(settings: Settings, reference: str, review: Review) -> Decision:
+    """Record on a version that a person turned it down. From then on it is promoted only by its number."""
+    with _exclusively(settings) as (registry, _):
+        rejected, champion = registry.resolve(reference), registry.holder(CHAMPION)
+        name, version, holder = registry.name, int(rejected.version), int(champion.version) if champion else None
+        if version == holder:
+            raise UserError(f"version {version} of {name} is the champion already; use `clipsieve rollback`")
+        tags = review.tags() | {DECISION_TAG: "rejected"}
+        rejection = str(_rejection(tags))
+        last_figures = rejected.tags.get(SUMMARY_TAG, "").splitlines()[1:]
+        summary = "\n".join([f"{name} version {version}: {rejection}", *last_figures])
+        registry.tag(rejected, tags | {SUMMARY_TAG: summary})
+    verdict, url = Verdict([rejection]), version_url(settings, version)
+    return Decision(name, version, holder, False, holder, **vars(verdict), summary=summary, url=url)
 
 
 def roll_back(settings: Settings, to: str | None = None) -> tuple[int, int]:
@@ -96,6 +140,17 @@ def roll_back(settings: Settings, to: str | None = None) -> tuple[int, int]:
             registry.tag(champion, {DECISION_TAG: "rolled back", ROLLED_BACK_TAG: str(earlier.version)})
             registry.tag(earlier, {DECISION_TAG: "restored"})
     return int(champion.version), int(earlier.version)
+
+
+def _rejection(tags: Mapping[str, str]) -> str | None:
+    if tags.get(DECISION_TAG) != "rejected":
+        return None
+    return f"rejected by {tags.get(REVIEWER_TAG)}: {tags.get(REASON_TAG)}"
+
+
+def _one_line(text: str) -> str:
+    """So that none of a person's words can pass for a line of the summary."""
+    return " ".join("".join(sign if sign.isprintable() else " " for sign in redact(text)).split())[:LONGEST_REMARK]
 
 
 @contextmanager

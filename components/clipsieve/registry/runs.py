@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import ServiceError, redact
-from clipsieve.registry.connection import NOT_FOUND, TICKET_TAG, experiment_id, mlflow_client, page_url, sqlite_file
+from clipsieve.registry.connection import NOT_FOUND, TICKET_TAG, experiment_id, mlflow_client, sqlite_file
+from clipsieve.registry.links import run_url
 from clipsieve.registry.sharing import RUN_FILES, RUN_FILES_WITH_EXAMPLES, RUN_TEXTS
 from clipsieve.settings import Settings
 from clipsieve.settings.public import numbers_in, public_settings, redacted
@@ -40,8 +41,10 @@ class TrackedRun:
     def url(self) -> str | None:
         """The page of the MLflow run, if that has begun."""
         with self._receipt() as receipt:
-            page = f"experiments/{receipt.mlflow_experiment}/runs/{receipt.mlflow_run}"
-            return page_url(self.settings, page) if self.settings.tracking.enabled and receipt.mlflow_run else None
+            experiment, run = receipt.mlflow_experiment, receipt.mlflow_run
+        return (
+            run_url(self.settings, experiment, run) if self.settings.tracking.enabled and experiment and run else None
+        )
 
     @contextmanager
     def working_on(self, stage: str) -> Iterator[None]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError, redact
-from clipsieve.registry.connection import page_url, tracking_identity
+from clipsieve.registry.connection import tracking_identity
+from clipsieve.registry.links import version_url
 from clipsieve.settings.public import public_settings
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Artifact, Summary
@@ -65,7 +66,7 @@ def run(job: "Job", out: Path) -> Summary:
     (out / REGISTRATION_FILE).write_text(json.dumps(registration, indent=1), encoding="utf-8")
 
     name, number = registration["name"], registration["version"]
-    page = page_url(settings, f"models/{name}/versions/{number}")
+    page = version_url(settings, number)
     headline = f"registered models:/{name}/{number} as @{CANDIDATE}" + (f"\n{page}" if page else "")
     return {"name": name, "version": number, "uri": f"models:/{name}/{number}", "headline": headline}
 
