@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from clipsieve.errors import UserError
 from clipsieve.orchestration.deployment import load_deployment, set_arguments
-from clipsieve.orchestration.form import read_form
+from clipsieve.orchestration.form import RUN_FORM, field_lines, prefilled, read_form
 from clipsieve.settings.load import parse_overrides
 
 one_line = st.text(st.characters(categories=("L", "N", "P", "S"), include_characters=" "), min_size=1)
@@ -48,6 +48,21 @@ def test_a_fraction_is_read_as_people_write_it(typed, fraction):
 def test_any_other_fraction_is_refused_by_name(typed):
     with pytest.raises(UserError, match=f"select.fraction is '{typed}'"):
         read_form([f"select.fraction={typed}"])
+
+
+@pytest.mark.parametrize("typed", ["medical, vtab/pcam", "medical vtab/pcam,", "[medical, vtab/pcam]"])
+def test_benchmarks_are_listed_as_people_write_them(typed):
+    assert read_form([f"evaluate.benchmarks={typed}"]) == {"evaluate.benchmarks": ["medical", "vtab/pcam"]}
+
+
+def test_a_list_among_the_defaults_fills_its_field_in_and_is_read_back():
+    defaults = {"evaluate.benchmarks": ["medical", "general"]}
+    assert read_form(field_lines(RUN_FORM, {"benchmarks": prefilled(RUN_FORM["benchmarks"], defaults)})) == defaults
+
+
+def test_a_run_on_another_mlflow_does_not_link_to_the_deployments():
+    assert read_form(["tracking.uri=http://localhost:1"])["tracking.ui_url"] is None
+    assert read_form(["tracking.ui_url=http://localhost:2", "tracking.uri=http://localhost:1"])["tracking.ui_url"]
 
 
 def test_an_empty_field_sets_nothing():

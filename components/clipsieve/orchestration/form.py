@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
 from clipsieve.errors import UserError, redact
 from clipsieve.selection.selectors import SELECTORS
 from clipsieve.settings.load import flatten, parse_overrides, setting_fields, unknown_key
+from clipsieve.training.scopes import SCOPES
 
 TEXT_TYPES = (str, str | None, Path, Path | None)
 
@@ -19,12 +20,24 @@ class FormField:
     about: str
     examples: tuple[str, ...] = ()  # only a number has them
     choices: tuple[str, ...] = ()
+    only_for: str | None = None  # a stage; a pipeline without it has no such field
 
 
+BENCHMARK_FIELDS = {
+    "own_benchmarks": FormField(
+        "evaluate.path", "A benchmark of yours, or a folder of them. Copies of their test images stay out of training."
+    ),
+    "benchmarks": FormField(
+        "evaluate.benchmarks",
+        "Published ones that were fetched: medical, general, or names with commas between them. "
+        "For promotion, these and your own must hold a benchmark of the domain and a general one.",
+    ),
+}
 RUN_FORM = {
     "pool": FormField("pool.path", "The pairs to choose from: a folder, file, glob or URL, as the tasks see it."),
     "target": FormField("target.path", "A few hundred pairs of the domain that matters."),
     "model": FormField("model.name", "A CLIP or SigLIP model: a Hub repository or a folder."),
+    **BENCHMARK_FIELDS,
     "method": FormField("select.method", "The selector.", choices=tuple(SELECTORS)),
     "fraction": FormField(
         "select.fraction",
@@ -32,14 +45,40 @@ RUN_FORM = {
         "Unless the settings say otherwise: at most 10%, stopping where the domain ends.",
         examples=("5%", "10%", "20%"),
     ),
+    "decisions": FormField("select.decisions", "A table of pairs to keep, drop or caption anew, as a review saves it."),
+    "extend": FormField("select.extend", "An earlier subset whose pairs stay: NAME@v1, or a subset.parquet."),
+    "subset": FormField(
+        "version.name", "A name under which DVC versions the subset, as NAME@v1 and so on. Without one, it does not."
+    ),
+    "scope": FormField(
+        "train.scope",
+        "What learns. The quickest is heads; auto goes on to the image tower's upper half.",
+        choices=("auto", *SCOPES),
+        only_for="train",
+    ),
+    "name": FormField("publish.name", "The registered model in MLflow.", only_for="publish"),
 }
-PROMOTE_FORM = {"name": FormField("publish.name", "The registered model in MLflow.")}
+PROMOTE_FORM = {
+    "name": RUN_FORM["name"],
+    **{
+        name: replace(field, about="For evaluating the champion: as in the run that made the version.")
+        for name, field in BENCHMARK_FIELDS.items()
+    },
+}
+ABOUT_VERSION = "A number. Empty: the candidate."
+ABOUT_EVALUATE_CHAMPION = "Measure the champion again, on the benchmarks below, if it met others than the version did."
 ABOUT_OVERRIDES = "Any other settings, one KEY=VALUE a line. `clipsieve settings --all` lists them."
+
+
+def run_form(stages: Collection[str]) -> dict[str, FormField]:
+    """The fields of a pipeline of these stages."""
+    return {name: field for name, field in RUN_FORM.items() if field.only_for in (None, *stages)}
 
 
 def prefilled(field: FormField, defaults: Mapping[str, object]) -> str:
     """What a field shows at first. A URL with a secret stays out of the form, whose values each run keeps."""
-    text = str(defaults.get(field.setting) or "")
+    value = defaults.get(field.setting) or ""
+    text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return text if redact(text) == text else ""
 
 
@@ -57,6 +96,8 @@ def read_form(texts: Iterable[str], fixed: Collection[str] = ()) -> dict[str, ob
             values[key] = typed
         elif typed and typed != "null" and key == "select.fraction":
             values[key] = _read_fraction(typed)
+        elif typed and typed != "null" and key == "evaluate.benchmarks" and typed[0] not in "[\"'":
+            values[key] = re.findall(r"[^\s,;]+", typed)
         elif typed or (key and not (equals and key in known)):
             values |= flatten(parse_overrides([line]))
     for key in values:
@@ -64,6 +105,8 @@ def read_form(texts: Iterable[str], fixed: Collection[str] = ()) -> dict[str, ob
             raise UserError(unknown_key(key, list(known)))
         if key in fixed:
             raise UserError(f"{key} is fixed by this deployment; leave it out of the form")
+    if "tracking.uri" in values:  # the deployment's links lead to the deployment's MLflow
+        values.setdefault("tracking.ui_url", None)
     return values
 
 

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from clipsieve.orchestration.airflow import work
 from clipsieve.orchestration.airflow.task import LocalTask, Task
 from clipsieve.orchestration.deployment import PIPELINES, Deployment, Needs, load_deployment
-from clipsieve.orchestration.form import ABOUT_OVERRIDES, PROMOTE_FORM, RUN_FORM, FormField, prefilled
+from clipsieve.orchestration.form import ABOUT_OVERRIDES, PROMOTE_FORM, FormField, prefilled, run_form
 from clipsieve.settings.load import flatten, setting_fields
 from clipsieve.stages.graph import STAGES
 
@@ -21,7 +21,7 @@ def build_dags(deployment: Deployment | None = None) -> list[DAG]:
     dags = []
     for name, pipeline in PIPELINES.items():
         fixed = deployment.fixing(pipeline.fixed)
-        with _dag(name, pipeline.about, _form_params(RUN_FORM, fixed)) as dag:
+        with _dag(name, pipeline.about, _form_params(run_form(pipeline.stages), fixed)) as dag:
             plan = _operator(fixed)(task_id="plan", **_options(work.plan, fixed, fixed.needs("plan")))
             ends: dict[str, BaseOperator] = {}
             for stage in pipeline.stages:
@@ -118,10 +118,10 @@ def _form_params(form: Mapping[str, FormField], deployment: Deployment, **others
         elif choices := list(field.choices):
             schema = {"type": ["null", "string"], "anyOf": [{"type": "null"}, {"enum": choices}], "examples": choices}
         else:
-            schema = {"type": ["null", "string"], "anyOf": [{"type": "null"}, limits]}
+            schema = {"type": ["null", "string"]}
         usual = f" Unless the settings say otherwise: {setting.default}." if setting.default else ""
         text = prefilled(field, defaults) or None
-        params[name] = Param(text, title=name.title(), description=field.about + usual, **schema)
+        params[name] = Param(text, title=name.replace("_", " ").capitalize(), description=field.about + usual, **schema)
     overrides = Param(
         None, type=["null", "array"], items={"type": "string"}, title="Overrides", description_md=ABOUT_OVERRIDES
     )
