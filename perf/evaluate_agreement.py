@@ -74,7 +74,7 @@ def shared_towers(job: Job, benchmarks: list[Benchmark], every: int) -> tuple[Sh
         examples = stored_examples(job.store, benchmark)
         files, texts = benchmark.test.images(examples["locator"].to_pylist()), texts_of(benchmark, examples)
         for file, output in zip(files, project(features.images(benchmark), features.heads.image), strict=True):
-            image.remember(inputs.pixels([inputs.picture(file)], torch.device("cpu"))[0], output)
+            image.remember(inputs.normalized(torch.tensor(inputs.picture(file))[None])[0], output)
         outputs = project(features.texts(texts, benchmark.name), features.heads.text)
         for tokens, output in zip(inputs.tokens(texts), outputs, strict=True):
             text.remember(tokens, output)

@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from torch.profiler import ProfilerActivity, profile
 
 from clipsieve.hardware import fast_arithmetic
@@ -16,8 +15,7 @@ from clipsieve.store.artifacts import Store
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         encoder = Encoder(locate_model(Model(), Store(Path(scratch))))
-    noise = np.random.default_rng(0).integers(256, size=(64, 224, 224, 3), dtype=np.uint8)
-    pictures = [Image.fromarray(pixels) for pixels in noise]
+    pictures = np.random.default_rng(0).integers(256, size=(64, 224, 224, 3), dtype=np.uint8)
     encoder.pictures(pictures[:16])  # lays the weights out
     with fast_arithmetic(), profile(activities=[ProfilerActivity.CPU]) as profiled:
         encoder.pictures(pictures)

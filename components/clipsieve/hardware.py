@@ -3,15 +3,43 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
+from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.progress import log
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """A GPU comes with its index, since a new thread would start on the first one."""
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    """In memory that a GPU reads by itself. That takes a copy, which is best left to the thread that made `tensor`."""
+    if device.type != "cuda":
+        return tensor
+    with torch.cuda.device(device):
+        return tensor.pin_memory()
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copies from the CPU while the GPU goes on computing. Neither waits for the other."""
+    if device.type != "cuda" or tensor.is_cuda:
+        return tensor
+    computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
+    with torch.cuda.stream(copying):
+        sent = pinned(tensor, device).to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    sent.record_stream(computing)  # or the next copy could be given its memory too early
+    return sent
+
+
+@cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def announce_device(stage: str) -> None:

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow.parquet as pq
 import torch
-from PIL import Image
 
 from clipsieve.errors import UserError
 from clipsieve.features.stored import describe_pair, write_shard
 from clipsieve.io.images import UnreadableImage
-from clipsieve.io.prefetch import map_ahead
 from clipsieve.io.rows import row_file
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.pairs import Pair, Shard, Skipped
@@ -24,37 +22,43 @@ if TYPE_CHECKING:
 
 CAPTIONS_COMPARED = 8
 
+Described = tuple[dict[str, object], np.ndarray]  # a pair's row in its shard's table, and its thumbnail
+
 
 def encode_images(
     items: Iterable[Pair | Skipped], encoder: "Encoder", advance: Callable[[int], None], skip: Callable[[Skipped], None]
 ) -> tuple[list[dict[str, object]], torch.Tensor, np.ndarray]:
     """For each pair whose image decodes: its description, its features and a thumbnail. The others go to `skip`."""
-    from clipsieve.models.inputs import thumbnail  # open_clip takes seconds to import
-
     pairs, thumbnails = [], []
 
-    def decoded(item: Pair | Skipped) -> Skipped | tuple[dict[str, object], Image.Image, np.ndarray]:
-        if isinstance(item, Skipped):
-            return item
-        try:
-            picture = encoder.inputs.picture(item.image)
-        except UnreadableImage as error:
-            return Skipped(item.uid, str(error))
-        return describe_pair(item, item.image), picture, thumbnail(picture)
+    def decoded(chunk: list[Pair | Skipped]) -> tuple[torch.Tensor, list[Described | Skipped]]:
+        pixels, outcomes = encoder.feed.decode([item.image for item in chunk if isinstance(item, Pair)])
+        remaining = iter(outcomes)
+        return pixels, [_described(item, next(remaining)) if isinstance(item, Pair) else item for item in chunk]
 
-    def pictures() -> Iterator[Image.Image]:
-        for result in map_ahead(decoded, items, ahead=2 * encoder.batch_size):
-            advance(1)
-            if isinstance(result, Skipped):
-                skip(result)
-                continue
-            pair, picture, small = result
-            pairs.append(pair)
-            thumbnails.append(small)
-            yield picture
+    def chunks() -> Iterator[torch.Tensor]:
+        for pixels, results in encoder.feed.map_chunks(decoded, items, _size):
+            advance(len(results))
+            for result in results:
+                if isinstance(result, Skipped):
+                    skip(result)
+                else:
+                    pairs.append(result[0])
+                    thumbnails.append(result[1])
+            yield pixels
 
-    features = encoder.pictures(pictures())
+    features = encoder.pixels(chunks())
     return pairs, features, np.array(thumbnails)
+
+
+def _described(pair: Pair, outcome: np.ndarray | UnreadableImage) -> Described | Skipped:
+    if isinstance(outcome, UnreadableImage):
+        return Skipped(pair.uid, str(outcome))
+    return describe_pair(pair, pair.image), outcome
+
+
+def _size(item: Pair | Skipped) -> int:
+    return len(item.image) if isinstance(item, Pair) else 0
 
 
 def embed_images(

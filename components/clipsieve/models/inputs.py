@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import open_clip
 import torch
-from open_clip.transform import PreprocessCfg, image_transform_v2
+from open_clip.transform import PreprocessCfg, ResizeKeepRatio, image_transform_v2
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torchvision.transforms.v2.functional import resize
 
-from clipsieve.io.images import decode_image
+from clipsieve.io.images import UnreadableImage, decode_image
 from clipsieve.models.split import SplitModel
 from clipsieve.models.windows import split_into_windows
 
@@ -26,40 +27,62 @@ class ModelInputs:
     """The model's own preprocessing, cut in two so that images travel to the device as bytes, not floats."""
 
     def __init__(self, model: SplitModel, dtype: torch.dtype = torch.float32) -> None:
-        """In fp32 the pictures are exactly open_clip's. In less, a large JPEG is decoded at a fraction of its size."""
+        """In fp32 the pictures are exactly open_clip's. In less they come sooner, within about a grey level."""
         self._folder = model.folder
         config = PreprocessCfg(**open_clip.get_model_preprocess_cfg(model.backbone))
-        *self._resizing, _to_tensor, _normalize = image_transform_v2(config, is_train=False).transforms
+        steps = image_transform_v2(config, is_train=False).transforms
+        self._resize, *self._cropping, _to_rgb, _to_tensor, _normalize = steps
         height, width = np.broadcast_to(config.size, 2).tolist()
-        self._enough = None if dtype == torch.float32 else OVERSAMPLING * max(height, width)
+        self.shape = height, width, 3
+        self._exact = dtype == torch.float32
         # Normalising a whole row at once is several times as fast as a pixel at a time.
         self._mean, self._std = (torch.tensor(values).repeat(width, 1) for values in (config.mean, config.std))
 
-    def picture(self, file: bytes) -> Image.Image:
-        """Decoded and resized. Raises UnreadableImage."""
-        picture = decode_image(file, self._enough)
-        for step in self._resizing:
-            picture = step(picture)
-        return picture
+    def picture(self, file: bytes) -> np.ndarray:
+        """Decoded and resized, as bytes of `shape`. Raises UnreadableImage."""
+        picture = decode_image(file, None if self._exact else OVERSAMPLING * max(self.shape))
+        resized = self._resize(picture) if self._exact else _resized_by_torch(picture, self._resize)
+        for step in self._cropping:
+            resized = step(resized)
+        return np.asarray(resized if self._exact else resized.permute(1, 2, 0))
 
-    def pixels(self, pictures: Sequence[Image.Image], device: torch.device) -> Tensor:
-        batch = torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures]))
-        # From pinned memory the copy does not wait for the GPU to finish the batch before.
-        return self.normalized(batch.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else batch)
+    def pictures(
+        self, files: Sequence[bytes], thumbnails: bool = True
+    ) -> tuple[np.ndarray, list[np.ndarray | UnreadableImage]]:
+        """The pictures of the readable files, stacked. And for every file its thumbnail, if asked for, or its fault."""
+        pixels, count = np.empty((len(files), *self.shape), np.uint8), 0
+        outcomes: list[np.ndarray | UnreadableImage] = []
+        for file in files:
+            try:
+                pixels[count] = self.picture(file)
+            except UnreadableImage as error:
+                outcomes.append(UnreadableImage(str(error)))  # without its traceback, which holds the image
+                continue
+            if thumbnails:
+                outcomes.append(thumbnail(pixels[count]))
+            count += 1
+        return pixels[:count], outcomes
 
     def normalized(self, batch_NHWC: Tensor) -> Tensor:
         """NCHW, but with channels last in memory: a ViT's tokens then come out contiguous, and stay so."""
         self._mean, self._std = self._mean.to(batch_NHWC.device), self._std.to(batch_NHWC.device)  # moved once
-        return ((batch_NHWC / 255 - self._mean) / self._std).permute(0, 3, 1, 2)
+        return (batch_NHWC / 255).sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
 
     def tokens(self, captions: Sequence[str]) -> Tensor:
         """Always at the model's full length: SigLIP reads its padding."""
         return self._tokenize(captions, self._tokenizer.context_length)
 
+    def tokens_and_cuts(self, captions: Sequence[str]) -> tuple[Tensor, np.ndarray]:
+        """And which captions pass the token limit: those whose tokens change when they are given one more place."""
+        tokens, cuts = self.tokens(captions), np.zeros(len(captions), bool)
+        # Only one that fills its row can be cut. The last two places tell, since SigLIP pads with its end marker.
+        if full := torch.where((tokens[:, -2:] != self._padding).any(1))[0].tolist():
+            longer = self._tokenize([captions[row] for row in full], tokens.shape[1] + 1)
+            cuts[full] = (longer[:, :-1] != tokens[full]).any(1).numpy()
+        return tokens, cuts
+
     def is_cut(self, captions: Sequence[str]) -> np.ndarray:
-        """Which captions pass the token limit: those whose tokens change when they are given one more place."""
-        longer = self._tokenize(captions, self._tokenizer.context_length + 1)
-        return np.asarray((longer[:, :-1] != self.tokens(captions)).any(1))
+        return self.tokens_and_cuts(captions)[1]
 
     def windows(self, captions: Sequence[str]) -> list[list[str]]:
         """Each caption in parts that the model reads to their end."""
@@ -82,9 +105,22 @@ class ModelInputs:
         return tokens
 
     @cached_property
+    def _padding(self) -> Tensor:
+        return self._tokenize([""], self._tokenizer.context_length)[0, -2:]
+
+    @cached_property
     def _tokenizer(self) -> Any:
         return open_clip.get_tokenizer(f"local-dir:{self._folder}")
 
 
-def thumbnail(picture: Image.Image) -> np.ndarray:
-    return np.asarray(picture.convert("L").resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX))
+def thumbnail(picture: np.ndarray) -> np.ndarray:
+    grey = Image.fromarray(picture).convert("L")
+    return np.asarray(grey.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX))
+
+
+def _resized_by_torch(picture: Image.Image, step: Any) -> Tensor:
+    """What open_clip's `step` does, with Pillow's filter on vector instructions, which is eight times as fast."""
+    pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+    size = step.get_params(pixels, step.size, step.longest) if isinstance(step, ResizeKeepRatio) else step.size
+    resized: Tensor = resize(pixels, size, step.interpolation)
+    return resized
