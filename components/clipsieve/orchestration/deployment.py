@@ -82,6 +82,7 @@ class Deployment(Section):
     defaults: dict[str, Any] = Field(default_factory=dict)
     fixed: dict[str, Any] = Field(default_factory=dict)
     demo: dict[str, Any] = Field(default_factory=dict)  # its settings by dotted key, from `clipsieve up --demo`
+    stop_file: Path | None = None  # `clipsieve up` makes it when it stops, and local tasks then step back
     parts: int = Field(default=1, ge=1, le=1024)
     train_nodes: int = Field(default=1, ge=1)
     retry_delay_seconds: int = Field(default=30, ge=0)

@@ -79,6 +79,23 @@ def figures(verdict: Verdict, rule: Promote) -> list[str]:
     return lines
 
 
+def limits(rule: Promote) -> list[str]:
+    """The rule in words, for whoever approves."""
+
+    def at_most(limit: float | None) -> str:
+        return "any number of points" if limit is None else f"at most {limit:g} points"
+
+    one = at_most(rule.max_benchmark_loss)
+    if (general := at_most(rule.loss_limit("general"))) != one:
+        one += f", a general one {general}"
+    return [
+        f"the domain must gain more than {rule.min_domain_gain:g} points (promote.min_domain_gain)",
+        f"the general mean may lose {at_most(rule.max_general_loss)} (promote.max_general_loss)",
+        f"a single benchmark may clearly lose {one} (promote.max_benchmark_loss)",
+        f"a mean counts with the worse end of its {rule.confidence * 100:g}% interval (promote.confidence)",
+    ]
+
+
 def _changes(old: Drawn, new: Drawn, rule: Promote) -> Changes:
     """On the benchmarks that both models met."""
     gains = {measure: new[measure] - old[measure] for measure in new if measure in old}

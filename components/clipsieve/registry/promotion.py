@@ -11,7 +11,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.progress import log
-from clipsieve.registry.gate import Change, Changes, Verdict, figures, judge
+from clipsieve.registry.gate import Change, Changes, Verdict, figures, judge, limits
 from clipsieve.registry.links import version_url
 from clipsieve.registry.version_files import EVALUATION_TAG, IDENTITY_TAG
 from clipsieve.registry.versions import BASE_TAG, CANDIDATE, CHAMPION, Registry, open_registry
@@ -54,6 +54,8 @@ class Decision:
     bases: dict[str, Changes]
     summary: str
     url: str | None
+    limits: list[str]  # those in force, in words
+    rejection: str | None  # who turned this version down, and why
 
 
 def promote(
@@ -73,14 +75,13 @@ def promote(
         version, against = int(challenger.version), int(champion.version) if champion else None
         rival = f"version {against}, the champion" if champion else "the base model"
         log.info("judging version %s of %s against %s", version, registry.name, rival)
-        holder = against
+        holder, rejection = against, _rejection(challenger.tags)
         fault = _fault(registry, challenger, scratch)
         if version == against and not fault:
             verdict, summary = Verdict([]), f"{registry.name} version {version} is the champion already"
         else:
             rule = settings.promote
             verdict = Verdict([fault]) if fault else _judge(registry, challenger, champion, rule, evaluate, scratch)
-            rejection = _rejection(challenger.tags)
             if not reference.isdecimal():  # or a schedule would undo what a person did
                 if ROLLED_BACK_TAG in challenger.tags:
                     verdict.reasons.append(f"it was rolled back; to promote it again, name it with --version {version}")
@@ -101,8 +102,7 @@ def promote(
                 registry.tag(challenger, approval.tags() if approval else earlier_review)
             if decision == "promoted" or not rejection:  # no check overrules a person
                 registry.tag(challenger, {DECISION_TAG: decision, SUMMARY_TAG: summary})
-    passed, url = not verdict.reasons, version_url(settings, version)
-    return Decision(registry.name, version, against, passed, holder, **vars(verdict), summary=summary, url=url)
+    return _decision(settings, version, against, holder, verdict, summary, rejection)
 
 
 def reject(settings: Settings, reference: str, review: Review) -> Decision:
@@ -117,8 +117,7 @@ def reject(settings: Settings, reference: str, review: Review) -> Decision:
         last_figures = rejected.tags.get(SUMMARY_TAG, "").splitlines()[1:]
         summary = "\n".join([f"{name} version {version}: {rejection}", *last_figures])
         registry.tag(rejected, tags | {SUMMARY_TAG: summary})
-    verdict, url = Verdict([rejection]), version_url(settings, version)
-    return Decision(name, version, holder, False, holder, **vars(verdict), summary=summary, url=url)
+    return _decision(settings, version, holder, holder, Verdict([rejection]), summary, rejection)
 
 
 def roll_back(settings: Settings, to: str | None = None) -> tuple[int, int]:
@@ -140,6 +139,20 @@ def roll_back(settings: Settings, to: str | None = None) -> tuple[int, int]:
             registry.tag(champion, {DECISION_TAG: "rolled back", ROLLED_BACK_TAG: str(earlier.version)})
             registry.tag(earlier, {DECISION_TAG: "restored"})
     return int(champion.version), int(earlier.version)
+
+
+def _decision(
+    settings: Settings,
+    version: int,
+    against: int | None,
+    holder: int | None,
+    verdict: Verdict,
+    summary: str,
+    rejection: str | None,
+) -> Decision:
+    name, url, rule = settings.publish.name, version_url(settings, version), limits(settings.promote)
+    shown = vars(verdict) | {"summary": summary, "url": url, "limits": rule, "rejection": rejection}
+    return Decision(name, version, against, not verdict.reasons, holder, **shown)
 
 
 def _rejection(tags: Mapping[str, str]) -> str | None:
