@@ -33,6 +33,7 @@ RUNS = {
         "train.loss": "sigmoid",
         "train.mix": 0.5,
     },
+    "screened": {"embed.screen": True, "embed.screen_sample": 20, "train.scope": "heads"},
     "sketched": {
         "select.method": "chips",
         "sketch.solver": "jl",

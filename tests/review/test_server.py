@@ -63,7 +63,7 @@ def test_every_pair_has_a_card_and_an_explanation(tab, images):
     assert shown == [(pair["uid"], pair["reason"]) for pair in table]
     assert tab.find(words="no.27")[0]["origin"] == "0002 in 00001.tar"
     assert all(tab("explain", row=card["row"])["why"] for card in cards)
-    assert [fate["label"] for fate in tab("run")["fates"]] == ["In the subset", "Left out", "Rejected", "Unreadable"]
+    assert [fate["label"] for fate in tab("run")["fates"]] == ["In the subset", "Left out", "Rejected", "Not embedded"]
 
 
 def test_an_explanation_shows_the_twin_the_benchmark_or_the_nearest_target_pair(tab):

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 
 from clipsieve.commands import add_settings_arguments, read_settings
+from clipsieve.progress import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +38,8 @@ def main(arguments: argparse.Namespace) -> None:
         held_out=USUAL_SHARE if arguments.held_out is None else arguments.held_out,
         **{name: getattr(arguments, name) for name in ("seeds", "steps", "choices", "with_target")},
     )
+    if settings.embed.screen:
+        log.warning("compare: its baselines need the whole pool, so embed.screen is off and the rest is embedded")
     job = Job(request.scoring_settings(settings))
     with redirect_stdout(sys.stderr):
         check(job, job.plan("score"))

@@ -13,9 +13,12 @@ from clipsieve.errors import UserError
 from clipsieve.progress import log
 
 if TYPE_CHECKING:
+    from clipsieve.features.estimate import Saving
+    from clipsieve.readers.pairs import Pair
     from clipsieve.settings import Settings
 
 LISTED = ("uid", "caption", "name", "reason")
+WORTH_SCREENING = 0.8  # the share that is embedded all the same
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +35,7 @@ def main(arguments: argparse.Namespace) -> None:
     from rich.filesize import decimal
     from tabulate import tabulate
 
-    from clipsieve.features.estimate import estimate_run
+    from clipsieve.features.estimate import estimate_run, estimate_screen
     from clipsieve.models.locate import locate_model
     from clipsieve.readers.names import read_names
     from clipsieve.readers.pool import find_pool
@@ -55,15 +58,19 @@ def main(arguments: argparse.Namespace) -> None:
                 print(json.dumps({key: value for key, value in vars(item).items() if key in LISTED}))
         return
     findings, pairs = survey(found)
-    cost = 0.0
+    cost, saving = 0.0, None
+    target_size, target_pairs = _target(settings) if role == "pool" else (0, [])
     if role == "pool":
-        cost = training_cost(settings.model_copy(update={"pool": source}), findings.items, _target_pairs(settings))
+        cost = training_cost(settings.model_copy(update={"pool": source}), findings.items, target_size)
     measure = arguments.measure and pairs and not findings.stored_bytes
     with redirect_stdout(sys.stderr):
         model = locate_model(settings.model, Store(settings.workdir)) if measure else None
         estimate = estimate_run(findings, pairs, model, settings.embed, cost)
+    if role == "pool" and pairs and not findings.stored_bytes:
+        saving = estimate_screen(findings.items, pairs, target_pairs, settings.embed, estimate.seconds)
     if arguments.json:
-        print(json.dumps(asdict(findings) | {"estimate": asdict(estimate)}, indent=1))
+        estimates = {"estimate": asdict(estimate), "screen": saving and asdict(saving)}
+        print(json.dumps(asdict(findings) | estimates, indent=1))
         return
 
     spread = "{least} to {most} {unit}, median {median}"
@@ -73,7 +80,8 @@ def main(arguments: argparse.Namespace) -> None:
         f"{name}: {problem.count:,} of {problem.of:,}, such as {problem.example!r}"
         for name, problem in findings.problems.items()
     ]
-    embed, select, train = times = estimate.seconds, estimate.selection_seconds, estimate.training_seconds
+    embed = saving.seconds if saving and settings.embed.screen else estimate.seconds
+    times = _, select, train = embed, estimate.selection_seconds, estimate.training_seconds
     whole = f"about {_clock(sum(times))} without benchmarks: {_clock(select)} to select, {_clock(train)} to train"
     sections = {
         "format": findings.format,
@@ -84,7 +92,8 @@ def main(arguments: argparse.Namespace) -> None:
         "captions": spread.format(unit="words", **findings.caption_words) + cut if findings.caption_words else "",
         "samples": "\n".join("{name!r:.50} {image} {caption!r:.100}".format(**pair) for pair in findings.examples),
         "problems": "\n".join(problems) or f"none in a sample of {findings.sampled:,}",
-        "time": f"about {_clock(embed)} to embed ({estimate.basis})",
+        "time": f"about {_clock(estimate.seconds)} to embed ({estimate.basis})",
+        "screen": _saved(saving, estimate.seconds) if saving else "",
         "whole run": whole if role == "pool" else "",
         "disk": f"about {decimal(estimate.disk_bytes)} in the workdir, and the trained model",
     }
@@ -92,18 +101,26 @@ def main(arguments: argparse.Namespace) -> None:
     print(tabulate(rows, tablefmt="plain", disable_numparse=True))
 
 
-def _target_pairs(settings: "Settings") -> int:
-    """A fault in the target must not hide what the pool holds."""
+def _saved(saving: "Saving", whole_seconds: float) -> str:
+    if saving.embedded > WORTH_SCREENING:
+        return f"embed.screen would save little, and embed about {saving.embedded:.0%} of the pairs ({saving.basis})"
+    saved = _clock(whole_seconds - saving.seconds)
+    return f"embed.screen would save about {saved}, and embed {saving.embedded:.0%} of the pairs ({saving.basis})"
+
+
+def _target(settings: "Settings") -> tuple[int, list["Pair"]]:
+    """Its size, and a sample. A fault in the target must not hide what the pool holds."""
     from clipsieve.readers.names import read_names
     from clipsieve.readers.pool import find_pool
     from clipsieve.readers.survey import survey
 
     try:
-        has_pairs = settings.target.path and not read_names(settings.target)
-        return survey(find_pool(settings.target, "target", settings))[0].items if has_pairs else 0
+        if settings.target.path and not read_names(settings.target):
+            findings, pairs = survey(find_pool(settings.target, "target", settings))
+            return findings.items, pairs
     except UserError as error:
         log.warning("the estimate leaves out the target: %s", error)
-        return 0
+    return 0, []
 
 
 def _clock(seconds: float) -> timedelta:

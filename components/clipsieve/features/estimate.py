@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
+from clipsieve.features.screened import sample_size
 from clipsieve.readers.pairs import Pair
 from clipsieve.readers.survey import Survey
 from clipsieve.settings.inputs import Embed
@@ -17,6 +18,10 @@ USUAL_FEATURES = 2 * 768
 STORED_PAIRS_PER_SECOND = 50_000
 CURATED_PAIRS_PER_SECOND = 15_000  # from stored features to a subset
 OTHER_BYTES_PER_PAIR = 450  # a thumbnail, the uid, scores and the index
+
+# Of a screen, as on the sample of real data.
+PASSED_PER_NEAR_PAIR, FAR_PAIRS = 1.5, 900
+FEWEST_CAPTIONS, SMALLEST_SHARE_SEEN, USUAL_DOMAIN = 16, 0.02, 0.2
 
 
 @dataclass(frozen=True)
@@ -67,3 +72,29 @@ def estimate_run(
         basis,
         cut,
     )
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What `embed.screen` would do."""
+
+    embedded: float  # the share of the pool
+    seconds: float  # to embed that
+    basis: str
+
+
+def estimate_screen(
+    items: int, pairs: Sequence[Pair], target: Sequence[Pair], settings: Embed, whole_seconds: float
+) -> Saving:
+    """From samples of the pool and the target, without a model."""
+    near = 0.0
+    if min(len(pairs), len(target)) >= FEWEST_CAPTIONS:
+        from clipsieve.methods.caption_words import share_like
+
+        near = share_like([pair.caption for pair in pairs], [pair.caption for pair in target])
+    basis = f"{near:.0%} of the sampled captions read like the target's"
+    if near < SMALLEST_SHARE_SEEN:
+        near, basis = USUAL_DOMAIN, f"if {USUAL_DOMAIN:.0%} of the pool is your domain, which its captions do not show"
+    by_chance = min(1, max(sample_size(items, settings.screen_sample), FAR_PAIRS) / items)
+    embedded = 1 - (1 - min(1, PASSED_PER_NEAR_PAIR * near)) * (1 - by_chance)
+    return Saving(embedded, embedded * whole_seconds, basis)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clipsieve.errors import UserError
+from clipsieve.features.screened import SCREENED
 from clipsieve.readers.pairs import NOT_DOWNLOADED, UNCERTAIN
 from clipsieve.store.artifacts import Artifact, Summary
 
@@ -64,6 +65,7 @@ def _placed(folder: Path, shard: int) -> pa.Table:
 def require_readable(role: str, kept: int, reasons: Mapping[str, int], max_unreadable: float) -> None:
     """`reasons` counts the skipped pairs."""
     read = kept + sum(reasons.values())
+    reasons = {reason: count for reason, count in reasons.items() if reason != SCREENED}
     unreadable = sum(count for reason, count in reasons.items() if reason not in (REPEAT, NOT_DOWNLOADED, UNCERTAIN))
     if not kept or unreadable > max(ALWAYS_TOLERATED, max_unreadable * read):
         advice = "mend them, or raise embed.max_unreadable" if kept else f"check {role}.path"

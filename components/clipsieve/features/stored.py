@@ -23,6 +23,7 @@ from torch import Tensor
 from clipsieve.errors import UserError
 from clipsieve.features.groups import NO_GROUP, groups_file
 from clipsieve.features.index import SKIPPED_SCHEMA
+from clipsieve.features.screened import Screening, screened_key
 from clipsieve.io.rows import row_file
 from clipsieve.methods.blockwise import join_blocks
 from clipsieve.methods.heads import Heads
@@ -46,7 +47,9 @@ class Features:
         """`seed` gives the run's random order. `images` is None for stored embeddings."""
         self.role, self.seed, self.image_shards, self._store = role, seed, images, store
         self._embed = store.path("embed", embed_key)
-        self._keys: list[str] = json.loads((self._embed / SHARDS_FILE).read_bytes())[role]
+        shards = json.loads((self._embed / SHARDS_FILE).read_bytes())
+        self._keys: list[str] = shards[role]
+        self.screening = Screening(**shards["screen"]) if role == "pool" and "screen" in shards else None
         self._index_file = self._embed / f"{role}.parquet"
         columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
         self.hashes, self.shards, self._places = columns
@@ -78,6 +81,16 @@ class Features:
     def heads(self) -> Heads:
         """The heads that the features enter. Loads no model."""
         return read_heads(self._embed)
+
+    def census(self) -> "Features":
+        """Every readable pair of a whole pool, with the screened ones. Ask it for no features or thumbnails."""
+        return Features(self._store, self.screening.census, self.role, self.seed, None) if self.screening else self
+
+    def unscreened_mean(self) -> Tensor | None:
+        """Of a screened pool: the mean unit image and text, side by side, that it would have had without the screen."""
+        if self._part_of is not None:
+            return self._part_of[0].unscreened_mean()
+        return torch.cat(sample_embeddings(self, self.screening.sample), 1).mean(0) if self.screening else None
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""
@@ -217,7 +230,7 @@ class Features:
         return self.shards[rows].astype(np.int64) << 32 | self._places[rows]
 
     def _folder(self, key: str) -> Path:
-        return self._store.path("features", key)
+        return self._store.path("features", screened_key(key, self.screening.identity) if self.screening else key)
 
 
 def _read_column(file: Path, name: str) -> pa.ChunkedArray:

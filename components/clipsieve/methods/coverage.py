@@ -28,12 +28,15 @@ RIDGE = 2.0  # in pairs
 INTERCEPT = 0.1
 
 
-def reach(target: Pairs, pool: Iterable[Pairs], pool_size: int) -> tuple[np.ndarray, np.ndarray]:
+def reach(
+    target: Pairs, pool: Iterable[Pairs], pool_size: int, mean: Tensor | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """For each pool pair, its nearest target pair and its closeness: 1 like a neighbour, 0 at the edge of reach.
 
     The edge lies at twice a neighbour's distance, but no more than halfway to the average pool pair: when pool and
     target differ in style, all distances are large and alike. If the pool lacks a target pair's domain, its
     neighbours are unrelated pairs. A pool image must then also lie halfway from the average to the target's own images.
+    `mean` is the average pair, image beside text, if `pool` is only the nearer part of a pool.
     """
     anchors, width = torch.cat(target, 1), target[0].shape[1]
     best = best_images = anchors.new_empty(len(anchors), 0)
@@ -50,7 +53,7 @@ def reach(target: Pairs, pool: Iterable[Pairs], pool_size: int) -> tuple[np.ndar
             yield torch.stack([highest, cosines.gather(0, rows[None])[0], rows.to(highest)], 1).cpu().numpy()
 
     similarity, image_cosine, nearest = torch.from_numpy(join_blocks(matches(), pool_size)).T
-    nearest, mean = nearest.long(), (total / pool_size).to(anchors)
+    nearest, mean = nearest.long(), (total / pool_size if mean is None else mean).to(anchors)
     neighbour, average = best[:, -1].cpu(), (anchors @ mean).cpu()
     span = torch.minimum(2 - neighbour, (neighbour - average) / 2).clamp(min=1e-4)
     closeness = 1 - (neighbour[nearest] - similarity) / span[nearest]

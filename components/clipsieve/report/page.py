@@ -33,6 +33,8 @@ def render_pages(run: ReportedRun) -> tuple[str, str]:
         "seed": run.seed,
         "subset_identity": run.select.summary["subset"],
         "sizes": {series: {"drawn": len(sample), "total": sample.total} for series, sample in samples.present.items()},
+        "readable": len(run.pool.census()),
+        "screen": run.embed.summary.get("screen"),
         "pool_fates": pool_fates(run),
         "target_fates": target_fates(run),
         "results": run.evaluate and benchmark_results(run.evaluate),

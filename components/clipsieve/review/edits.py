@@ -69,7 +69,7 @@ class Editor:
                     _put(decisions, pair["uid"], after)
         self._edits[number := next(self._numbers)] = steps
         refused = len(pairs) - len(allowed)
-        return Outcome(number, len(steps), f"Passed over {refused:,}: test data or unreadable." if refused else "")
+        return Outcome(number, len(steps), f"Passed over {refused:,}: test data, or not embedded." if refused else "")
 
     def undo(self, edit: int) -> Outcome:
         """Pairs that were decided again since then stay as they are."""

@@ -17,7 +17,7 @@ from clipsieve.review.search import Decided, Found
 Json = dict[str, Any]
 
 CARDS_PER_PAGE, MOST_DOTS, MOST_RINGS = 96, 5000, 300
-FATES = {"selected": "In the subset", "left_out": "Left out", "rejected": "Rejected", "skipped": "Unreadable"}
+FATES = {"selected": "In the subset", "left_out": "Left out", "rejected": "Rejected", "skipped": "Not embedded"}
 FLAGS = {
     Flag.NONE: ("", ""),
     Flag.DOUBTED_PICK: ("Check caption", "Its caption fits its image less well than those of most picks."),

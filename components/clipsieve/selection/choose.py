@@ -64,8 +64,8 @@ def choose(
 ) -> Selection:
     """`seed` is for a selector that goes by chance."""
     selector, earlier = selector_of(select), given.earlier[~np.isin(given.verdicts[given.earlier], TEST_DATA)]
-    if not (size := max(select.budget(len(pool)), len(earlier))):
-        raise UserError(f"select.fraction {select.share} of {len(pool)} pairs is no pair at all; raise it")
+    if not (size := max(select.budget(readable := len(pool.census())), len(earlier))):
+        raise UserError(f"select.fraction {select.share} of {readable} pairs is no pair at all; raise it")
     if not selector.by_chance:  # scores of identical pairs differ by rounding alone, which would pass for a ranking
         pairs = torch.cat(sample_embeddings(pool, 2048), 1)
         if (pairs - pairs[0]).abs().max() < 1e-5:

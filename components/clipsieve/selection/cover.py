@@ -62,7 +62,8 @@ def _examples(target: Features, pool: Features) -> tuple[coverage.Pairs, pa.Arra
 
 def _reach(pool: Features, target: coverage.Pairs) -> list[np.ndarray]:
     sweep = pool.as_stored()
-    as_stored = coverage.reach(target, unit_embeddings(pool, blocks(sweep), best_device()), len(pool))
+    pairs = unit_embeddings(pool, blocks(sweep), best_device())
+    as_stored = coverage.reach(target, pairs, len(pool), pool.unscreened_mean())
     return [join_blocks([values], len(pool), sweep) for values in as_stored]
 
 

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from clipsieve.features.decided import Decided
 from clipsieve.features.fates import NO_TWIN, Fate, read_details
 from clipsieve.features.index import REPEAT
+from clipsieve.features.screened import SCREENED
 from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
 from clipsieve.readers.formats.stored import StoredShard
@@ -128,8 +129,17 @@ def as_read(pool: Features, shards: Mapping[str, Shard], origins: Origins) -> tu
     repeats = np.delete(np.arange(len(pairs)), rows)
     repeated = pairs.take(repeats).append_column("reason", pa.array([REPEAT] * len(repeats), pa.string()))
     left = pa.concat_tables([*skipped, repeated], promote_options="permissive")
+    if pool.screening:
+        left = _with_screened_captions(left, pool.census())
     their_records = records.take(_unless(np.concatenate([*skipped_places, place[repeats]]), -1))
     return readable, pa.table([*left.columns, *their_records.columns], left.column_names + records.column_names)
+
+
+def _with_screened_captions(skipped: pa.Table, census: Features) -> pa.Table:
+    is_screened = pc.equal(skipped["reason"], SCREENED).combine_chunks()
+    captions = pa.array(census.column("caption", census.rows_of(skipped["uid"].filter(is_screened))), TEXT)
+    filled = pc.replace_with_mask(skipped["caption"].combine_chunks(), is_screened, captions)
+    return skipped.set_column(skipped.column_names.index("caption"), "caption", filled)
 
 
 def origins_of(features: Features, shards: Mapping[str, Shard], origins: Origins, rows: np.ndarray) -> list[str]:

@@ -41,6 +41,16 @@ def was_decided_on(job: "Job") -> bool:
     return has_drops or left_out.with_name("decisions.parquet").is_file()
 
 
+def earlier_uids(job: "Job") -> list[str]:
+    if not (name := job.settings.select.extend):
+        return []
+    if file := _file_named(name):
+        return _uids_in(file)
+    project = open_project(job.settings.version)
+    with fetched(project, find_version(project.git, name)) as folder:
+        return _uids_in(_file_named(str(folder)))
+
+
 def earlier_rows(job: "Job", pool: "Features") -> tuple["np.ndarray", int]:
     """Those of its pairs that are still in the pool, in its order, and how many it had."""
     import numpy as np
@@ -50,12 +60,7 @@ def earlier_rows(job: "Job", pool: "Features") -> tuple["np.ndarray", int]:
 
     if not (name := job.settings.select.extend):
         return np.empty(0, int), 0
-    if file := _file_named(name):
-        uids = _uids_in(file)
-    else:
-        project = open_project(job.settings.version)
-        with fetched(project, find_version(project.git, name)) as folder:
-            uids = _uids_in(_file_named(str(folder)))
+    uids = earlier_uids(job)
     rows = find_rows(pool, pa.array(uids, pa.large_string()))
     if uids and (rows == ABSENT).all():
         raise UserError(

@@ -1,10 +1,6 @@
 """embed: the pool and the target go through the backbone once, shard by shard."""
 
-import json
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,22 +10,28 @@ import pyarrow.parquet as pq
 
 from clipsieve.errors import UserError
 from clipsieve.features.groups import NO_GROUP, ShardGroups, groups_file, numbered
-from clipsieve.features.index import main_causes, require_readable, write_index
-from clipsieve.progress import log, progress
-from clipsieve.readers.formats.stored import StoredShard
+from clipsieve.features.index import main_causes, require_readable
+from clipsieve.features.screened import SCREEN_FORMAT, SCREENED
+from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
 from clipsieve.settings.inputs import NO_COLUMN, Role
 from clipsieve.stages.definition import Definition
+from clipsieve.stages.earlier import earlier_identity
 from clipsieve.stages.model import lazy_encoder, require_same_space
+from clipsieve.stages.shards import embed_shards, in_order, index_shards, not_yet_stored, write_keys_and_heads
 from clipsieve.store.artifacts import Artifact, Summary
 
 if TYPE_CHECKING:
-    from clipsieve.methods.heads import Heads
     from clipsieve.models.encoder import Encoder
     from clipsieve.stages.job import Job
+    from clipsieve.stages.screen import StoredScreen
 
 HEADLINE = "{role}: {pairs:,} pairs, {skipped:,} skipped, {cut_captions:,} captions cut"
-SHARDS_COUNTED = 8  # for the progress bar; counting thousands would hold up the start
+SCREEN_HEADLINE = (
+    "screen: {screened:,} pairs are not embedded; of about {in_reach:,} in the target's reach, "
+    "that misses about {missed:,}, and at most {missed_at_most:,}"
+)
+MUCH_MISSED = 0.1  # of the pairs in reach
 
 
 def check(job: "Job") -> None:
@@ -37,7 +39,18 @@ def check(job: "Job") -> None:
         raise UserError("pool.path is not set; name your pairs in params.yaml, or with -s pool.path=PATH")
     if job.identity_heads and job.settings.embed.long_captions != "cut":
         raise UserError("the captions of stored embeddings are embedded already; unset embed.long_captions")
+    if job.settings.embed.screen:
+        _check_screen(job)
     _all_shards(job)
+
+
+def _check_screen(job: "Job") -> None:
+    if job.settings.pool.embeddings:
+        raise UserError("the pool is stored embeddings, so there is no embedding to save; unset embed.screen")
+    if not job.has_domain:
+        raise UserError("embed.screen looks for pairs like the target's, but there is none; set target.path")
+    if job.settings.hygiene.target_holdout:
+        raise UserError("the screen would learn from the pairs of hygiene.target_holdout; unset it, or embed.screen")
 
 
 def key(job: "Job") -> object:
@@ -46,7 +59,22 @@ def key(job: "Job") -> object:
     groupings = [sorted((job.feature_key(it), it.grouping()) for it in job.shards(role)) for role in job.roles]
     chosen = [getattr(job.settings, role).grouping() for role in job.roles]
     says_nothing = not (any(chosen) or any(grouping for _, grouping in chain(*groupings)))  # so 0.1.0's key stands
-    return shards, job.settings.model.logit_scale, model, *([] if says_nothing else [chosen, groupings])
+    return (
+        shards,
+        job.settings.model.logit_scale,
+        model,
+        *([] if says_nothing else [chosen, groupings]),
+        *_screen_key(job),
+    )
+
+
+def _screen_key(job: "Job") -> list[object]:
+    """Empty without a screen, so that it leaves the keys of such runs as they are."""
+    settings = job.settings
+    if not settings.embed.screen:
+        return []
+    passed = settings.select.fraction, earlier_identity(job)
+    return [SCREEN_FORMAT, settings.embed.screen_sample, settings.seed, job.names_key(), passed]
 
 
 def still_holds(job: "Job", artifact: Artifact) -> bool:
@@ -62,37 +90,62 @@ def still_holds(job: "Job", artifact: Artifact) -> bool:
 
 
 def run_part(job: "Job", part: int, parts: int) -> None:
-    _embed_shards(job, _all_shards(job)[part::parts], _checked_encoder(job), "embed")
+    encoder = _checked_encoder(job)
+    screen = _screen(job, encoder, part, parts)  # which embeds the target
+    embed_shards(job, (job.shards("pool") if screen else _all_shards(job))[part::parts], encoder, "embed", screen)
 
 
 def run(job: "Job", out: Path) -> Summary:
-    from clipsieve.features.stored import SHARDS_FILE, write_heads
-
     encoder = _checked_encoder(job)
+    screen = _screen(job, encoder)
     summary: Summary = {}
-    stored: dict[str, list[Artifact]] = {}
+    stored: dict[Role, list[Artifact]] = {}
     for role in reversed(job.roles):  # the target is small, so its faults show in seconds
-        shards = sorted(job.shards(role), key=job.feature_key)
-        stored[role] = _embed_shards(job, shards, encoder, f"embed {role}")
-        summary[role] = counts = write_index(out, role, stored[role], [shard.name for shard in shards])
-        require_readable(role, counts["pairs"], counts["reasons"], job.settings.embed.max_unreadable)
-        if counts["skipped"]:
-            causes = main_causes(counts["reasons"])
-            log.warning("embed: %d pairs of the %s are skipped and listed (%s)", counts["skipped"], role, causes)
-    (out / SHARDS_FILE).write_text(json.dumps({role: [shard.key for shard in stored[role]] for role in stored}))
-    write_heads(out, _heads(job, encoder, chain(*stored.values())))
+        its_screen = screen if role == "pool" else None
+        stored[role] = embed_shards(job, in_order(job, role), encoder, f"embed {role}", its_screen)
+        summary[role] = counts = index_shards(job, out, role, stored[role])
+        if unusable := _unusable(counts):
+            causes = main_causes(unusable)
+            log.warning("embed: %d pairs of the %s are skipped and listed (%s)", sum(unusable.values()), role, causes)
+    write_keys_and_heads(job, out, stored, encoder, screen)
     hashes = [
         group_hashes(job, role, pq.read_table(out / f"{role}.parquet", columns=["hash"])["hash"].to_numpy())
         for role in job.roles
     ]
     for role, groups in zip(job.roles, numbered(hashes), strict=True):
         summary[role] |= _write_groups(out, role, groups, getattr(job.settings, role).group_column)
-    return summary | {"headline": "\n".join(_headline(role, summary[role]) for role in job.roles)}
+    lines = [_headline(role, summary[role]) for role in job.roles]
+    if screen:
+        summary["screen"] = {"screened": summary["pool"]["reasons"].get(SCREENED, 0)} | screen.estimates
+        lines += _screen_lines(summary["screen"])
+    return summary | {"headline": "\n".join(lines)}
+
+
+def _screen(job: "Job", encoder: "Callable[[], Encoder]", part: int = 0, parts: int = 1) -> "StoredScreen | None":
+    if not job.settings.embed.screen:
+        return None
+    from clipsieve.stages.screen import learn_screen
+
+    return learn_screen(job, encoder, part, parts)
+
+
+def _unusable(counts: Summary) -> dict[str, int]:
+    return {reason: count for reason, count in counts["reasons"].items() if reason != SCREENED}
+
+
+def _screen_lines(screen: Summary) -> list[str]:
+    if not screen["screened"]:
+        return ["screen: every pair passed"]
+    lines = [SCREEN_HEADLINE.format(**screen)]
+    if screen["missed"] > MUCH_MISSED * screen["in_reach"] or screen["missed_at_most"] > screen["in_reach"]:
+        lines.append("that may be much of your domain; raise embed.screen_sample, or unset embed.screen")
+        log.warning("embed: %s; %s", *lines)
+    return lines
 
 
 def group_hashes(job: "Job", role: Role, uid_hashes: np.ndarray) -> np.ndarray:
     """The secret hash of the group of each of these pairs."""
-    return ShardGroups(job.store).hashes(sorted(job.shards(role), key=job.feature_key), uid_hashes)
+    return ShardGroups(job.store).hashes(in_order(job, role), uid_hashes)
 
 
 def _write_groups(out: Path, role: Role, groups: np.ndarray, column: object) -> Summary:
@@ -108,15 +161,12 @@ def _headline(role: Role, counts: Summary) -> str:
     groups = f"{counts['groups']:,} patient groups" if counts["groups"] else "no patient groups"
     if 0 < counts["grouped"] < counts["pairs"]:
         groups += f" ({counts['pairs'] - counts['grouped']:,} pairs have none)"
+    counts = counts | {"skipped": sum(_unusable(counts).values())}
     return f"{HEADLINE.format(role=role, **counts)}, {groups}"
 
 
 def _all_shards(job: "Job") -> list[Shard]:
     return [shard for role in job.roles for shard in job.shards(role)]
-
-
-def _not_yet_stored(job: "Job", shards: Iterable[Shard]) -> list[Shard]:
-    return [shard for shard in shards if not job.store.find("features", job.feature_key(shard))]
 
 
 def _checked_encoder(job: "Job") -> "Callable[[], Encoder]":
@@ -128,52 +178,11 @@ def _checked_encoder(job: "Job") -> "Callable[[], Encoder]":
     return encoder
 
 
-def _embed_shards(job: "Job", shards: Sequence[Shard], encoder: "Callable[[], Encoder]", label: str) -> list[Artifact]:
-    from clipsieve.features.embedding import copy_embeddings, embed_images
-
-    def write(shard: Shard, out: Path) -> Summary:
-        if isinstance(shard, StoredShard):
-            summary = copy_embeddings(shard, out)
-            advance(summary["pairs"])
-            return summary
-        dtype = "float32" if job.settings.embed.precision == "fp32" else "float16"
-        items = groups.noting(shard)
-        return embed_images(shard, items, encoder(), out, past_heads=job.identity_heads, dtype=dtype, advance=advance)
-
-    def stored(shard: Shard) -> Artifact:
-        features = job.store.make("features", job.feature_key(shard), partial(write, shard))
-        groups.stored(shard)
-        return features
-
-    groups, missing = ShardGroups(job.store), _not_yet_stored(job, shards)
-    counted = missing[:SHARDS_COUNTED]
-    estimate = sum(shard.count() for shard in counted) * len(missing) // max(1, len(counted))
-    with progress(label, estimate, "pairs") as advance:
-        return list(map(stored, shards))
-
-
-def _heads(job: "Job", encoder: "Callable[[], Encoder]", stored: Iterable[Artifact]) -> "Heads":
-    """The heads that the stored features enter."""
-    from clipsieve.methods.heads import Heads
-
-    scale = job.settings.model.logit_scale
-    if not job.identity_heads:
-        heads = encoder().heads
-        return replace(heads, log_scale=heads.log_scale.new_tensor(math.log(scale))) if scale else heads
-    widths = sorted({width for shard in stored if shard.summary["pairs"] for width in shard.summary["widths"]})
-    if len(widths) > 1:
-        raise UserError(
-            f"the embeddings differ in width ({', '.join(map(str, widths))}); "
-            "all those of the pool and the target must be of one model"
-        )
-    return Heads.identity(widths[0], scale or float(encoder().heads.log_scale.exp()))
-
-
 DEFINITION = Definition(
     check=check,
     key=key,
     still_holds=still_holds,
     run=run,
     run_part=run_part,
-    pieces=lambda job: len(_not_yet_stored(job, _all_shards(job))),
+    pieces=lambda job: len(not_yet_stored(job, _all_shards(job))),
 )

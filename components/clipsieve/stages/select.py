@@ -79,7 +79,7 @@ def run(job: "Job", out: Path) -> Summary:
         "out_of_reach": chosen.out_of_reach,
         "refilled": chosen.refilled,
     }
-    lines = _size_lines(chosen, select, len(pool))
+    lines = _size_lines(chosen, select, len(pool.census()))
     if selector_of(select).needs_target and job.names():
         lines.append(f"the target is {len(job.names()):,} names, for which their best pool pairs stand in")
     elif select.method == "coverage" and 1 < (examples := len(job.before_decisions().domain())) < SMALL_TARGET:
@@ -170,7 +170,8 @@ def _decision_counts(job: "Job", pool: "Features", given: "Given", out: Path) ->
         "corrected": sum(len(decided.captions) for decided in placed.values()),
     }
     lines, ignored = [f"decisions: {_listed(counts) or 'none has an effect'}"], []
-    for reason, uids, words in (("unknown", unknown, "an unknown uid"), ("refused", refused, "test data to keep")):
+    no_pair = "an unknown uid or a screened pair" if pool.screening else "an unknown uid"
+    for reason, uids, words in (("unknown", unknown, no_pair), ("refused", refused, "test data to keep")):
         counts[reason] = len(uids)
         ignored += [{"uid": uid, "reason": reason} for uid in uids]
         if uids:

@@ -42,10 +42,8 @@ def write_contents(
     else:
         pq.write_table(public, data / "subset.parquet")
 
-    contents = np.empty(len(pool), np.uint64)  # in uid order, so the pool's identity survives resharding
-    for shard_rows in np.split(pool.as_stored(), np.cumsum(np.bincount(pool.shards))[:-1]):
-        contents[shard_rows] = pool.column("content", shard_rows)
-    pool_identity, corrections = _digest(pool.hashes, contents), pool.corrections()
+    contents, corrections, readable = _contents(pool), pool.corrections(), pool.census()
+    pool_identity = _digest(readable.hashes, contents if readable is pool else _contents(readable))
     for row, caption in zip(pool.rows_of(list(corrections)), corrections.values(), strict=True):
         contents[row] = corrected_content(int(contents[row]), caption)
     rows = pool.rows_of(subset["uid"])
@@ -57,8 +55,16 @@ def write_contents(
     return {
         "identity": key_of(members, prototypes, *filter(None, [decisions])),
         "pairs": len(subset),
-        "pool": {"identity": pool_identity, "pairs": len(pool)},
+        "pool": {"identity": pool_identity, "pairs": len(readable)},
     }
+
+
+def _contents(pool: "Features") -> np.ndarray:
+    """In uid order, so the pool's identity survives resharding."""
+    contents = np.empty(len(pool), np.uint64)
+    for shard_rows in np.split(pool.as_stored(), np.cumsum(np.bincount(pool.shards))[:-1]):
+        contents[shard_rows] = pool.column("content", shard_rows)
+    return contents
 
 
 def read_members(data: Path) -> pa.Table:

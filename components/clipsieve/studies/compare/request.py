@@ -50,6 +50,7 @@ class Request:
             raise UserError("compare judges subsets on a part of the target, but there is none; set target.path")
         selections = self.selections(settings)
         changes = {
+            "embed.screen": False,  # it would see the held-out pairs, and choose for the baselines too
             "hygiene.target_holdout": self.held_out,
             "score.methods": sorted({name for select in selections for name in scores_read(select)}),
             "select.method": selections[0].method,

@@ -1,0 +1,122 @@
+"""The screen: which pairs of a pool are worth embedding, judged by their captions.
+
+1. A random sample is embedded, and coverage says which of its pairs are in the target's reach.
+2. Their captions point to more such pairs, which are embedded too: among few neighbours, reach comes out too wide.
+   So are far pairs, if the sample has too few of them for training's anchors.
+3. A classifier learns reach from the captions of all these, and passes every pair that has a fair chance.
+
+The sample stands for the pool wherever later stages need its average, and shows how much the screen misses.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_matrix
+from scipy.stats import beta
+
+from clipsieve.features.stored import Features, blocks, by_row
+from clipsieve.methods.caption_words import chances, fit_weights, letter_runs, unseen_chances
+
+CAPTIONS_SEARCHED = 16  # for each pair of the sample, in step 2 and to meet a budget
+FAIR_CHANCE, GOOD_CHANCE, EVEN_CHANCE = 0.1, 0.35, 0.5
+SPARE = 1.5  # pairs for each that a budget or the anchors need, since hygiene and validation take some
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Passes some pairs by name and, if it has `weights`, others by their captions."""
+
+    named: np.ndarray  # the hashes of their uids, sorted
+    weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+    least_chance: float = FAIR_CHANCE
+
+    @property
+    def reads_captions(self) -> bool:
+        return len(self.weights) > 0
+
+    def passes(self, pairs: pa.Table) -> np.ndarray:
+        """A flag for each row of a table with `hash` and `caption`."""
+        hashes = pairs["hash"].to_numpy()
+        passed = self.named.searchsorted(hashes, "right") > self.named.searchsorted(hashes)
+        if self.reads_captions:
+            passed |= chances(letter_runs(pairs["caption"].to_pylist()), self.weights) >= self.least_chance
+        return np.asarray(passed)
+
+    def write(self, folder: Path) -> None:
+        for name, value in vars(self).items():
+            np.save(folder / f"{name}.npy", value)
+
+    @staticmethod
+    def read(folder: Path) -> "Screen":
+        return Screen(**{file.stem: np.load(file) for file in folder.glob("*.npy")})
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """The embedded pairs, in the order of their rows, and after them the target's captions."""
+
+    hashes: np.ndarray  # of the embedded pairs
+    runs: csr_matrix
+    closeness: np.ndarray
+
+    @staticmethod
+    def of(embedded: Features, closeness: np.ndarray, target_captions: Sequence[str]) -> "Lessons":
+        runs = letter_runs([*embedded.column("caption", np.arange(len(embedded))), *target_captions])
+        return Lessons(embedded.hashes, runs, np.append(closeness, np.ones(len(target_captions))))
+
+    @property
+    def near(self) -> np.ndarray:
+        return self.closeness > 0
+
+
+def first_look(pool: Features, size: int) -> Screen:
+    """In the run's own order, so that a later stage's sample of the embedded pairs begins as one of the whole pool."""
+    return Screen(np.sort(pool.hashes[pool.shuffled(pool.seed)[:size]]))
+
+
+def second_look(pool: Features, size: int, lessons: Lessons, far: np.ndarray, fewest_far: int) -> Screen:
+    """`far` flags the far ones among the lessons. `fewest_far` are of use to training, and fewer are not."""
+    weights = [fit_weights(lessons.runs, wanted) for wanted in (lessons.near, far)]
+    hashes, found = (values[size:] for values in _search(pool, size, weights))
+    promising, distant = hashes[found[:, 0] >= GOOD_CHANCE][:size], hashes[found[:, 1] >= EVEN_CHANCE]
+    lacking = max(0, round(SPARE * fewest_far) - far.sum()) if far.sum() + len(distant) >= fewest_far else 0
+    return Screen(np.union1d(lessons.hashes, np.concatenate([promising, distant[:lacking]])))
+
+
+def last_look(pool: Features, size: int, lessons: Lessons, named: np.ndarray, share: float | None) -> Screen:
+    """The pairs of the `named` hashes pass too, and enough to fill a subset of this `share` of the pool."""
+    weights, least = fit_weights(lessons.runs, lessons.near), FAIR_CHANCE
+    if share and SPARE * share >= 1:
+        least = 0
+    elif share:
+        _, found = _search(pool, size, [weights])
+        least = min(least, float(np.quantile(found, 1 - SPARE * share, method="lower")))
+    return Screen(np.union1d(lessons.hashes, named), weights, least)
+
+
+def estimate_missed(screen: Screen, lessons: Lessons, sample: Screen, pool: int) -> dict[str, int]:
+    """How many of the pool's pairs are in reach, and how many of those do not pass, by the random sample."""
+    rows = np.flatnonzero(np.isin(lessons.hashes, sample.named))
+    near = rows[lessons.near[rows]]
+    missed = int(np.count_nonzero(unseen_chances(lessons.runs, lessons.near, near) < screen.least_chance))
+    most = beta.ppf(CONFIDENCE, missed + 1, len(rows) - missed) if missed < len(rows) else 1
+    others = pool - len(rows)
+    return {
+        "sample": len(rows),
+        "in_reach": round(len(near) / len(rows) * pool),
+        "missed": round(missed / len(rows) * others),
+        "missed_at_most": round(most * others),
+    }
+
+
+def _search(pool: Features, size: int, weights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes of the first pairs in the run's random order, and their chances under each of `weights`."""
+    searched = pool.only(pool.shuffled(pool.seed)[: size * CAPTIONS_SEARCHED])
+    sweep, order = blocks(searched.as_stored()), searched.shuffled(pool.seed)
+    runs = (letter_runs(searched.column("caption", rows)) for rows in sweep)
+    found = by_row(sweep, (np.stack([chances(block, its) for its in weights], 1) for block in runs))
+    return searched.hashes[order], found[order]
