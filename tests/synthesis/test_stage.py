@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, PngImagePlugin
 
 import clipsieve
@@ -15,6 +16,7 @@ from clipsieve.settings.load import load_settings
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_part
 from clipsieve.synthesis.output import read_pairs
+from pretend_gpu import pretend_gpu
 
 POOL = {uid: (image, caption) for uid, image, caption in toy.colour_pairs(60)}
 
@@ -148,6 +150,13 @@ def test_generated_pairs_are_a_pool_marked_as_synthetic(unclip_run):
     for pair in pairs:
         assert pair["synthetic"] and not pair["copy"] and pair["caption"] == POOL[pair["caption_uid"]][1]
         assert pair["caption_uid"] in pair["members"] and {*pair["members"], *pair["nearest_uids"]} <= set(POOL)
+
+
+def test_a_pretend_gpu_draws_in_fp16(unclip_run):
+    with pretend_gpu() as card:
+        result, _ = synthesize(unclip_run | {"embed.batch_size": 16})
+    assert torch.float16 in card.product_types
+    assert [pixels(pair.image).shape for pair in as_pool(result.path)] == [(32, 32, 3)] * 4
 
 
 def test_parts_and_a_killed_run_give_the_images_of_one_run(unclip_run, decoded, tmp_path):

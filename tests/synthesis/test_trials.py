@@ -7,6 +7,7 @@ import torch
 import toy
 from clipsieve.studies.prototypes.student import Backbone, train_student
 from clipsieve.studies.prototypes.trials import TrialResult, as_table
+from pretend_gpu import pretend_gpu
 
 
 @pytest.fixture(scope="session")
@@ -55,6 +56,18 @@ def test_the_backbone_learns_only_when_asked_and_only_in_a_copy(tiny_backbone, t
     student = train_student(backbone, images, torch.eye(4).repeat(2, 1), steps=3, seed=0, train_backbone=train_backbone)
     assert backbone.copy().features(images).equal(before)
     assert student.backbone.features(images).equal(before) != train_backbone
+
+
+@pytest.mark.parametrize("train_backbone", [False, True])
+def test_a_pretend_gpu_trains_the_cpus_student(tiny_backbone, train_backbone):
+    def heads():
+        backbone, images = Backbone.load(tiny_backbone, "fp32"), [image for _, image, _ in toy.colour_pairs(8)]
+        text = torch.eye(4).repeat(2, 1)
+        return train_student(backbone, images, text, steps=2, seed=0, train_backbone=train_backbone).heads.flat()
+
+    with pretend_gpu():
+        on_gpu = heads()
+    torch.testing.assert_close(on_gpu, heads())
 
 
 def test_the_table_gives_the_mean_and_the_deviation():

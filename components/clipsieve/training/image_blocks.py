@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from clipsieve.features.stored import sample_embeddings
+from clipsieve.hardware import compute_dtype
 from clipsieve.methods.heads import Heads
 from clipsieve.training.heads import StoredTower, gathered_features
 from clipsieve.training.last_blocks import CacheBudget, CachingTower, freeze_before
@@ -46,6 +47,7 @@ class ImageLearner(Learner):
             frozen=("image", "text", "log_scale"),
             bias=phase.logit_bias,
             group=phase.group,
+            dtype=compute_dtype(phase.settings.precision, first.device),
         )
         ids, rows = np.unique(self.caption_ids[: len(self.weights)], return_index=True)
         drawn = np.random.default_rng(phase.recipe.seed).permutation(len(ids))[:MOST_NEGATIVES]
@@ -66,7 +68,7 @@ class ImageLearner(Learner):
         for start in range(0, len(drawn), images.micro_batch_size):
             some = drawn[start : start + images.micro_batch_size]
             embedded = self.heads.embed_image(images(images.load(self._anchor_rows[some])))
-            (ANCHOR_WEIGHT / count * (embedded - self._stored[some]).square().sum()).backward()
+            self.loss_scale.backward(ANCHOR_WEIGHT / count * (embedded - self._stored[some]).square().sum())
         return loss
 
     def _contrast(self, batch: Batch, image: Tensor, captions: Tensor, recipe: Recipe) -> Contrast:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from clipsieve.features.stored import hash64
 from clipsieve.methods.heads import Heads
+from clipsieve.training.loss_scale import LossScale
 from clipsieve.training.losses import Contrast
 from clipsieve.training.process_group import ProcessGroup
 from clipsieve.training.recipe import Recipe
@@ -69,11 +70,12 @@ class Learner:
         frozen: Sequence[str] = (),  # fields of `heads`
         bias: float | None = None,
         group: ProcessGroup | None = None,
+        dtype: torch.dtype = torch.float32,  # of the backbone's arithmetic
     ) -> None:
         copies = {name: tensor.detach().contiguous().clone() for name, tensor in vars(heads).items()}
         self.heads = Heads(*(nn.Parameter(tensor, name not in frozen) for name, tensor in copies.items()))
         self.towers, self.caption_ids, self.group = towers, caption_ids, group or ProcessGroup()
-        self.device = heads.image.device
+        self.device, self.loss_scale = heads.image.device, LossScale(dtype)
         self.weights = weights.to(self.device, torch.float32)
         self.bias = nn.Parameter(torch.tensor(bias or 0.0, device=self.device))
         self.parameters = [*vars(self.heads).values(), self.bias, *backbone]
@@ -121,11 +123,14 @@ class Learner:
 
     def backward(self, batch: Batch, recipe: Recipe) -> Tensor:
         """Set every parameter's gradient to that of the whole batch's loss, and return the loss."""
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss = self._own_gradients(batch, recipe)
-        self.group.all_reduce(*(gradient_of(parameter) for parameter in self.parameters if parameter.requires_grad))
-        return loss
+        while True:
+            for parameter in self.parameters:
+                parameter.grad = None
+            loss = self._own_gradients(batch, recipe)
+            gradients = [gradient_of(parameter) for parameter in self.parameters if parameter.requires_grad]
+            self.group.all_reduce(*gradients)
+            if self.loss_scale.undo(gradients):
+                return loss
 
     def _own_gradients(self, batch: Batch, recipe: Recipe) -> Tensor:
         """Add this process's part of them."""
@@ -207,7 +212,7 @@ class Learner:
         for block in contrast.blocks(self.group.share(len(weights))):
             loss = contrast.pair_losses(recipe.loss, block) @ weights[block]
             if loss.requires_grad:
-                loss.backward()
+                self.loss_scale.backward(loss)
             total += loss.detach()
         self.group.all_reduce(total)
         return total

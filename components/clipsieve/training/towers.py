@@ -1,4 +1,4 @@
-"""The backbones in training, and the scope `full`: bf16 arithmetic on fp32 weights.
+"""The backbones in training, and the scope `full`: half-precision arithmetic on fp32 weights.
 
 They stay in evaluation mode. With no dropout and fixed batch statistics, a micro-batch gives the same features in both
 passes of gradient caching, whatever else is in it.
@@ -13,15 +13,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import open_clip
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from clipsieve.errors import UserError
-from clipsieve.hardware import best_device, compute_dtype
-from clipsieve.io.prefetch import map_ahead
+from clipsieve.hardware import autocast, best_device, compute_dtype, pinned, send
 from clipsieve.models.convolutions import unstride_pointwise_convolutions
+from clipsieve.models.feed import Feed
 from clipsieve.models.inputs import ModelInputs
 from clipsieve.models.windows import mean_of_windows
 from clipsieve.progress import log
@@ -51,17 +50,14 @@ class BackboneTower:
     piece_size: int  # inputs in one call of the model
 
     def load(self, rows: np.ndarray) -> Tensor:
-        if not self.blank.is_cuda:
-            return self.read(rows)
-        with torch.cuda.device(self.blank.device):  # a new thread starts on the first GPU
-            return self.read(rows).pin_memory()
+        return pinned(self.read(rows), self.blank.device)
 
     def __call__(self, loaded: Tensor) -> Tensor:
-        inputs = loaded.to(self.blank.device, non_blocking=True)
+        inputs = send(loaded, self.blank.device)
         return torch.cat([self.autocast_encode(piece) for piece in inputs.split(self.piece_size)])
 
     def autocast_encode(self, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+        with autocast(inputs.device, self.dtype):
             return self.encode(inputs).float()
 
 
@@ -76,32 +72,28 @@ def backbone_towers(phase: Phase, default_micro_batch: int = MICRO_BATCH_SIZE) -
     dtype = compute_dtype(phase.settings.precision, device)
     micro_batch_size = phase.settings.micro_batch_size or default_micro_batch
     backbone, inputs = phase.model.backbone.to(device, torch.float32), ModelInputs(phase.model, dtype)
+    feed = Feed(inputs, device)
     if device.type == "cpu":
         unstride_pointwise_convolutions(backbone)
     for name in ("logit_scale", "logit_bias"):  # the learner has its own
         if getattr(backbone, name) is not None:
             getattr(backbone, name).requires_grad_(False)
 
-    def read_images(rows: np.ndarray) -> Tensor:
-        pictures = map_ahead(lambda file: np.asarray(inputs.picture(file)), pairs.images(rows), ahead=len(rows))
-        return torch.from_numpy(np.stack(list(pictures)))
-
     def find_blocks(stacks: Sequence[str]) -> list[nn.Module]:
         modules = dict(backbone.named_modules())
         return next((list(modules[name].children()) for name in stacks if name in modules), [])
 
-    size = open_clip.get_model_preprocess_cfg(backbone)["size"]
     image = BackboneTower(
-        read=read_images,
+        read=partial(feed.batch, pairs.images),
         encode=lambda batch: backbone.encode_image(inputs.normalized(batch)),
         blocks=find_blocks(IMAGE_STACKS),
-        blank=torch.zeros(1, *np.broadcast_to(size, 2), 3, dtype=torch.uint8, device=device),
+        blank=torch.zeros(1, *inputs.shape, dtype=torch.uint8, device=device),
         pools_by_input=False,
         dtype=dtype,
         micro_batch_size=micro_batch_size,
         piece_size=CPU_IMAGES if device.type == "cpu" else micro_batch_size,
     )
-    tokens, encode_text = inputs.tokens, backbone.encode_text
+    tokens, encode_text = feed.tokens, backbone.encode_text
     if phase.long_captions == "mean":
         tokens, encode_text = inputs.window_tokens, partial(mean_of_windows, encode_text)
     text = replace(
@@ -127,6 +119,7 @@ def backbone_learner(phase: Phase, towers: Sequence[Tower], learning_blocks: Seq
         frozen=["image"] if phase.model.image_head_added else [],
         bias=phase.logit_bias,
         group=phase.group,
+        dtype=compute_dtype(phase.settings.precision, best_device()),
     )
 
 
