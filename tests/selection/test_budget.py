@@ -1,14 +1,11 @@
 """An unset fraction stops where the useful pairs end. A given one is honoured, and the run says at what price."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import clipsieve
 import toy
 from clipsieve import UserError
-from clipsieve.features import subsets
-from clipsieve.selection import choose
 
 
 def pairs(name, count, seed, domain=None):
@@ -63,25 +60,3 @@ def test_only_a_given_fraction_takes_back_what_hygiene_rejected(run_on, method):
     assert unset["pairs"] <= 20 and unset["left_out"]["duplicate"] == 380
     given = clipsieve.run(settings | {"select.fraction": 0.1}, until="select")["select"].summary
     assert given["pairs"] == 40 and "20 of them rejected by hygiene" in given["headline"]
-
-
-def test_scores_are_read_when_their_uids_pass_two_gigabytes(monkeypatch):
-    rows, length = 2100, 2**20
-    letters = np.random.default_rng(0).integers(97, 123, rows + length, np.uint8).tobytes()
-    shared = pa.py_buffer(letters)  # each uid is a window on it, so the test needs 1 MB
-    chunks = [
-        pa.StringArray.from_buffers(1, pa.py_buffer(np.int32([row, row + length])), shared) for row in range(rows)
-    ]
-    table = pa.table({"uid": pa.chunked_array(chunks), "clip_score": np.arange(rows, dtype="f4")})
-    monkeypatch.setattr(choose.pq, "read_table", lambda *_, **__: table)
-    scores = choose.read_scores([], "clip_score")
-    assert scores.tolist() == sorted(range(rows), key=lambda row: letters[row : row + 32])
-
-
-def test_a_subset_is_written_when_its_uids_lie_beyond_two_gigabytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(subsets, "UIDS_PER_ARRAY", 2, raising=False)
-    letters = np.zeros(2**31 + 3, np.uint8)  # untouched pages take no memory
-    letters[-3:] = list(b"abc")
-    uids = pa.LargeStringArray.from_buffers(3, pa.py_buffer(2**31 + np.arange(4)), pa.py_buffer(letters))
-    subsets.write_subset(tmp_path, pa.chunked_array([uids]), np.ones(3), np.ones(3))
-    assert subsets.read_subset(tmp_path)["uid"].equals(pa.chunked_array([["a", "b", "c"]]))

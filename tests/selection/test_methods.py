@@ -87,8 +87,10 @@ def test_most_instructive_matches_refitting_the_regression_for_every_candidate()
 
 def test_reach_does_not_depend_on_the_blocks():
     target, pool = (units(9), units(9, seed=1)), (units(100, seed=2), units(100, seed=3))
-    nearest, closeness = coverage.reach(target, [pool], len(pool[0]))
-    in_blocks = coverage.reach(target, zip(pool[0].split(3), pool[1].split(3), strict=True), len(pool[0]))
+    nearest, closeness = coverage.reach(target, [coverage.survey(target, [pool], 100)], 100)
+    pieces = zip(pool[0].split(33), pool[1].split(33), strict=True)
+    surveys = [coverage.survey(target, zip(x.split(3), y.split(3), strict=True), len(x)) for x, y in pieces]
+    in_blocks = coverage.reach(target, surveys, 100)
     assert (
         nearest.tolist() == in_blocks[0].tolist() == (pool[0] @ target[0].T + pool[1] @ target[1].T).argmax(1).tolist()
     )

@@ -6,14 +6,17 @@ The few suspects that remain are judged against their true neighbours, which a s
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from clipsieve.features.stored import ROWS_PER_GATHER, Features, blocks, by_row, unit_embeddings
+from clipsieve.features.stored import ROWS_PER_GATHER, Features, blocks, for_each_row, unit_embeddings
 from clipsieve.methods import copies
+from clipsieve.methods.blockwise import row_type
 from clipsieve.methods.copies import NO_MATCH, WORDS, Limits, SignHash
+from clipsieve.store.crew import ALONE, Crew
 
 THUMBNAILS = Limits(crowd=16, share=0.25, rounding=0.05, tiny=0.75, never=3.5)  # in grey levels
 EMBEDDINGS = Limits(crowd=16, share=0.25, rounding=0.005, tiny=0.04, never=0.25)
@@ -23,6 +26,8 @@ SAMPLE = 2048
 SAME_CAPTION = 0.95  # the cosine above which two captions say the same
 BLANK = 4.0  # a thumbnail whose grey levels vary less than this identifies nothing
 SAME_BLANK_IMAGE = 0.995  # the cosine that must then be reached as well
+# A suspect's neighbours take 0.7 kB, and each round sorts the pool anew, so rounds are bounded in size and number.
+SUSPECTS_PER_ROUND, MOST_ROUNDS = 2**20, 24
 
 
 @dataclass(frozen=True)
@@ -49,74 +54,100 @@ def images_and_texts(
         yield Images(image, features.thumbnails(block) if thumbnails else None), text
 
 
-def find_duplicates(features: Features) -> np.ndarray:
+def find_duplicates(features: Features, crew: Crew = ALONE) -> np.ndarray:
     """For each row, the first row with the same image and the same caption; itself, if there is none before it."""
-    pool, originals = _Detector(features, features.has_images), np.arange(len(features))
+    return crew.once(partial(_originals, _Detector(features, features.has_images, crew)))
+
+
+def find_copies(features: Features, tests: Images, crew: Crew = ALONE) -> np.ndarray:
+    """For each row, the row of `tests` that its image copies, or NO_MATCH. Captions play no part."""
+    variants = Images(tests.embeddings, None)
+    if features.has_images and tests.thumbnails is not None:
+        variants = Images(tests.embeddings, copies.orientations(tests.thumbnails, QUARTER_TURNS))
+    matches = crew.once(partial(_copied, _Detector(features, variants.thumbnails is not None, crew), variants))
+    matches[matches != NO_MATCH] %= len(tests)
+    return matches
+
+
+def _originals(pool: "_Detector") -> np.ndarray:
     image_hashes, caption_hashes = pool.hashes[:, :WORDS], pool.hashes[:, WORDS]
-    earlier = copies.nearest_earlier(pool.hashes)
+    suspects, earlier = _matched(copies.nearest_earlier(pool.hashes))
+    distances = pool.pair_distances(suspects, earlier)
+    identical, originals = (
+        distances <= pool.limits.rounding,
+        np.arange(len(pool.hashes), dtype=row_type(len(pool.hashes))),
+    )
+    originals[suspects[identical]] = earlier[identical]
 
-    rows = np.flatnonzero(earlier != NO_MATCH)
-    distances = pool.pair_distances(rows, earlier[rows])
-    identical = distances <= pool.limits.rounding
-    originals[rows[identical]] = earlier[rows[identical]]
-
-    rows = rows[~identical & np.isfinite(distances)]
-    near = copies.neighbours(image_hashes[rows], image_hashes)
-    to_near = pool.neighbour_distances(rows, near, pool.signatures)
-    radius = copies.clump_radius(torch.from_numpy(to_near), pool.limits).numpy()
-    # Among look-alikes the likest hash need not be the nearest image, so a neighbour in the clump comes first.
-    same_caption = caption_hashes[near] == caption_hashes[rows, None]
-    twins = (to_near <= radius[:, None]) & (near < rows[:, None]) & same_caption
-    first_twins = near[np.arange(len(rows)), twins.argmax(1)]
-    partners = np.where(twins.any(1), first_twins, earlier[rows])
-    in_clump = pool.pair_distances(rows, partners) <= radius
-    originals[rows[in_clump]] = partners[in_clump]
+    for unsure in pool.in_rounds(np.flatnonzero(~identical & np.isfinite(distances))):
+        rows = suspects[unsure]
+        near = copies.neighbours(image_hashes[rows], image_hashes)
+        to_near = pool.neighbour_distances(rows, near, pool.signatures)
+        radius = copies.clump_radius(torch.from_numpy(to_near), pool.limits).numpy()
+        # Among look-alikes the likest hash need not be the nearest image, so a neighbour in the clump comes first.
+        same_caption = caption_hashes[near] == caption_hashes[rows, None]
+        twins = (to_near <= radius[:, None]) & (near < rows[:, None]) & same_caption
+        first_twins = near[np.arange(len(rows)), twins.argmax(1)]
+        partners = np.where(twins.any(1), first_twins, earlier[unsure])
+        in_clump = pool.pair_distances(rows, partners) <= radius
+        originals[rows[in_clump]] = partners[in_clump]
 
     while (originals[originals] != originals).any():  # a copy of a copy
         originals = originals[originals]
     return originals
 
 
-def find_copies(features: Features, tests: Images) -> np.ndarray:
-    """For each row, the row of `tests` that its image copies, or NO_MATCH. Captions play no part."""
-    variants = Images(tests.embeddings, None)
-    if features.has_images and tests.thumbnails is not None:
-        variants = Images(tests.embeddings, copies.orientations(tests.thumbnails, QUARTER_TURNS))
-    pool = _Detector(features, variants.thumbnails is not None)
+def _copied(pool: "_Detector", variants: Images) -> np.ndarray:
+    """For each row, the row of `variants` that it copies, or NO_MATCH."""
     hashes = pool.hashes[:, :WORDS]
     test_hashes = np.vstack([pool.hash(variants[block].signatures()) for block in blocks(np.arange(len(variants)))])
-    matches = copies.nearest_among(hashes, test_hashes)
+    suspects, matches = _matched(copies.nearest_among(hashes, test_hashes))
 
-    distances = np.full(len(features), np.inf, np.float32)
-    suspects = blocks(np.flatnonzero(matches != NO_MATCH))
-    for block, (images, _) in zip(suspects, pool.read(suspects), strict=True):
-        distances[block] = pool.image_distances(images, variants[matches[block]])
+    distances = np.empty(len(suspects), np.float32)
+    for places, (images, _) in zip(blocks(np.arange(len(suspects))), pool.read(blocks(suspects)), strict=True):
+        distances[places] = pool.image_distances(images, variants[matches[places]])
     copied = np.isfinite(distances)
 
     # A domain may be rare in the pool and common among the test images, so both give neighbours.
-    rows = np.flatnonzero(copied & (distances > pool.limits.tiny))
-    in_pool, in_tests = copies.neighbours(hashes[rows], hashes), copies.neighbours(hashes[rows], test_hashes)
-    to_pool = pool.neighbour_distances(rows, in_pool, pool.signatures)
-    to_tests = pool.neighbour_distances(rows, in_tests, lambda wanted: variants[wanted].signatures())
-    to_near = torch.from_numpy(np.sort(np.hstack([to_pool, to_tests]))[:, : copies.NEIGHBOURS])
-    to_match = torch.from_numpy(distances[rows])
-    in_clump = to_match <= copies.clump_radius(to_near, pool.limits)
-    copied[rows] = (in_clump | copies.stand_out(to_match, to_near, pool.limits)).numpy()
-    return np.where(copied, matches % len(tests), NO_MATCH)
+    for unsure in pool.in_rounds(np.flatnonzero(copied & (distances > pool.limits.tiny))):
+        rows = suspects[unsure]
+        to_pool = pool.neighbour_distances(rows, copies.neighbours(hashes[rows], hashes), pool.signatures)
+        in_tests = copies.neighbours(hashes[rows], test_hashes)
+        to_tests = pool.neighbour_distances(rows, in_tests, lambda wanted: variants[wanted].signatures())
+        to_near = torch.from_numpy(np.sort(np.hstack([to_pool, to_tests]))[:, : copies.NEIGHBOURS])
+        to_match = torch.from_numpy(distances[unsure])
+        in_clump = to_match <= copies.clump_radius(to_near, pool.limits)
+        copied[unsure] = (in_clump | copies.stand_out(to_match, to_near, pool.limits)).numpy()
+    found = np.full(len(hashes), NO_MATCH, row_type(len(variants)))
+    found[suspects[copied]] = matches[copied]
+    return found
+
+
+def _matched(matches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have a match, and theirs."""
+    rows = np.flatnonzero(matches != NO_MATCH)
+    return rows, matches[rows]
 
 
 class _Detector:
     """Hashes and compares the images of one pool, by their thumbnails or else by their embeddings."""
 
-    def __init__(self, features: Features, by_thumbnail: bool) -> None:
+    def __init__(self, features: Features, by_thumbnail: bool, crew: Crew) -> None:
         self._features, self._by_thumbnail = features, by_thumbnail
         self.limits = THUMBNAILS if by_thumbnail else EMBEDDINGS
-        images, texts = next(self.read([features.shuffled(features.seed)[:SAMPLE]]))
+        images, texts = next(self.read([features.shuffled(features.seed, SAMPLE)]))
         self._sample = images.signatures()
         self.hash, hash_caption = SignHash(self._sample), SignHash(texts, words=1)
-        sweep = blocks(features.as_stored())
-        words = (np.hstack([self.hash(images.signatures()), hash_caption(texts)]) for images, texts in self.read(sweep))
-        self.hashes = by_row(sweep, words)  # for each row, the WORDS of its image and one of its caption
+
+        def words(rows: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+            for images, texts in self.read(rows):
+                yield np.hstack([self.hash(images.signatures()), hash_caption(texts)])
+
+        self.hashes = for_each_row(features, words, crew)  # the WORDS of its image, and one of its caption
+
+    def in_rounds(self, suspects: np.ndarray) -> list[np.ndarray]:
+        size = max(SUSPECTS_PER_ROUND, len(self.hashes) // MOST_ROUNDS)
+        return [suspects[start : start + size] for start in range(0, len(suspects), size)]
 
     def read(self, rows: Sequence[np.ndarray]) -> Iterator[tuple[Images, Tensor]]:
         return images_and_texts(self._features, rows, self._by_thumbnail)

@@ -7,8 +7,9 @@ import pyarrow as pa
 import torch
 
 from clipsieve.features.fates import NO_TWIN, TEST_DATA, Fate
-from clipsieve.features.stored import Features, blocks
-from clipsieve.features.subsets import ABSENT, find_rows
+from clipsieve.features.stored import Features
+from clipsieve.features.subsets import find_rows
+from clipsieve.features.uids import ABSENT
 from clipsieve.readers.decisions import Decision, Decisions
 
 LIFTED_BY_A_CAPTION = Fate.CAPTION_MISMATCH, Fate.DUPLICATE  # verdicts on the caption that was replaced
@@ -67,18 +68,19 @@ def place_decisions(
 def _same_pairs(by_row: dict[int, Decision], source: Features, other: Features) -> dict[int, Decision]:
     """Decisions on rows of `source`, for the rows of `other` that have the very same image and caption."""
     by_content = dict(zip(source.column("content", np.array(list(by_row), int)), by_row.values(), strict=True))
-    return {
-        row: by_content[content]
-        for rows in (blocks(other.as_stored()) if by_row else ())
-        for row, content in zip(rows.tolist(), other.column("content", rows), strict=True)
-        if content in by_content
-    }
+    wanted = np.array(list(by_content), np.uint64)
+    same: dict[int, Decision] = {}
+    for key, rows, places in other.by_shard(np.arange(len(other) if by_row else 0)):
+        contents = other.shard_table(key, ["content"])["content"].to_numpy()[places]
+        found = np.isin(contents, wanted)
+        same |= dict(zip(rows[found].tolist(), map(by_content.__getitem__, contents[found].tolist()), strict=True))
+    return same
 
 
 def _same_dropped_images(by_row: dict[int, Decision], pool: Features, target: Features) -> dict[int, Decision]:
     """A target that was drawn from the pool keeps uids and images, but may have labels for captions, or other files."""
     dropped = np.array([row for row, decision in by_row.items() if decision.action == "drop"], int)
-    rows = find_rows(target, pool.uids.take(dropped))
+    rows = find_rows(target, pool.uids_of(dropped))
     dropped, rows = dropped[rows != ABSENT], rows[rows != ABSENT]
     # A uid alone proves nothing: both tables may just number their rows.
     same = (torch.cosine_similarity(pool.take(dropped)[0], target.take(rows)[0]) >= SAME_IMAGE).numpy()

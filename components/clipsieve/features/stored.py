@@ -11,10 +11,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 from safetensors.torch import load_file, save_file
@@ -24,14 +24,17 @@ from clipsieve.errors import UserError
 from clipsieve.features.groups import NO_GROUP, groups_file
 from clipsieve.features.index import SKIPPED_SCHEMA
 from clipsieve.features.screened import Screening, screened_key
-from clipsieve.io.rows import row_file
-from clipsieve.methods.blockwise import join_blocks
+from clipsieve.features.uids import ABSENT, TEXT, UidFile
+from clipsieve.io.large_tables import read_tables, row_slices
+from clipsieve.io.rows import read_rows, row_file
+from clipsieve.methods.blockwise import join_blocks, row_type
 from clipsieve.methods.heads import Heads
 from clipsieve.readers.pairs import Pair, Shard, Skipped, hash64
 from clipsieve.settings.inputs import Role
 from clipsieve.store.artifacts import Store
+from clipsieve.store.crew import Arrays, Crew, pieces_for
 
-# Opening a shard costs as much as reading twenty rows from it, so rows are gathered this many at a time.
+# Opening a shard costs as much as reading a few rows from it, so rows are gathered this many at a time.
 ROWS_PER_GATHER = 16384
 ROWS_PER_BLOCK = 2048
 
@@ -50,32 +53,43 @@ class Features:
         shards = json.loads((self._embed / SHARDS_FILE).read_bytes())
         self._keys: list[str] = shards[role]
         self.screening = Screening(**shards["screen"]) if role == "pool" and "screen" in shards else None
-        self._index_file = self._embed / f"{role}.parquet"
-        columns = (_read_column(self._index_file, name).to_numpy() for name in ("hash", "shard", "place"))
-        self.hashes, self.shards, self._places = columns
-        self._part_of: tuple[Features, np.ndarray] | None = None  # after `only`: the whole, and these rows in it
+        keys = [self._stored_key(key) for key in self._keys]
+        index = self._embed / f"{role}.parquet"
+        self._uid_file = UidFile(index)
+        # These are of the whole, and shared by all its parts.
+        self._hashes, self._shards, self._places = (_read_column(index, name) for name in ("hash", "shard", "place"))
+        self._row_file = cache(lambda shard, name: row_file(store.path("features", keys[shard]), name))
+        self._rows: np.ndarray | None = None  # after `only`: these rows in the whole
         self._captions: dict[int, str] = {}  # corrected ones, by rising address
         self._caption_features: Callable[[], np.ndarray] = lambda: np.empty(0)
 
     def __len__(self) -> int:
-        return len(self.hashes)
+        return len(self._hashes if self._rows is None else self._rows)
+
+    @property
+    def hashes(self) -> np.ndarray:
+        """Of the uids."""
+        return self._hashes if self._rows is None else self._hashes[self._rows]
 
     @cached_property
     def uids(self) -> pa.ChunkedArray:
-        """Read when first asked for: they take more memory than all the rest."""
-        if self._part_of is None:
-            return _read_column(self._index_file, "uid")
-        whole, rows = self._part_of
-        return whole.uids.take(rows)
+        """All of them, which take more memory than all the rest. A stage asks `uids_of` or `uids_in_turn` instead."""
+        rows = np.arange(len(self))
+        return pa.chunked_array(self.uids_in_turn(rows[part] for part in row_slices(len(rows))), TEXT)
+
+    def uids_of(self, rows: np.ndarray) -> pa.Array:
+        return self._uid_file.take(self._in_whole(rows))
+
+    def uids_in_turn(self, row_lists: Iterable[np.ndarray]) -> Iterator[pa.Array]:
+        """`uids_of` for each in turn, but faster."""
+        return self._uid_file.take_each(map(self._in_whole, row_lists))
 
     @cached_property
     def groups(self) -> np.ndarray:
         """The number of each pair's patient or case, or NO_GROUP. The pool and the target are numbered together."""
-        if self._part_of is not None:
-            whole, rows = self._part_of
-            return whole.groups[rows]
-        file = groups_file(self._embed, self.role)
-        return np.asarray(np.load(file)) if file.is_file() else np.full(len(self), NO_GROUP, np.int32)
+        if not (file := groups_file(self._embed, self.role)).is_file():
+            return np.broadcast_to(np.int32(NO_GROUP), len(self))
+        return np.array(np.load(file, "r")[slice(None) if self._rows is None else self._rows])
 
     @cached_property
     def heads(self) -> Heads:
@@ -88,15 +102,17 @@ class Features:
 
     def unscreened_mean(self) -> Tensor | None:
         """Of a screened pool: the mean unit image and text, side by side, that it would have had without the screen."""
-        if self._part_of is not None:
-            return self._part_of[0].unscreened_mean()
-        return torch.cat(sample_embeddings(self, self.screening.sample), 1).mean(0) if self.screening else None
+        if not self.screening:
+            return None
+        return torch.cat(sample_embeddings(self._viewing(None), self.screening.sample), 1).mean(0)
 
     def only(self, rows: np.ndarray) -> "Features":
         """These pairs alone, with rows counted afresh in uid order."""
-        part, rows = copy.copy(self), np.sort(rows)
-        part.hashes, part.shards, part._places = self.hashes[rows], self.shards[rows], self._places[rows]
-        part._part_of = self, rows
+        return self._viewing(np.sort(self._in_whole(rows).astype(row_type(len(self._hashes)))))
+
+    def _viewing(self, rows_in_whole: np.ndarray | None) -> "Features":
+        part = copy.copy(self)
+        part._rows = rows_in_whole
         for name in ("uids", "groups"):  # the copy must not keep those of the whole
             vars(part).pop(name, None)
         return part
@@ -110,27 +126,37 @@ class Features:
 
     def corrections(self) -> dict[str, str]:
         """The corrected captions, by uid."""
-        rows = self._corrected_among(np.arange(len(self)))[0]
-        return dict(zip(self.uids.take(rows).to_pylist(), self.column("caption", rows), strict=True))
+        rows = np.arange(len(self) if self._captions else 0)
+        rows = np.concatenate([rows[part][self._corrected_among(rows[part])[0]] for part in row_slices(len(rows))])
+        return dict(zip(self.uids_of(rows).to_pylist(), self.column("caption", rows), strict=True))
+
+    def find(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """The row of each uid, or ABSENT."""
+        rows = self._uid_file.find(uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, TEXT))
+        if self._rows is None:
+            return rows
+        places = self._rows.searchsorted(rows)
+        return np.where(np.append(self._rows, ABSENT - 1)[places] == rows, places, ABSENT)
 
     def rows_of(self, uids: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
-        wanted = uids if isinstance(uids, pa.Array | pa.ChunkedArray) else pa.array(uids, pa.string())
-        rows = pc.index_in(wanted.cast(self.uids.type), self.uids.combine_chunks())
-        if rows.null_count:
-            raise KeyError(f"{rows.null_count} uids are not in the {self.role}")
-        return np.asarray(rows, dtype=np.int64)
+        if absent := np.count_nonzero((rows := self.find(uids)) == ABSENT):
+            raise KeyError(f"{absent} uids are not in the {self.role}")
+        return rows
 
-    def shuffled(self, seed: int) -> np.ndarray:
-        """Every row, in the order of a seeded hash of the uid."""
+    def shuffled(self, seed: int, count: int | None = None) -> np.ndarray:
+        """Every row, or the first `count`, in the order of a seeded hash of the uid."""
         mixed = self.hashes ^ np.uint64(hash64(str(seed).encode()))
         for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's finaliser
-            mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(multiplier)
-        return np.argsort(mixed)
+            mixed ^= mixed >> np.uint64(shift)
+            mixed *= np.uint64(multiplier)
+        if count is None or count >= len(mixed):
+            return np.argsort(mixed, kind="stable")
+        first = np.flatnonzero(mixed <= np.partition(mixed, count)[count])
+        return first[np.argsort(mixed[first], kind="stable")[:count]]
 
     def as_stored(self, rows: np.ndarray | None = None) -> np.ndarray:
         """These rows, or all, in the order in which they lie on disk. No result may depend on that order."""
-        rows = np.arange(len(self)) if rows is None else rows
-        return rows[self._disk_order(rows)]
+        return np.argsort(self._addresses(slice(None))) if rows is None else rows[np.argsort(self._addresses(rows))]
 
     def batch_rows(self, batch_size: int, seed: int) -> list[np.ndarray]:
         """Random contrastive batches of nearly equal size, so that no pair faces only a few negatives."""
@@ -167,20 +193,24 @@ class Features:
         """Values from the shards' `pairs.parquet`, such as `caption`."""
         values = np.empty(len(rows), dtype=object)
         for key, positions, places in self.by_shard(rows):
-            table = pq.read_table(self._folder(key) / "pairs.parquet", columns=[name])
-            values[positions] = table[name].take(places).to_pylist()
+            values[positions] = self.shard_table(key, [name])[name].take(places).to_pylist()
         if name == "caption" and self._captions:
             positions, numbers = self._corrected_among(rows)
             values[positions] = np.array(list(self._captions.values()), object)[numbers]
         return list(values)
 
+    def shard_table(self, key: str, columns: Sequence[str]) -> pa.Table:
+        """Those of these columns that a shard's `pairs.parquet` has, as they are stored."""
+        return pq.ParquetFile(self._folder(key) / "pairs.parquet").read(columns, use_threads=False)
+
     def shard_folders(self) -> dict[str, Path]:
-        """By key, in the order that `shards` counts them."""
+        """By key, in the order that the index counts them."""
         return {key: self._folder(key) for key in self._keys}
 
     def places_in_all_shards(self, sizes: Sequence[int]) -> np.ndarray:
         """Where each row lies if the shards, which have these sizes, are laid end to end."""
-        return np.cumsum([0, *sizes])[self.shards] + self._places
+        rows = self._in_whole(slice(None))
+        return np.cumsum([0, *sizes])[self._shards[rows]] + self._places[rows]
 
     def images(self, rows: np.ndarray, locators: Sequence[str] | None = None) -> list[bytes]:
         """The image files of these pairs. A caller that asks often reads `column("locator", ...)` once."""
@@ -195,12 +225,12 @@ class Features:
         return [images[position] for position in range(len(rows))]
 
     def _gather(self, rows: np.ndarray, *names: str) -> list[np.ndarray]:
-        first = self._folder(self._keys[self.shards[0]])
-        arrays = [np.empty(len(rows), row_file(first, name).row) for name in names]
-        for key, positions, places in self.by_shard(rows):
-            folder = self._folder(key)
+        first = int(self._shards[self._in_whole(np.zeros(1, int))[0]])
+        arrays = [np.empty(len(rows), self._row_file(first, name).row) for name in names]
+        if len(rows):
+            order, shards, counts, places = self._on_disk(rows)
             for name, array in zip(names, arrays, strict=True):
-                array[positions] = row_file(folder, name).read(places)
+                array[order] = read_rows([self._row_file(shard, name) for shard in shards], counts, places)
         if "text" in names and self._captions:
             positions, numbers = self._corrected_among(rows)
             if len(positions):
@@ -217,24 +247,38 @@ class Features:
         """For each shard: its key, the positions in `rows` that it holds, and their places in it."""
         if not len(rows):
             return
-        shards, places, order = self.shards[rows], self._places[rows], self._disk_order(rows)
-        next_shard_starts = np.flatnonzero(np.diff(shards[order])) + 1
-        for positions in np.split(order, next_shard_starts):
-            yield self._keys[shards[positions[0]]], positions, places[positions]
+        order, shards, counts, places = self._on_disk(rows)
+        ends = counts.cumsum()[:-1]
+        yield from zip(map(self._keys.__getitem__, shards), np.split(order, ends), np.split(places, ends), strict=True)
 
-    def _disk_order(self, rows: np.ndarray) -> np.ndarray:
-        return np.argsort(self._addresses(rows))
+    def _on_disk(self, rows: np.ndarray) -> tuple[np.ndarray, list[int], np.ndarray, np.ndarray]:
+        """The order of `rows` on disk, the shards that hold any, how many each holds, and the places in it."""
+        order = np.argsort(self._addresses(rows))
+        rows = self._in_whole(rows[order])
+        counts = np.bincount(self._shards[rows])
+        return order, np.flatnonzero(counts).tolist(), counts[counts > 0], self._places[rows]
 
-    def _addresses(self, rows: np.ndarray) -> np.ndarray:
+    def _addresses(self, rows: np.ndarray | slice) -> np.ndarray:
         """The shard and the place in one number, which `only` leaves as it is."""
-        return self.shards[rows].astype(np.int64) << 32 | self._places[rows]
+        rows = self._in_whole(rows)
+        addresses = self._shards[rows].astype(np.int64)
+        addresses <<= 32
+        addresses |= self._places[rows]
+        return addresses
+
+    def _in_whole(self, rows: Any) -> Any:
+        return rows if self._rows is None else self._rows[rows]
 
     def _folder(self, key: str) -> Path:
-        return self._store.path("features", screened_key(key, self.screening.identity) if self.screening else key)
+        return self._store.path("features", self._stored_key(key))
+
+    def _stored_key(self, key: str) -> str:
+        return screened_key(key, self.screening.identity) if self.screening else key
 
 
-def _read_column(file: Path, name: str) -> pa.ChunkedArray:
-    return pq.ParquetFile(file).read([name])[name]
+def _read_column(file: Path, name: str) -> np.ndarray:
+    columns = (table[name].to_numpy() for table in read_tables(file, [name]))
+    return join_blocks(columns, pq.read_metadata(file).num_rows)
 
 
 def read_heads(folder: Path) -> Heads:
@@ -280,7 +324,7 @@ def unit_embeddings(
 
 def sample_embeddings(features: Features, count: int, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
     """The unit embeddings of the first `count` pairs in the run's random order, or of all if there are fewer."""
-    return next(unit_embeddings(features, [features.shuffled(features.seed)[:count]], device))
+    return next(unit_embeddings(features, [features.shuffled(features.seed, count)], device))
 
 
 def blocks(rows: np.ndarray) -> list[np.ndarray]:
@@ -288,7 +332,15 @@ def blocks(rows: np.ndarray) -> list[np.ndarray]:
     return np.array_split(rows, -(-len(rows) // ROWS_PER_BLOCK)) if len(rows) else []
 
 
-def by_row(row_blocks: Sequence[np.ndarray], results: Iterable[np.ndarray]) -> np.ndarray:
-    """The results for blocks that hold every row once, joined in the order of the rows."""
-    rows = np.concatenate(row_blocks)
-    return join_blocks(results, len(rows), rows)
+def sweep(rows: np.ndarray, measure: Callable[[np.ndarray], Arrays], crew: Crew) -> Iterator[Arrays]:
+    """A pass over `rows`, which should be `as_stored`: what `measure` gives for each piece of them in turn."""
+    return crew.map(measure, [(piece,) for piece in np.array_split(rows, pieces_for(len(rows)))] if len(rows) else [])
+
+
+def for_each_row(
+    features: Features, measure: Callable[[list[np.ndarray]], Iterable[np.ndarray]], crew: Crew
+) -> np.ndarray:
+    """A pass that gives each row a value. `measure` is given some blocks of rows, and gives the values of each."""
+    rows = features.as_stored()
+    pieces = sweep(rows, lambda piece: [join_blocks(measure(blocks(piece)), len(piece))], crew)
+    return join_blocks((values for (values,) in pieces), len(rows), rows)

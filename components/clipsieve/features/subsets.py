@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,24 +11,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from clipsieve.features.uids import ABSENT
+from clipsieve.io.large_tables import row_slices, write_tables
+
 if TYPE_CHECKING:
     from clipsieve.features.stored import Features
 
 SUBSET_FORMAT = 1
-ABSENT = -1
-UIDS_PER_ARRAY = 65536
 
 
-def write_subset(out: Path, uids: pa.ChunkedArray, scores: np.ndarray, weights: np.ndarray) -> str:
+def write_subset(out: Path, pool: "Features", rows: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> str:
     """Write pairs given best first. Returns the subset's identity, which depends on its members alone."""
-    # A string array holds 2 GB, and a mere slice of a larger one keeps its offsets, so each part is copied.
-    parts = (uids.slice(start, UIDS_PER_ARRAY) for start in range(0, len(uids), UIDS_PER_ARRAY))
-    uids = pa.chunked_array([pa.concat_arrays(part.chunks).cast(pa.string()) for part in parts], pa.string())
-    table = pa.table({"uid": uids, "rank": np.arange(len(uids)), "score": scores, "weight": weights})
-    pq.write_table(table.replace_schema_metadata({"clipsieve.format": str(SUBSET_FORMAT)}), out / "subset.parquet")
-    members = datacomp_uids(uid for chunk in uids.chunks for uid in chunk.to_pylist())
-    np.save(out / "subset.npy", members)
-    return hashlib.sha256(members.tobytes()).hexdigest()[:24]
+    members, parts = np.empty(len(rows), "u8,u8"), row_slices(len(rows))
+
+    def tables() -> Iterator[pa.Table]:
+        for part, uids in zip(parts, pool.uids_in_turn(rows[part] for part in parts), strict=True):
+            members[part], ranks = _halves(uids.to_pylist()), part.start + np.arange(len(uids))
+            columns = {"uid": uids.cast(pa.string()), "rank": ranks, "score": scores[part], "weight": weights[part]}
+            yield pa.table(columns, metadata={"clipsieve.format": str(SUBSET_FORMAT)})
+
+    write_tables(out / "subset.parquet", tables())
+    np.save(out / "subset.npy", members := _sorted(members))
+    return hashlib.sha256(members.view(np.uint8).data).hexdigest()[:24]
 
 
 def read_subset(folder: Path) -> pa.Table:
@@ -37,23 +41,28 @@ def read_subset(folder: Path) -> pa.Table:
 
 def find_rows(features: "Features", uids: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """The row of each uid, or ABSENT. A version gives a file's name as its SHA-256, and that finds the pair too."""
-    # A table of the few that are asked for is made much faster than one of the whole pool.
-    uids = uids.cast(features.uids.type)
-    named = np.flatnonzero(pc.is_in(features.uids, uids))
-    places = pc.index_in(uids, features.uids.take(named).combine_chunks()).fill_null(len(named))
-    rows = np.append(named, ABSENT)[np.asarray(places)]
+    rows = features.find(uids)
     hashed = np.flatnonzero((rows == ABSENT) & np.asarray(pc.match_substring_regex(uids, "^[0-9a-f]{32}$")))
     if len(hashed):
         starts = pa.array([int(uid[:16], 16) for uid in uids.take(hashed).to_pylist()], pa.uint64())
-        rows[hashed] = pc.index_in(starts, pa.array(features.hashes)).fill_null(ABSENT)
+        # A table of the few that are asked for is much smaller than one of the whole pool.
+        named = np.flatnonzero(pc.is_in(hashes := features.hashes, starts))
+        rows[hashed] = np.append(named, ABSENT)[pc.index_in(starts, pa.array(hashes[named])).fill_null(len(named))]
     return rows
 
 
 def datacomp_uids(uids: Iterable[str]) -> np.ndarray:
     """Sorted pairs of 64-bit halves. A uid that is not 32 hex digits stands as the first half of its SHA-256."""
+    return _sorted(_halves(uids))
+
+
+def _halves(uids: Iterable[str]) -> np.ndarray:
     packed = b"".join(
         bytes.fromhex(uid) if re.fullmatch("[0-9a-fA-F]{32}", uid) else hashlib.sha256(uid.encode()).digest()[:16]
         for uid in uids
     )
-    halves = np.frombuffer(packed, ">u8,>u8").astype("u8,u8")
+    return np.frombuffer(packed, ">u8,>u8").astype("u8,u8")
+
+
+def _sorted(halves: np.ndarray) -> np.ndarray:
     return halves[np.lexsort((halves["f1"], halves["f0"]))]

@@ -5,6 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 
+def row_type(count: int) -> np.dtype:
+    """For the rows of this many pairs: 32 bits, where that is enough."""
+    return np.promote_types(np.int32, np.min_scalar_type(-count))
+
+
 def join_blocks(blocks: Iterable[np.ndarray], length: int, rows: np.ndarray | None = None) -> np.ndarray:
     """The blocks end to end, or spread over `rows`.
 

@@ -17,6 +17,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from clipsieve.methods.blockwise import row_type
+
 NO_MATCH = -1
 GAP = 2.5  # the ratio of two successive neighbours' distances that ends a clump; even steps give at most 2
 
@@ -27,6 +29,7 @@ NEIGHBOURS = 24  # that the hashes name, of which the signatures then show the n
 
 _ROW_BITS = 40  # a match is packed as its differing bits, then its row, so that the smallest is the best
 _ROWS_AT_ONCE = 4096
+_ROWS_IN_CACHE = 32768
 _UNMATCHED = np.iinfo(np.int64).max
 
 
@@ -130,25 +133,30 @@ class SignHash:
 def nearest_earlier(hashes: np.ndarray) -> np.ndarray:
     """For each row, an earlier row with a like hash, or NO_MATCH. A word after the first four only breaks ties."""
     best = np.full(len(hashes), _UNMATCHED)
-    by_last_word = np.argsort(hashes[:, -1], kind="stable")
-    for keys in _sort_keys(hashes):
-        order = by_last_word[np.argsort(keys[by_last_word], kind="stable")]
-        words = np.ascontiguousarray(hashes[order].T)
-        for gap in range(1, WINDOW + 1):
-            near, bits = _near(words[:, gap:], words[:, :-gap])
-            first, second = order[near], order[near + gap]
-            np.minimum.at(best, np.maximum(first, second), bits << _ROW_BITS | np.minimum(first, second))
+    by_last_word = np.argsort(hashes[:, -1], kind="stable").astype(row_type(len(hashes)))
+    for way in range(2 * WORDS):
+        order = by_last_word[np.argsort(_sort_keys(hashes, way)[by_last_word], kind="stable")]
+        for start in range(0, len(order), _ROWS_IN_CACHE):
+            rows = order[start : start + _ROWS_IN_CACHE + WINDOW]
+            words = np.ascontiguousarray(hashes.take(rows, axis=0).T)
+            for gap in range(1, WINDOW + 1):
+                near, bits = _near(words[:, gap:], words[:, :-gap])
+                first, second = rows[near], rows[near + gap]
+                np.minimum.at(best, np.maximum(first, second), bits << _ROW_BITS | np.minimum(first, second))
     return _rows(best)
 
 
 def nearest_among(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each row, a row of `others` with a like hash, or NO_MATCH."""
-    best, words, other_words = np.full(len(hashes), _UNMATCHED), hashes.T.copy(), others.T.copy()
+    best, other_words = np.full(len(hashes), _UNMATCHED), others.T.copy()
     for order, places in _sorted_orders(hashes, others):
-        for gap in range(-WINDOW, WINDOW):
-            rows = order.take(places + gap, mode="clip")
-            near, bits = _near(words, other_words.take(rows, axis=1))
-            best[near] = np.minimum(best[near], bits << _ROW_BITS | rows[near])
+        for start in range(0, len(hashes), _ROWS_IN_CACHE):
+            part = slice(start, start + _ROWS_IN_CACHE)
+            its_best, words = best[part], hashes[part].T.copy()
+            for gap in range(-WINDOW, WINDOW):
+                rows = order.take(places[part] + gap, mode="clip")
+                near, bits = _near(words, other_words.take(rows, axis=1))
+                its_best[near] = np.minimum(its_best[near], bits << _ROW_BITS | rows[near])
     return _rows(best)
 
 
@@ -173,16 +181,22 @@ def neighbours(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def _sorted_orders(hashes: np.ndarray, others: np.ndarray, rotation: int = 0) -> Iterator[tuple[np.ndarray, ...]]:
     """For each way to sort `others`: their order, and the place in it where each of `hashes` would stand."""
-    for keys, other_keys in zip(_sort_keys(hashes, rotation), _sort_keys(others, rotation), strict=True):
-        order = np.argsort(other_keys, kind="stable")
-        yield order, np.searchsorted(other_keys[order], keys)
+    for way in range(2 * WORDS):
+        keys = _sort_keys(others, way, rotation)
+        order = np.argsort(keys, kind="stable").astype(row_type(len(others)))
+        keys.sort()
+        yield order, np.searchsorted(keys, _sort_keys(hashes, way, rotation))
 
 
-def _sort_keys(hashes: np.ndarray, rotation: int = 0) -> Iterator[np.ndarray]:
-    """Each key starts with other bits, and so do those of each `rotation`."""
-    for word in hashes.T[:WORDS]:
-        for key in (word, word.byteswap()):
-            yield (key << rotation) | (key >> (64 - rotation))
+def _sort_keys(hashes: np.ndarray, way: int, rotation: int = 0) -> np.ndarray:
+    """The keys of each way start with other bits, and so do those of each `rotation`."""
+    word = hashes[:, way // 2]
+    keys = word.byteswap() if way % 2 else word.copy()
+    if rotation:
+        wrapped = keys >> (64 - rotation)
+        keys <<= rotation
+        keys |= wrapped
+    return keys
 
 
 def _near(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -195,4 +209,8 @@ def _near(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _rows(matches: np.ndarray) -> np.ndarray:
-    return np.where(matches == _UNMATCHED, NO_MATCH, matches % (1 << _ROW_BITS))
+    """In place."""
+    unmatched = matches == _UNMATCHED
+    matches %= 1 << _ROW_BITS
+    matches[unmatched] = NO_MATCH
+    return matches

@@ -28,19 +28,14 @@ RIDGE = 2.0  # in pairs
 INTERCEPT = 0.1
 
 
-def reach(
-    target: Pairs, pool: Iterable[Pairs], pool_size: int, mean: Tensor | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each pool pair, its nearest target pair and its closeness: 1 like a neighbour, 0 at the edge of reach.
+def survey(target: Pairs, pool: Iterable[Pairs], pool_size: int) -> list[np.ndarray]:
+    """All that `reach` needs of one piece of the pool, which comes block by block.
 
-    The edge lies at twice a neighbour's distance, but no more than halfway to the average pool pair: when pool and
-    target differ in style, all distances are large and alike. If the pool lacks a target pair's domain, its
-    neighbours are unrelated pairs. A pool image must then also lie halfway from the average to the target's own images.
-    `mean` is the average pair, image beside text, if `pool` is only the nearer part of a pool.
+    For each of its pairs: the nearest target pair, and their similarity and image cosine. For each target pair: its
+    highest similarities and image cosines. And the sum of the piece's pairs.
     """
-    anchors, width = torch.cat(target, 1), target[0].shape[1]
-    best = best_images = anchors.new_empty(len(anchors), 0)
-    total = torch.zeros_like(anchors[0]).double()  # in double, so that the pairs' order leaves no trace
+    best = best_images = target[0].new_empty(len(target[0]), 0)
+    total = torch.zeros_like(torch.cat(target, 1)[0]).double()  # in double, so that the pairs' order leaves no trace
 
     def matches() -> Iterator[np.ndarray]:
         nonlocal best, best_images
@@ -52,15 +47,40 @@ def reach(
             highest, rows = similarities.max(0)
             yield torch.stack([highest, cosines.gather(0, rows[None])[0], rows.to(highest)], 1).cpu().numpy()
 
+    return [join_blocks(matches(), pool_size), best.cpu().numpy(), best_images.cpu().numpy(), total.cpu().numpy()]
+
+
+def reach(
+    target: Pairs, surveys: Iterable[Sequence[np.ndarray]], pool_size: int, mean: Tensor | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each pool pair, its nearest target pair and its closeness: 1 like a neighbour, 0 at the edge of reach.
+
+    The edge lies at twice a neighbour's distance, but no more than halfway to the average pool pair: when pool and
+    target differ in style, all distances are large and alike. If the pool lacks a target pair's domain, its
+    neighbours are unrelated pairs. A pool image must then also lie halfway from the average to the target's own images.
+    `mean` is the average pair, image beside text, if the surveys are only of the nearer part of a pool.
+    """
+    anchors, width = torch.cat(target, 1), target[0].shape[1]
+    best = best_images = torch.empty(len(anchors), 0)
+    total = torch.zeros(anchors.shape[1], dtype=torch.float64)
+
+    def matches() -> Iterator[np.ndarray]:
+        nonlocal best, best_images
+        for found, *summaries in surveys:
+            similarities, cosines, sums = map(torch.from_numpy, summaries)
+            best, best_images = _largest(best, similarities), _largest(best_images, cosines)
+            total.add_(sums)
+            yield found
+
     similarity, image_cosine, nearest = torch.from_numpy(join_blocks(matches(), pool_size)).T
-    nearest, mean = nearest.long(), (total / pool_size if mean is None else mean).to(anchors)
-    neighbour, average = best[:, -1].cpu(), (anchors @ mean).cpu()
+    nearest, mean = nearest.int(), (total / pool_size if mean is None else mean).to(anchors)
+    neighbour, average = best[:, -1], (anchors @ mean).cpu()
     span = torch.minimum(2 - neighbour, (neighbour - average) / 2).clamp(min=1e-4)
     closeness = 1 - (neighbour[nearest] - similarity) / span[nearest]
 
     own = _largest(target[0] @ target[0].T)[:, -1].cpu()
     image_span = ((own - (target[0] @ mean[:width]).cpu()) / 2).clamp(min=1e-4)
-    lacking = best_images[:, -1].cpu() < own - image_span
+    lacking = best_images[:, -1] < own - image_span
     by_image = 1 - (own[nearest] - image_cosine) / image_span[nearest]
     return nearest.numpy(), torch.where(lacking[nearest], torch.minimum(closeness, by_image), closeness).numpy()
 
@@ -75,8 +95,9 @@ def regions(images: Tensor, count: int) -> np.ndarray:
 
 def quotas(shares: np.ndarray, sizes: np.ndarray, budget: int, taken: np.ndarray | None = None) -> np.ndarray:
     """The budget in proportion to `shares`. What a group is too small to take goes to the others."""
-    groups = np.repeat(np.arange(len(sizes)), sizes)
-    return np.bincount(groups[in_turns(shares, sizes, taken)[:budget]], minlength=len(sizes))
+    sizes = np.minimum(sizes, budget)
+    groups = sizes.cumsum().searchsorted(in_turns(shares, sizes, taken)[:budget], "right")
+    return np.bincount(groups, minlength=len(sizes))
 
 
 def in_turns(shares: np.ndarray, sizes: np.ndarray, taken: np.ndarray | None = None) -> np.ndarray:
@@ -85,8 +106,8 @@ def in_turns(shares: np.ndarray, sizes: np.ndarray, taken: np.ndarray | None = N
     `taken` counts the turns that each has had already. They are no part of `sizes`, and those that had fewest catch up.
     """
     taken = np.zeros_like(sizes) if taken is None else taken
-    turns = [(had + np.arange(size) + 0.5) / share for share, size, had in zip(shares, sizes, taken, strict=True)]
-    return np.argsort(np.concatenate(turns), kind="stable")
+    turns = ((had + np.arange(size) + 0.5) / share for share, size, had in zip(shares, sizes, taken, strict=True))
+    return np.argsort(join_blocks(turns, sizes.sum()), kind="stable")
 
 
 def pick(pairs: Pairs, target_texts: Tensor, count: int, taken: Sequence[int] = ()) -> np.ndarray:

@@ -36,7 +36,7 @@ def cards(run: ReportedRun, features: Features, rows: np.ndarray, notes: Sequenc
         return []
     shown = features.has_images and run.with_pictures
     pictures = [data_url(image) for image in features.images(rows)] if shown else [None] * len(rows)
-    uids, captions = features.uids.take(rows).to_pylist(), map(shortened, features.column("caption", rows))
+    uids, captions = features.uids_of(rows).to_pylist(), map(shortened, features.column("caption", rows))
     reasons = run.reasons[features.role].take(rows).to_pylist()
     fates = [USED if name == "kept" else reason_named(name) for name in reasons]
     path = run.subject.pool if features is run.pool else str(run.subject.target)

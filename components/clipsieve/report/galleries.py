@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from clipsieve.features.fates import RECORDS, TEST_DATA, Fate, read_details
+from clipsieve.features.fates import RECORDS, TEST_DATA, Fate, read_details, read_twins
 from clipsieve.features.stored import Features
 from clipsieve.report.cards import PAIRS_PER_ROW, Card, cards, data_url, shortened
 from clipsieve.report.coverage import nearest_cosines
@@ -56,18 +56,17 @@ def _dropped(run: ReportedRun, features: Features) -> Iterator[Gallery]:
     """The first pairs that stayed out for each fault."""
     if not run.hygiene:
         return
-    twins, details = read_details(features, run.hygiene.path)
     record = f"They are all in {RECORDS['target']}, in the hygiene stage's folder."
     for fault in FAULTS:
         if not len(rows := run.rows_with(features.role, name := fault.name.lower())):
             continue
         title, shown = f"Dropped from the {features.role}: {REASONS[name].label.lower()}", rows[:PAIRS_PER_ROW]
-        dropped = cards(run, features, shown, [detail or "" for detail in details.take(shown).to_pylist()])
+        details = read_details(features, run.hygiene.path, shown).to_pylist()
+        dropped = cards(run, features, shown, [detail or "" for detail in details])
         rest = _in_table("reason", name) if features is run.pool else record
         if fault == Fate.DUPLICATE:
-            beside = cards(
-                run, features, both_ways(twins, run.reasons[features.role])[shown], ["its twin"] * len(shown)
-            )
+            twins = both_ways(read_twins(features, run.hygiene.path), run.reasons[features.role])
+            beside = cards(run, features, twins[shown], ["its twin"] * len(shown))
             yield Gallery(title, "Each beside the pair that it repeats.", dropped, len(rows), rest, beside)
         else:
             yield Gallery(title, "", dropped, len(rows), rest)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from torch import Tensor
 
 from clipsieve.features.stored import Features
-from clipsieve.features.subsets import read_subset
 from clipsieve.report.subject import Subject
+from clipsieve.selection.pair_table import subset_rows
+from clipsieve.selection.score_files import scores_by_row
 from clipsieve.store.artifacts import Artifact
 
 
@@ -78,14 +78,10 @@ def draw_samples(run: ReportedRun) -> Samples:
         rows = chance.choice(total if among is None else among, min(run.sample_size, total), replace=False)
         return Sample(features, rows, total, *features.heads.embed(*features.take(rows)))
 
-    ranked = run.pool.rows_of(read_subset(run.select.path)["uid"])
+    ranked = subset_rows(run.select.path)
     pool, subset = draw(run.pool), draw(run.pool, ranked)
     target = draw(run.target, run.rows_with("target", "kept")) if run.target else None
 
-    files = sorted(run.score.path.glob("*.parquet"))
-    uids = [run.pool.uids.take(side.rows).to_pylist() for side in (pool, subset)]
-    table = pq.read_table(files, filters=pc.field("uid").isin(uids[0] + uids[1]))
-    of_pool, of_subset = (table.take(pc.index_in(side, table["uid"].combine_chunks())) for side in uids)
-    names = [name for name in table.column_names if name != "uid"]
-    scores = {name: (of_pool[name].to_numpy(), of_subset[name].to_numpy()) for name in names}
+    of_both = scores_by_row(run.pool, run.score.path, rows=np.concatenate([pool.rows, subset.rows]))
+    scores = {name: (values[: len(pool)], values[len(pool) :]) for name, values in of_both.items()}
     return Samples(pool, subset, target, ranked, scores)

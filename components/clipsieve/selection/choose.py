@@ -4,23 +4,26 @@ The selector lines pairs up without a look at the decisions. Dropped pairs then 
 subset. So one more decision never moves a pair that nobody disputed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 
 from clipsieve.errors import UserError
 from clipsieve.features.fates import NO_TWIN, TEST_DATA, Fate
 from clipsieve.features.stored import Features, sample_embeddings
+from clipsieve.methods.blockwise import row_type
 from clipsieve.selection.ranking import Candidates, Picks, best_first
+from clipsieve.selection.score_files import scores_by_row
 from clipsieve.selection.selectors import gate_of, selector_of
 from clipsieve.settings.curation import Select
+from clipsieve.store.crew import ALONE, Crew
 
 FEWEST_PAIRS = 2  # that make a contrast
 TAKEN_BACK = Fate.GATE, Fate.DUPLICATE, Fate.CAPTION_MISMATCH  # least harmful first; test data never is
@@ -60,9 +63,15 @@ class Selection:
 
 
 def choose(
-    pool: Features, given: Given, select: Select, seed: int, score_files: list[Path], target: Features | None
+    pool: Features,
+    given: Given,
+    select: Select,
+    seed: int,
+    score: Path | None,
+    target: Features | None,
+    crew: Crew = ALONE,
 ) -> Selection:
-    """`seed` is for a selector that goes by chance."""
+    """`seed` is for a selector that goes by chance, and `score` is that stage's folder, if any score is read."""
     selector, earlier = selector_of(select), given.earlier[~np.isin(given.verdicts[given.earlier], TEST_DATA)]
     if not (size := max(select.budget(readable := len(pool.census())), len(earlier))):
         raise UserError(f"select.fraction {select.share} of {readable} pairs is no pair at all; raise it")
@@ -71,11 +80,12 @@ def choose(
         if (pairs - pairs[0]).abs().max() < 1e-5:
             raise UserError("the pool's pairs are all the same to the model, so scores are constant; check the pool")
 
-    fates, dropped = _eligible(given, earlier, select, size, score_files), given.fates == Fate.DROPPED_BY_DECISION
+    read = partial(_read_scores, pool, score)
+    fates, dropped = _eligible(given, earlier, select, size, read), given.fates == Fate.DROPPED_BY_DECISION
     eligible = np.flatnonzero(fates == Fate.KEPT)
     count = min(size + int(dropped[eligible].sum()), len(eligible))
-    scores = read_scores(score_files, selector.column) if selector.column else np.empty(0)
-    candidates = Candidates(pool, eligible, count, seed, scores, target, max(0, count - size), earlier)
+    scores = read(selector.column) if selector.column else np.empty(0)
+    candidates = Candidates(pool, eligible, count, seed, scores, target, max(0, count - size), earlier, crew)
     options = {name: getattr(select, name) for name in selector.settings}
     picks: Picks = resolve_name(f"{__package__}.{selector.function}")(candidates, **options)
 
@@ -103,7 +113,9 @@ def choose(
     return Selection(rows, scores, picks.weigh(scores), reasons, fates, far, len(fillers) - far, seen)
 
 
-def _eligible(given: Given, earlier: np.ndarray, select: Select, size: int, score_files: list[Path]) -> np.ndarray:
+def _eligible(
+    given: Given, earlier: np.ndarray, select: Select, size: int, read: Callable[[str], np.ndarray]
+) -> np.ndarray:
     """A fate for each row, which is KEPT for those that reach the selector."""
     fates, twins = given.verdicts.copy(), given.twins[earlier]
     # Of two alike, hygiene keeps the first in uid order. Here the one that was taken before stands for both.
@@ -112,7 +124,7 @@ def _eligible(given: Given, earlier: np.ndarray, select: Select, size: int, scor
     if (gate := gate_of(select)) and gate.column:
         clean = np.flatnonzero(fates == Fate.KEPT)
         passing = max(size, round(select.gate_fraction * len(clean)))
-        fates[best_first(clean, read_scores(score_files, gate.column))[passing:]] = Fate.GATE
+        fates[best_first(clean, read(gate.column))[passing:]] = Fate.GATE
         fates[earlier] = Fate.KEPT
     return fates
 
@@ -139,8 +151,8 @@ def _require_enough(pairs: int, fewest: int, fates: np.ndarray, dropped: np.ndar
 
 
 def _seen(candidates: Candidates, picks: Picks) -> pa.Table:
-    places = np.full(len(candidates.pool), -1)
-    places[candidates.rows] = np.arange(len(candidates.rows))
+    places = np.full(len(candidates.pool), -1, kind := row_type(len(candidates.pool)))
+    places[candidates.rows] = np.arange(len(candidates.rows), dtype=kind)
     unseen = places < 0
     scores = pa.array(picks.scores.astype(np.float32), mask=None if len(candidates.scores) else unseen)
     nearest = (
@@ -151,16 +163,10 @@ def _seen(candidates: Candidates, picks: Picks) -> pa.Table:
     return pa.table({"score": scores, "nearest_target": nearest})
 
 
-def scores_by_row(files: list[Path], columns: list[str] | None = None) -> dict[str, pa.ChunkedArray]:
-    table = pq.read_table(files, columns=columns and ["uid", *columns])
-    # Not `sort_by`, which joins the uids into one array: 32-bit offsets end at 67 million of them.
-    order = pc.sort_indices(table["uid"])
-    return {name: table[name].take(order) for name in table.column_names if name != "uid"}
-
-
-def read_scores(files: list[Path], column: str) -> np.ndarray:
+def _read_scores(pool: Features, score: Path | None, column: str) -> np.ndarray:
     """A value for each row of the pool."""
-    scores = scores_by_row(files, [column])[column].to_numpy()
+    assert score is not None
+    scores = scores_by_row(pool, score, [column])[column]
     if np.ptp(scores) <= 1e-6 * np.abs(scores).max():
         raise UserError(f"the {column} scores are constant, so they rank nothing; check the pool")
-    return np.asarray(scores)
+    return scores

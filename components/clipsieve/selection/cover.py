@@ -9,20 +9,22 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from clipsieve.features.stored import Features, blocks, unit_embeddings
+from clipsieve.features.stored import Features, blocks, sweep, unit_embeddings
 from clipsieve.hardware import best_device
 from clipsieve.methods import coverage
-from clipsieve.methods.blockwise import join_blocks
+from clipsieve.methods.blockwise import join_blocks, row_type
 from clipsieve.methods.coresets import herding, k_center
 from clipsieve.progress import progress
 from clipsieve.selection.ranking import Candidates, Picks
 from clipsieve.selection.stand_ins import around_small_target
+from clipsieve.store.crew import ALONE, Arrays, Crew, pieces_for
 
 TARGET_SAMPLE = 2048
 PAIRS_PER_REGION = 384
 MOST_REGIONS = 16  # more would leave each with a single class, and nothing to tell apart
 CANDIDATES_PER_PICK = 8
-# A pick takes time in the square of its cell, so a region is cut into random cells, smaller if picks are many.
+# A pick takes time in the square of its cell, so a region is cut into random cells. They shrink as the picks grow in
+# number, just so fast that all together never take longer than MANY_PICKS would in the smallest cells.
 CELL, SMALL_CELL, MANY_PICKS = 1024, 256, 8192
 PAIRS_PER_PART = 8192  # likewise for k-center and herding
 
@@ -31,40 +33,44 @@ def cover(candidates: Candidates) -> Picks:
     """Each pair's score is its closeness to the target. Those out of reach come last."""
     assert candidates.target is not None
     pool, earlier = candidates.pool.only(candidates.rows), candidates.are_earlier()
-    target, uids = _examples(candidates.target, pool)
-    nearest, closeness = _reach(pool, target)
-    closest_first = np.argsort(-closeness, kind="stable")
+    target, uids = _examples(candidates.target, pool, candidates.crew)
+    nearest, closeness = _reach(pool, target, candidates.crew)
+    closest_first = np.argsort(-closeness, kind="stable").astype(row_type(len(pool)))
     reached, far = np.split(closest_first, [np.count_nonzero(closeness > 0)])
     wanted, learned = candidates.count - len(candidates.earlier), reached[:0]
     if wanted and len(reached):
-        learned = _learn_regions(pool, target, reached, nearest[reached], earlier, wanted, candidates.spare)
-    order = np.concatenate([np.flatnonzero(earlier), learned])
-    order = np.concatenate([order, closest_first[~np.isin(closest_first, order)]])[: candidates.count]
+        learned = _learn_regions(
+            pool, target, reached, nearest[reached], earlier, wanted, candidates.spare, candidates.crew
+        )
+    order, closest = np.concatenate([np.flatnonzero(earlier), learned]), closest_first[: candidates.count]
+    order = np.concatenate([order, closest[~np.isin(closest, order, kind="table")]])[: candidates.count]
     picks, nearest_uids = Picks.among(candidates, order, closeness), uids.dictionary_encode().take(nearest)
     return replace(picks, out_of_reach=candidates.rows[far], nearest=nearest_uids)
 
 
 def closeness_to(target: Features, pool: Features) -> np.ndarray:
     """For each pool pair: about 1 for a target pair's neighbour, 0 at the edge of reach, and less beyond it."""
-    return _reach(pool, _examples(target, pool)[0])[1]
+    return _reach(pool, _examples(target, pool, ALONE)[0], ALONE)[1]
 
 
-def _examples(target: Features, pool: Features) -> tuple[coverage.Pairs, pa.Array]:
+def _examples(target: Features, pool: Features, crew: Crew) -> tuple[coverage.Pairs, pa.Array]:
     """A sample of the target, with pool pairs around it if it is small, and their uids."""
-    rows = target.shuffled(target.seed)[:TARGET_SAMPLE]
-    (images, texts), uids = next(unit_embeddings(target, [rows], best_device())), target.uids.take(rows).to_pylist()
-    if len(around := around_small_target(pool, images)):
+    rows = target.shuffled(target.seed, TARGET_SAMPLE)
+    (images, texts), uids = next(unit_embeddings(target, [rows], best_device())), target.uids_of(rows)
+    if len(around := around_small_target(pool, images, crew.on("around"))):
         more_images, more_texts = next(unit_embeddings(pool, [around], best_device()))
         images, texts = torch.cat([images, more_images]), torch.cat([texts, more_texts])
-        uids += pool.uids.take(around).to_pylist()
-    return (images, texts), pa.array(uids, pa.large_string())
+        uids = pa.concat_arrays([uids, pool.uids_of(around)])
+    return (images, texts), uids
 
 
-def _reach(pool: Features, target: coverage.Pairs) -> list[np.ndarray]:
-    sweep = pool.as_stored()
-    pairs = unit_embeddings(pool, blocks(sweep), best_device())
-    as_stored = coverage.reach(target, pairs, len(pool), pool.unscreened_mean())
-    return [join_blocks([values], len(pool), sweep) for values in as_stored]
+def _reach(pool: Features, target: coverage.Pairs, crew: Crew) -> list[np.ndarray]:
+    def survey(rows: np.ndarray) -> Arrays:
+        return coverage.survey(target, unit_embeddings(pool, blocks(rows), best_device()), len(rows))
+
+    rows = pool.as_stored().astype(row_type(len(pool)))
+    as_stored = coverage.reach(target, sweep(rows, survey, crew.on("reach")), len(pool), pool.unscreened_mean())
+    return [join_blocks([values], len(pool), rows) for values in as_stored]
 
 
 def _learn_regions(
@@ -75,6 +81,7 @@ def _learn_regions(
     earlier: np.ndarray,
     wanted: int,
     spare: int,
+    crew: Crew,
 ) -> np.ndarray:
     """Up to `wanted` new picks. `reached` are pool rows, closest first, and `nearest` their target pairs.
 
@@ -82,23 +89,31 @@ def _learn_regions(
     """
     region_of = coverage.regions(target[0], min(MOST_REGIONS, round(len(reached) / PAIRS_PER_REGION)))
     shares = np.bincount(region_of)
-    members = [reached[region_of[nearest] == region] for region in range(len(shares))]
+    regions = region_of.astype(np.int8)[nearest]
+    members = [reached[regions == region] for region in range(len(shares))]
     taken, free = _taken_and_free(members, earlier)
     planned = taken + coverage.quotas(shares, free, wanted - spare, taken)
-    cell_size = CELL if planned.sum() < MANY_PICKS else SMALL_CELL
+    cell_size = largest_cell(planned, taken + free)
     # With a tiny budget, a cell's worth of candidates still shows what there is to learn.
     limits = np.maximum(CANDIDATES_PER_PICK * planned, cell_size)
     offered = [rows[earlier[rows] | (np.arange(len(rows)) < most)] for rows, most in zip(members, limits, strict=True)]
     counts = coverage.quotas(shares, _taken_and_free(offered, earlier)[1], wanted, taken)
-    place, picks = np.argsort(pool.shuffled(pool.seed)), [reached[:0]]
+    picks = [reached[:0]]
     with progress("select", int(counts.sum()), "pairs") as advance:
         for region in np.flatnonzero(counts):
-            closest, count = offered[region], int(counts[region])
-            cells = np.array_split(closest[np.argsort(place[closest])], -(-len(closest) // cell_size))
+            closest, count = np.sort(offered[region]), int(counts[region])
+            cells = np.array_split(closest[pool.only(closest).shuffled(pool.seed)], -(-len(closest) // cell_size))
             pick = partial(coverage.pick, target_texts=target[1][region_of == region])
-            picks.append(_pick_by_part(pool, cells, earlier, count, pick))
+            picks.append(_pick_by_part(pool, cells, earlier, count, pick, crew.on(["region", int(region)])))
             advance(count)
     return np.concatenate(picks)[coverage.in_turns(shares, counts, taken)]
+
+
+def largest_cell(picks: np.ndarray, members: np.ndarray) -> int:
+    """For regions with this many picks and pairs."""
+    sizes = np.arange(SMALL_CELL, CELL + 1)
+    work = np.minimum(sizes[:, None], members) ** 2 @ picks
+    return int(sizes[work <= MANY_PICKS * SMALL_CELL**2].max(initial=min(SMALL_CELL, CELL)))
 
 
 def _by_coreset(coreset: Callable[..., Tensor], candidates: Candidates) -> Picks:
@@ -109,7 +124,7 @@ def _by_coreset(coreset: Callable[..., Tensor], candidates: Candidates) -> Picks
 
     pool, earlier = candidates.pool.only(candidates.rows), candidates.are_earlier()
     parts, scores = pool.batch_rows(PAIRS_PER_PART, pool.seed), np.zeros(len(pool))
-    new = _pick_by_part(pool, parts, earlier, candidates.count - len(candidates.earlier), pick)
+    new = _pick_by_part(pool, parts, earlier, candidates.count - len(candidates.earlier), pick, candidates.crew)
     rows = np.concatenate([np.flatnonzero(earlier), new])
     scores[rows] = (1 - np.arange(len(rows)) / (candidates.count - candidates.spare)).clip(min=0)
     return Picks.among(candidates, rows, scores)
@@ -120,15 +135,29 @@ by_herding = partial(_by_coreset, herding)
 
 
 def _pick_by_part(
-    pool: Features, parts: list[np.ndarray], earlier: np.ndarray, budget: int, pick: Callable[..., np.ndarray]
+    pool: Features,
+    parts: list[np.ndarray],
+    earlier: np.ndarray,
+    budget: int,
+    pick: Callable[..., np.ndarray],
+    crew: Crew,
 ) -> np.ndarray:
     """Each part adds its share of the budget to its `earlier` pairs, by `pick`, and the parts take turns."""
+
+    def pick_among(counts: np.ndarray, *parts: np.ndarray) -> Arrays:
+        picks = [parts[0][:0]]
+        for part, pairs, count in zip(parts, unit_embeddings(pool, parts, best_device()), counts, strict=True):
+            if count:
+                first = np.flatnonzero(earlier[part]).tolist()
+                picks.append(part[pick(pairs, count=len(first) + int(count), taken=first)[len(first) :]])
+        return [np.concatenate(picks)]
+
     taken, free = _taken_and_free(parts, earlier)
-    counts, picks = coverage.quotas(taken + free, free, budget, taken), []
-    for part, pairs, count in zip(parts, unit_embeddings(pool, parts, best_device()), counts, strict=True):
-        first = np.flatnonzero(earlier[part]).tolist()
-        picks.append(part[pick(pairs, count=len(first) + int(count), taken=first)[len(first) :]] if count else part[:0])
-    return np.concatenate(picks)[coverage.in_turns(taken + free, counts, taken)]
+    counts = coverage.quotas(taken + free, free, budget, taken)
+    numbers = np.array_split(np.arange(len(parts)), min(len(parts), pieces_for(sum(map(len, parts)))))
+    pieces = [(counts[some], *(parts[number] for number in some)) for some in numbers]
+    picks = np.concatenate([rows for (rows,) in crew.map(pick_among, pieces)])
+    return picks[coverage.in_turns(taken + free, counts, taken)]
 
 
 def _taken_and_free(groups: list[np.ndarray], earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -63,7 +63,7 @@ def sketch_target(
 
     checkpoints = []
     if trainings:
-        checkpoints, sample = [(heads, u)], pool.take(pool.shuffled(pool.seed)[: settings.sample])
+        checkpoints, sample = [(heads, u)], pool.take(pool.shuffled(pool.seed, settings.sample))
         for train in trainings:
             heads = train(heads, *sample).to(best_device())
             checkpoints.append((heads, mean_gradient(_batches(target, target_rows, heads), heads)))

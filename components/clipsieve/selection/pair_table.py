@@ -13,16 +13,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clipsieve.features.decided import Decided
-from clipsieve.features.fates import NO_TWIN, Fate, read_details
+from clipsieve.features.fates import NO_TWIN, Fate, read_details, read_twins
 from clipsieve.features.index import REPEAT
 from clipsieve.features.screened import SCREENED
 from clipsieve.features.stored import Features
 from clipsieve.features.subsets import read_subset
+from clipsieve.io.large_tables import read_tables
+from clipsieve.methods.blockwise import join_blocks
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.formats.webdataset import TarShard
 from clipsieve.readers.origins import POOL_PREFIX, TEXT, Origins, concatenated
 from clipsieve.readers.pairs import Shard
-from clipsieve.selection.choose import Selection, Why, scores_by_row
+from clipsieve.selection.choose import Selection, Why
+from clipsieve.selection.score_files import scores_by_row
 
 CHOICES_FILE = "choices.parquet"
 FATES = "selected", "left_out", "rejected", "skipped"
@@ -41,7 +44,17 @@ def write_choices(out: Path, chosen: Selection) -> dict[str, int]:
 
 
 def read_reasons(select: Path) -> pa.ChunkedArray:
-    return pq.read_table(select / CHOICES_FILE, columns=["reason"])["reason"]
+    return pa.chunked_array(
+        table["reason"].combine_chunks() for table in read_tables(select / CHOICES_FILE, ["reason"])
+    )
+
+
+def subset_rows(select: Path) -> np.ndarray:
+    """Best first. It reads no uid."""
+    ranks = (table["rank"].fill_null(-1).to_numpy() for table in read_tables(select / CHOICES_FILE, ["rank"]))
+    ranked = join_blocks(ranks, pq.read_metadata(select / CHOICES_FILE).num_rows)
+    rows = np.flatnonzero(ranked >= 0)
+    return join_blocks([rows], len(rows), ranked[rows])
 
 
 def both_ways(twins: np.ndarray, reasons: pa.ChunkedArray) -> np.ndarray:
@@ -65,8 +78,8 @@ def pair_table(
 ) -> pa.Table:
     """`shards` are by the key of their features. The paths are the folders of those stages."""
     readable, skipped = as_read(pool, shards, origins)
-    choices, scores = pq.read_table(select / CHOICES_FILE), scores_by_row(sorted(score.glob("*.parquet")))
-    twins, details = read_details(pool, hygiene)
+    choices, scores = pq.read_table(select / CHOICES_FILE), scores_by_row(pool, score)
+    twins, details = read_twins(pool, hygiene), read_details(pool, hygiene, np.arange(len(pool)))
     reasons = pc.index_in(choices["reason"], pa.array(REASONS)).to_numpy()
     fates = np.array([0] * len(Why) + [1 if fate in NOT_PICKED else 2 for fate in Fate], np.int8)[reasons]
     corrected = _by_row(len(pool), decided.captions)
@@ -144,9 +157,9 @@ def _with_screened_captions(skipped: pa.Table, census: Features) -> pa.Table:
 
 def origins_of(features: Features, shards: Mapping[str, Shard], origins: Origins, rows: np.ndarray) -> list[str]:
     """For a few rows of a pool or a target. Only their own shards are read."""
-    folders, found = features.shard_folders(), np.empty(len(rows), object)
+    found = np.empty(len(rows), object)
     for key, positions, places in features.by_shard(rows):
-        shard, pairs = shards[key], pq.ParquetFile(folders[key] / "pairs.parquet").read(["locator", "name"])
+        shard, pairs = shards[key], features.shard_table(key, ["locator", "name"])
         if isinstance(shard, TarShard) and "name" in pairs.column_names:  # spares a pass, or a download
             found[positions] = [f"{name} in {shard.name}" for name in pairs["name"].take(places).to_pylist()]
         else:

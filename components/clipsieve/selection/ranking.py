@@ -9,6 +9,7 @@ import torch
 
 from clipsieve.features.stored import Features
 from clipsieve.methods.density import importance_weights
+from clipsieve.store.crew import ALONE, Crew
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Candidates:
     spare: int = 0  # the last of `count`, which only replace dropped picks
     # Those of `rows` that an earlier subset took. They stay whether or not they are picked, and count towards `count`.
     earlier: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    crew: Crew = ALONE  # for a selector that shares its passes among pods
 
     def are_earlier(self) -> np.ndarray:
         return np.isin(self.rows, self.earlier)

@@ -91,8 +91,8 @@ class Block:
                 totals[name] = in_order + totals.get(name, 0)
         return {name: total / references.settings.batchings for name, total in totals.items()}
 
-    def write_scores(self, scorers: dict[str, Scorer], file: Path) -> None:
-        columns = {"uid": self.references.pool.uids.take(self.rows).cast(pa.string())}
+    def write_scores(self, scorers: dict[str, Scorer], uids: pa.Array, file: Path) -> None:
+        columns = {"uid": uids.cast(pa.string())}
         for name, scorer in scorers.items():
             for column, values in resolve_name(f"{__package__}.{scorer.function}")(self, name).items():
                 if not values.isfinite().all():
@@ -107,7 +107,7 @@ def gather_scores(files: list[Path], out: Path) -> dict[str, dict[str, float]]:
         os.link(file, out / f"{number:05}.parquet")
     quantiles = {}
     for column in pq.read_schema(files[0]).names[1:]:
-        values = pq.read_table(files, columns=[column])[column].to_numpy()
+        values = np.concatenate([pq.ParquetFile(file).read([column])[column].to_numpy() for file in files])
         quantiles[column] = dict(zip(QUANTILES, np.quantile(values, list(QUANTILES.values())).tolist(), strict=True))
     return quantiles
 

@@ -8,7 +8,7 @@
 The sample stands for the pool wherever later stages need its average, and shows how much the screen misses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,8 +17,9 @@ import pyarrow as pa
 from scipy.sparse import csr_matrix
 from scipy.stats import beta
 
-from clipsieve.features.stored import Features, blocks, by_row
+from clipsieve.features.stored import Features, for_each_row
 from clipsieve.methods.caption_words import chances, fit_weights, letter_runs, unseen_chances
+from clipsieve.store.crew import ALONE
 
 CAPTIONS_SEARCHED = 16  # for each pair of the sample, in step 2 and to meet a budget
 FAIR_CHANCE, GOOD_CHANCE, EVEN_CHANCE = 0.1, 0.35, 0.5
@@ -115,8 +116,11 @@ def estimate_missed(screen: Screen, lessons: Lessons, sample: Screen, pool: int)
 
 def _search(pool: Features, size: int, weights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The hashes of the first pairs in the run's random order, and their chances under each of `weights`."""
-    searched = pool.only(pool.shuffled(pool.seed)[: size * CAPTIONS_SEARCHED])
-    sweep, order = blocks(searched.as_stored()), searched.shuffled(pool.seed)
-    runs = (letter_runs(searched.column("caption", rows)) for rows in sweep)
-    found = by_row(sweep, (np.stack([chances(block, its) for its in weights], 1) for block in runs))
-    return searched.hashes[order], found[order]
+    searched = pool.only(pool.shuffled(pool.seed, size * CAPTIONS_SEARCHED))
+
+    def their_chances(row_blocks: list[np.ndarray]) -> Iterator[np.ndarray]:
+        for runs in (letter_runs(searched.column("caption", rows)) for rows in row_blocks):
+            yield np.stack([chances(runs, its) for its in weights], 1)
+
+    order = searched.shuffled(pool.seed)
+    return searched.hashes[order], for_each_row(searched, their_chances, ALONE)[order]

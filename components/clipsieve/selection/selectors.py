@@ -23,13 +23,14 @@ class Selector:
     reported_scores: tuple[str, ...] = ()  # stand in for an unset `score.methods`
     needs_target: bool = False
     by_chance: bool = False  # looks at no pair, so that each seed draws another subset
+    shares_work: bool = False  # its passes over the pool go through `Candidates.crew`
 
 
 SELECTORS: dict[str, Selector] = {
-    "coverage": Selector(function="cover:cover", needs_target=True, reported_scores=("chips",)),
+    "coverage": Selector(function="cover:cover", needs_target=True, reported_scores=("chips",), shares_work=True),
     "random": Selector(function="ranking:at_random", by_chance=True),
-    "k_center": Selector(function="cover:by_k_center"),
-    "herding": Selector(function="cover:by_herding"),
+    "k_center": Selector(function="cover:by_k_center", shares_work=True),
+    "herding": Selector(function="cover:by_herding", shares_work=True),
     "clip": Selector("clip", "clip_score"),
     **{name: Selector("chips", name) for name in ("chips", "alignment", "alignment_learnability")},
     **{name: Selector(name, name) for name in ("chips_image", "chips_text", "dot", "tracin", "trak", "negclip")},

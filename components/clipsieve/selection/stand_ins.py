@@ -1,11 +1,14 @@
 """Pool pairs that stand in for a target that is names alone, or too small to show its whole domain."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from clipsieve.features.stored import Features, blocks, by_row, sample_embeddings, unit_embeddings
+from clipsieve.features.stored import Features, blocks, for_each_row, sample_embeddings, unit_embeddings
+from clipsieve.store.crew import Crew
 
 PAIRS_PER_NAME, CONSIDERED_PER_NAME, COMPANIONS = 12, 24, 6
 IMAGE_WEIGHT = 0.5  # beside 1 for the caption: the model is weak on the domain's images, or nobody would adapt it
@@ -49,7 +52,7 @@ def best_for_names(pool: Features, names_KD: Tensor) -> dict[int, int]:
     return {row: number for _, row, number in sorted(found)}
 
 
-def around_small_target(pool: Features, target_images: Tensor) -> np.ndarray:
+def around_small_target(pool: Features, target_images: Tensor, crew: Crew) -> np.ndarray:
     """Random rows of the pool whose images could be the target's next. None, unless the target is small.
 
     A few pairs miss most classes, but their spread shows how wide the domain is. One more image of the domain is
@@ -62,8 +65,10 @@ def around_small_target(pool: Features, target_images: Tensor) -> np.ndarray:
     neighbour = min(SMALL_TARGET // count, FARTHEST_NEIGHBOUR, count - 1)
     loneliest = (target_images @ target_images.T).topk(1 + neighbour).values.min()
     least = 1 - (1 - loneliest) * (1 + MARGIN / count)
-    sweep = blocks(pool.as_stored())
-    images = (images for images, _ in unit_embeddings(pool, sweep, target_images.device))
-    inside = by_row(sweep, (((block @ target_images.T).amax(1) >= least).cpu().numpy() for block in images))
-    order = pool.shuffled(pool.seed)
-    return order[inside[order]][:MOST_STAND_INS]
+
+    def are_inside(rows: list[np.ndarray]) -> Iterator[np.ndarray]:
+        for images, _ in unit_embeddings(pool, rows, target_images.device):
+            yield ((images @ target_images.T).amax(1) >= least).cpu().numpy()
+
+    inside = np.flatnonzero(for_each_row(pool, are_inside, crew))
+    return inside[pool.only(inside).shuffled(pool.seed, MOST_STAND_INS)]

@@ -56,7 +56,8 @@ def earlier_rows(job: "Job", pool: "Features") -> tuple["np.ndarray", int]:
     import numpy as np
     import pyarrow as pa
 
-    from clipsieve.features.subsets import ABSENT, find_rows
+    from clipsieve.features.subsets import find_rows
+    from clipsieve.features.uids import ABSENT
 
     if not (name := job.settings.select.extend):
         return np.empty(0, int), 0

@@ -19,10 +19,12 @@ STAGES = {
     stage.name: stage
     for stage in (
         Stage("embed", "Pass the pool and the target through the backbone, once", gpu=True, fans_out=True),
-        Stage("hygiene", "Find duplicates, unfit captions and copies of test images", ("embed",), gpu=True),
+        Stage(
+            "hygiene", "Find duplicates, unfit captions and copies of test images", ("embed",), gpu=True, fans_out=True
+        ),
         Stage("sketch", "Solve for the direction that helps the target", ("embed", "hygiene"), gpu=True),
         Stage("score", "Score every pair", ("embed", "hygiene", "sketch"), gpu=True, fans_out=True),
-        Stage("select", "Choose the subset", ("embed", "hygiene", "score")),
+        Stage("select", "Choose the subset", ("embed", "hygiene", "score"), fans_out=True),
         Stage("synthesize", "Distil prototype pairs", ("embed", "hygiene", "select"), gpu=True, fans_out=True),
         Stage("train", "Continue pre-training", ("embed", "hygiene", "select", "synthesize"), gpu=True),
         Stage("evaluate", "Compare the base and the adapted model", ("train",), gpu=True, fans_out=True),

@@ -10,11 +10,12 @@ from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.embed import group_hashes
 from clipsieve.stages.model import model_features
+from clipsieve.stages.sharing import crew_of, pool_pieces
 from clipsieve.store.artifacts import Summary
 
 if TYPE_CHECKING:
     from clipsieve.features.stored import Features
-    from clipsieve.selection.hygiene import Patients
+    from clipsieve.selection.hygiene import Patients, Verdicts
     from clipsieve.stages.job import Job
 
 
@@ -57,6 +58,16 @@ def key(job: "Job") -> object:
 
 
 def run(job: "Job", out: Path) -> Summary:
+    verdicts = run_part(job, 0, 1)
+    counts: Summary = {role: verdicts[role].write(out) for role in job.roles}
+    lines = (
+        f"{role}: " + ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts[role].items())
+        for role in job.roles
+    )
+    return counts | {"headline": "\n".join(lines)}
+
+
+def run_part(job: "Job", part: int, parts: int) -> "dict[str, Verdicts]":
     from clipsieve.selection.hygiene import judge_pairs
 
     tests = {}
@@ -66,13 +77,7 @@ def run(job: "Job", out: Path) -> Summary:
             tests[benchmark.name] = model.heads.embed_image(model.images(benchmark)).half(), model.thumbnails(benchmark)
     features = [job.features(role) for role in job.roles]
     patients = _patients(job, features) if _checks_groups(job) else None
-    verdicts = judge_pairs(features, tests, job.settings.hygiene, patients)
-    counts: Summary = {role: verdicts[role].write(out) for role in job.roles}
-    lines = (
-        f"{role}: " + ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts[role].items())
-        for role in job.roles
-    )
-    return counts | {"headline": "\n".join(lines)}
+    return judge_pairs(features, tests, job.settings.hygiene, patients, crew_of(job, "hygiene", part, parts))
 
 
 def _patients(job: "Job", features: "list[Features]") -> "Patients | None":
@@ -99,4 +104,4 @@ def _checks_benchmarks(job: "Job") -> bool:
     return job.settings.hygiene.test_copies and job.is_on("evaluate")
 
 
-DEFINITION = Definition(revision=3, is_on=is_on, check=check, key=key, run=run)
+DEFINITION = Definition(revision=3, is_on=is_on, check=check, key=key, run=run, run_part=run_part, pieces=pool_pieces)

@@ -46,7 +46,7 @@ class Job:
         # A job sees one state of its inputs, however often it asks.
         for method in (
             *("shards", "feature_key", "model_folder", "model_identity", "own_key", "planned_key"),
-            *("decisions", "decisions_key", "placed_decisions", "names"),
+            *("decisions", "decisions_key", "placed_decisions", "names", "_stored"),
         ):
             setattr(self, method, cache(getattr(self, method)))
         self._heeds_decisions = True
@@ -227,12 +227,12 @@ class Job:
 
     def fates(self, features: "Features") -> "np.ndarray":
         """For each row of a whole pool or target: hygiene's verdict, unless a decision overrules it."""
-        from clipsieve.features.fates import read_details, read_fates
+        from clipsieve.features.fates import read_fates, read_twins
 
         verdicts, decided = read_fates(features, self.hygiene_folder()), self.decided(features.role)
         if not decided.by_row:
             return verdicts
-        twins = read_details(features, self.hygiene_folder())[0]
+        twins = read_twins(features, self.hygiene_folder())
         return decided.overrule(verdicts, twins, has_grown=bool(self.settings.select.extend))
 
     def hygiene_folder(self) -> Path | None:

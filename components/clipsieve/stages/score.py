@@ -13,6 +13,8 @@ from clipsieve.stages.select import NO_TARGET, check_target
 from clipsieve.store.artifacts import Summary, key_of
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from clipsieve.stages.job import Job
 
 PAIRS_PER_BLOCK = 32768  # the unit of parallelism and retry, and negCLIPLoss's published batch
@@ -65,17 +67,20 @@ def run_part(job: "Job", part: int, parts: int) -> list[Path]:
         embed_prompt=lambda: embed_prompt(job, str(settings.select.prompt)),
     )
 
-    def write(numbers: np.ndarray, out: Path) -> None:
+    def write(numbers: np.ndarray, uids: "pa.Array", out: Path) -> None:
         block = Block(references, [batches[number] for number in numbers])
-        block.write_scores(needed_scorers(settings.score, settings.select), out / "scores.parquet")
+        block.write_scores(needed_scorers(settings.score, settings.select), uids, out / "scores.parquet")
         advance(len(block.rows))
 
     batches, files = pool.batch_rows(settings.sketch.batch_size, settings.seed), []
     blocks = np.array_split(np.arange(len(batches)), min(len(batches), -(-len(pool) // PAIRS_PER_BLOCK)))
+    mine = blocks[part::parts]
+    uids = pool.uids_in_turn(np.concatenate([batches[number] for number in numbers]) for numbers in mine)
     with progress("score", len(pool) // parts, "pairs") as advance:
-        for numbers in blocks[part::parts]:
+        for numbers, its_uids in zip(mine, uids, strict=True):
             block_key = key_of(job.key("score"), int(numbers[0]))
-            files.append(job.store.make("score_block", block_key, partial(write, numbers)).path / "scores.parquet")
+            block = job.store.make("score_block", block_key, partial(write, numbers, its_uids))
+            files.append(block.path / "scores.parquet")
     return files
 
 

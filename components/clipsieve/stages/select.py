@@ -11,7 +11,9 @@ from clipsieve.selection.selectors import scores_read, selector_of, settings_in_
 from clipsieve.settings.curation import Select
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.earlier import earlier_identity, earlier_rows, was_decided_on
+from clipsieve.stages.sharing import crew_of, pool_pieces
 from clipsieve.store.artifacts import Summary
+from clipsieve.store.crew import ALONE, Crew
 
 if TYPE_CHECKING:
     from clipsieve.features.stored import Features
@@ -62,6 +64,15 @@ def key(job: "Job") -> object:
     return settings_in_use(job.settings.select), job.settings.seed, earlier_identity(job)
 
 
+def pieces(job: "Job") -> int:
+    return pool_pieces(job) if selector_of(job.settings.select).shares_work and not job.find("select") else 0
+
+
+def run_part(job: "Job", part: int, parts: int) -> None:
+    given = _given(job, job.features("pool"))[0]
+    _choose(job, given, job.settings.select, job.settings.seed, crew_of(job, "select", part, parts))
+
+
 def run(job: "Job", out: Path) -> Summary:
     from clipsieve.features.fates import write_fates
     from clipsieve.features.subsets import write_subset
@@ -70,10 +81,10 @@ def run(job: "Job", out: Path) -> Summary:
 
     select, pool = job.settings.select, job.features("pool")
     given, earlier_pairs = _given(job, pool)
-    chosen = _choose(job, given, select, job.settings.seed)
+    chosen = _choose(job, given, select, job.settings.seed, crew_of(job, "select"))
     summary = {
         "pairs": len(chosen.rows),
-        "subset": write_subset(out, pool.uids.take(chosen.rows), chosen.scores, chosen.weights),
+        "subset": write_subset(out, pool, chosen.rows, chosen.scores, chosen.weights),
         "reasons": write_choices(out, chosen),
         "left_out": write_fates(out / "left_out.parquet", pool, chosen.fates),
         "out_of_reach": chosen.out_of_reach,
@@ -95,30 +106,30 @@ def run(job: "Job", out: Path) -> Summary:
 
 def choose_subset(job: "Job", pool: "Features", select: Select, seed: int) -> "Selection":
     """`select` need not be the job's own, if the job has computed the scores that it reads."""
-    return _choose(job, _given(job, pool)[0], select, seed)
+    return _choose(job, _given(job, pool)[0], select, seed, ALONE)
 
 
-def _choose(job: "Job", given: "Given", select: Select, seed: int) -> "Selection":
+def _choose(job: "Job", given: "Given", select: Select, seed: int, crew: Crew) -> "Selection":
     from clipsieve.selection.choose import choose
 
     blind = job.before_decisions()
-    score_files = sorted(job.artifact("score").path.glob("*.parquet")) if scores_read(select) else []
+    score = job.artifact("score").path if scores_read(select) else None
     target = blind.domain() if selector_of(select).needs_target else None
-    return choose(blind.features("pool"), given, select, seed, score_files, target)
+    return choose(blind.features("pool"), given, select, seed, score, target, crew)
 
 
 def _given(job: "Job", pool: "Features") -> tuple["Given", int]:
     """With the size of the earlier subset, some of which may have left the pool."""
     import numpy as np
 
-    from clipsieve.features.fates import read_details
+    from clipsieve.features.fates import read_twins
     from clipsieve.selection.choose import Given
 
     earlier, earlier_pairs = earlier_rows(job, pool)
     verdicts, fates, decided = job.before_decisions().fates(pool), job.fates(pool), job.decided("pool")
     undisputed = np.setdiff1d(earlier, [*decided.rows("drop"), *decided.rows("keep")])
     fates[undisputed] = verdicts[undisputed]  # they do not go with a twin that is dropped
-    twins = read_details(pool, job.hygiene_folder())[0]
+    twins = read_twins(pool, job.hygiene_folder())
     return Given(verdicts, fates, twins, decided.rows("keep"), earlier), earlier_pairs
 
 
@@ -163,7 +174,7 @@ def _decision_counts(job: "Job", pool: "Features", given: "Given", out: Path) ->
     from clipsieve.features.fates import Fate
 
     placed, unknown = job.placed_decisions()
-    refused = pool.uids.take(given.kept[given.fates[given.kept] != Fate.KEPT]).to_pylist()
+    refused = pool.uids_of(given.kept[given.fates[given.kept] != Fate.KEPT]).to_pylist()
     counts = {
         "kept": len(given.kept) - len(refused),
         "dropped": sum(len(decided.rows("drop")) for decided in placed.values()),
@@ -187,4 +198,4 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
-DEFINITION = Definition(revision=6, unread=unread, check=check, key=key, run=run)
+DEFINITION = Definition(revision=7, unread=unread, check=check, key=key, run=run, run_part=run_part, pieces=pieces)

@@ -62,8 +62,8 @@ def write_contents(
 def _contents(pool: "Features") -> np.ndarray:
     """In uid order, so the pool's identity survives resharding."""
     contents = np.empty(len(pool), np.uint64)
-    for shard_rows in np.split(pool.as_stored(), np.cumsum(np.bincount(pool.shards))[:-1]):
-        contents[shard_rows] = pool.column("content", shard_rows)
+    for key, rows, places in pool.by_shard(np.arange(len(pool))):
+        contents[rows] = pool.shard_table(key, ["content"])["content"].to_numpy()[places]
     return contents
 
 

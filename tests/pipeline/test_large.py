@@ -1,0 +1,149 @@
+"""What only a large pool needs, on a small one: tables in pieces, uids on disk, and passes that pods share."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import clipsieve
+import toy
+from clipsieve.features import copies, uids
+from clipsieve.features.uids import ABSENT, UidFile
+from clipsieve.io import large_tables
+from clipsieve.io.rows import read_rows, row_file
+from clipsieve.methods import copies as hashing
+from clipsieve.selection import cover, hygiene
+from clipsieve.settings.load import load_settings
+from clipsieve.stages.job import DEFINITIONS, Job
+from clipsieve.stages.runner import run_part
+from clipsieve.store import crew
+from clipsieve.store.artifacts import Store
+
+TEXTS = st.text("aAbé字", max_size=3)
+QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=30)
+
+
+def shrink(monkeypatch):
+    monkeypatch.setattr(large_tables, "ROWS_PER_TABLE", 37)
+    monkeypatch.setattr(uids, "FEWEST_AT_ONCE", 50)
+    monkeypatch.setattr(crew, "PAIRS_PER_PIECE", 128)
+    monkeypatch.setattr(copies, "SUSPECTS_PER_ROUND", 5)
+    monkeypatch.setattr(hashing, "_ROWS_IN_CACHE", 41)
+
+
+@pytest.fixture
+def faulty_run(stored_run, tmp_path, monkeypatch):
+    """A pool with exact repeats, duplicates, near-duplicates, swapped captions and unreadable pairs."""
+    names, image, text = toy.clustered_embeddings(900, 5, width=48)
+    image[::20], text[::20] = image[1::20], text[1::20]
+    image[2::40], text[2::40] = image[3::40] + 0.002, text[3::40]
+    text[5::10], image[7::300] = text[5::10][::-1].copy(), 0
+    rows = np.concatenate([np.arange(900), np.arange(100, 200)])
+    pool = toy.write_embeddings(tmp_path / "faulty", [names[row] for row in rows], image[rows], text[rows], 130)
+    target = toy.write_embeddings(tmp_path / "aim", *toy.clustered_embeddings(60, 6, width=48, topics=range(4)))
+    monkeypatch.setattr(hygiene, "SAMPLE", 500)
+    monkeypatch.setattr(cover, "CELL", 64)
+    monkeypatch.setattr(cover, "PAIRS_PER_PART", 100)
+    return stored_run | {"pool.path": pool, "target.path": target, "select.fraction": 0.2}
+
+
+def assert_same_tables(first, second):
+    for stage, result in first.items():
+        for file in result.path.glob("*.parquet"):
+            theirs = pq.read_table(second[stage].path / file.name).to_pydict()
+            for name, values in pq.read_table(file).to_pydict().items():
+                assert theirs[name] == (pytest.approx(values, abs=1e-5) if name == "score" else values), (file, name)
+        assert result.summary == second[stage].summary
+
+
+def test_pieces_leave_no_trace(faulty_run, monkeypatch):
+    faulty_run |= {"synthesize.pairs": 9, "synthesize.decoder": "nearest", "hygiene.target_holdout": 0.2}
+    whole = clipsieve.run(faulty_run, until="select") | clipsieve.run(faulty_run, until="synthesize")
+    assert whole["embed"].summary["pool"]["skipped"] == 103
+    assert min(whole["hygiene"].summary["pool"][reason] for reason in ("duplicate", "caption_mismatch")) > 50
+    shrink(monkeypatch)
+    faulty_run |= {"workdir": "in pieces [1]=*"}
+    in_pieces = clipsieve.run(faulty_run, until="select") | clipsieve.run(faulty_run, until="synthesize")
+    assert_same_tables(whole, in_pieces)
+
+
+@pytest.mark.parametrize("method", ["coverage", "k_center"])
+def test_parts_leave_the_stage_nothing_to_read(faulty_run, monkeypatch, method):
+    faulty_run |= {"select.method": method, "score.methods": []}
+    alone = clipsieve.run(faulty_run, until="select")
+    shrink(monkeypatch)
+    faulty_run |= {"workdir": "shared"}
+    for before, stage in (("embed", "hygiene"), ("score", "select")):
+        job = Job(load_settings(None, faulty_run))
+        assert DEFINITIONS[stage].pieces(job) == 8
+        clipsieve.run(faulty_run, until=before)
+        run_part(job, stage, 1, 3)
+        pieces = set(Path("shared/artifacts/piece").iterdir())
+        assert not job.find(stage)
+        results = clipsieve.run(faulty_run, until=stage)
+        assert set(Path("shared/artifacts/piece").iterdir()) == pieces
+    assert_same_tables(alone, results)
+    for other in ({}, {"select.method": "random"}):
+        assert DEFINITIONS["select"].pieces(Job(load_settings(None, faulty_run | other))) == 0
+
+
+def test_a_part_begins_with_its_own_pieces_and_none_is_done_twice(tmp_path):
+    done, pieces = [], [(np.array([number]),) for number in range(7)]
+
+    def doubled(values):
+        done.append(int(values[0]))
+        return [2 * values]
+
+    for part in (1, 0):
+        results = crew.Crew(Store(tmp_path), "key", part, 3).map(doubled, pieces)
+        assert [int(values[0]) for (values,) in results] == list(range(0, 14, 2))
+    assert done[:2] == [1, 4] and Counter(done) == Counter(range(7))
+
+
+@QUICK
+@given(st.sets(TEXTS, min_size=1), st.lists(TEXTS), st.lists(st.integers(0, 99)), st.integers(1, 9))
+def test_uids_on_disk_behave_as_a_list(tmp_path_factory, stored, wanted, rows, group):
+    stored, file = sorted(stored), tmp_path_factory.mktemp("uids") / "index.parquet"
+    pq.write_table(pa.table({"uid": stored}), file, row_group_size=group)
+    index, rows = UidFile(file), np.array(rows, int) % len(stored)
+    found = index.find(pa.chunked_array([wanted, stored], pa.string()))
+    assert found.tolist() == [stored.index(uid) if uid in stored else ABSENT for uid in wanted + stored]
+    each = index.take_each(np.array_split(rows, 3))
+    assert [uid for some in each for uid in some.to_pylist()] == [stored[row] for row in rows]
+
+
+def test_a_sort_that_spills_is_arrows_and_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setitem(large_tables.ENGINE, "memory_limit", "48MB")
+    digits = pa.array(np.random.default_rng(0).integers(10**18, size=1_200_000)).cast(pa.string())
+    table = pa.table({"uid": pc.replace_substring(pc.replace_substring(digits, "1", "é"), "2", "字B")})
+    tables = large_tables.sorted_tables(map(pa.table, table.to_batches(1000)), "uid", tmp_path)
+    first = next(tables)
+    assert list(tmp_path.glob("*/*"))
+    assert pa.concat_tables([first, *tables]).cast(table.schema).equals(table.sort_by("uid"))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("second", [np.float16, np.float32])
+def test_rows_are_read_across_files(tmp_path, second):
+    arrays = {
+        "first": np.arange(12, dtype=np.float16).reshape(6, 2),
+        "second": -np.arange(12, dtype=second).reshape(6, 2),
+    }
+    for name, array in arrays.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    read = read_rows([row_file(tmp_path, name) for name in arrays], np.array([3, 2]), np.array([0, 2, 3, 4, 5]))
+    assert np.array_equal(read, np.concatenate([arrays["first"][[0, 2, 3]], arrays["second"][4:]]))
+
+
+def test_more_picks_never_take_less_work():
+    members = np.full(16, 6000)
+    sizes = [cover.largest_cell(np.full(16, picks), members) for picks in range(1, 700)]
+    work = np.arange(1, 700) * np.array(sizes) ** 2
+    assert (sizes[0], sizes[-1]) == (cover.CELL, cover.SMALL_CELL)
+    assert (work >= 0.99 * np.maximum.accumulate(work)).all()
