@@ -1,13 +1,16 @@
 """Runs the backbones for inference."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from clipsieve.errors import UserError
 from clipsieve.hardware import best_device, compute_dtype, send
 from clipsieve.models.feed import Feed
 from clipsieve.models.inputs import ModelInputs
@@ -15,6 +18,7 @@ from clipsieve.models.packed import PackedInference
 from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.models.split import load_split
 from clipsieve.models.windows import LONGEST_CAPTION, mean_of_windows
+from clipsieve.progress import log
 from clipsieve.settings.inputs import LongCaptions
 
 REMEMBERED_CAPTIONS = 100_000
@@ -30,11 +34,13 @@ class Encoder:
     def __init__(
         self, folder: Path, precision: str = "auto", batch_size: int | None = None, long_captions: LongCaptions = "cut"
     ) -> None:
-        model = load_split(folder)
         self.device = best_device()
+        if in_int8 := precision == "int8":
+            _check_int8(self.device)
+        model = load_split(folder)
         self.dtype = compute_dtype(precision, self.device)
-        self.batch_size = batch_size or (256 if self.device.type == "cuda" else 8)
-        self.heads, self.inputs = model.heads, ModelInputs(model, self.dtype)
+        self.batch_size = batch_size or _usual_batch_size(self.device, in_int8)
+        self.heads, self.inputs = model.heads, ModelInputs(model, torch.int8 if in_int8 else self.dtype)
         self.feed = Feed(self.inputs, self.device, processes=0 if self.batch_size == 1 else None)
         backbone = model.backbone.requires_grad_(False).to(self.device, self.dtype)
         self._towers = ShortTowers(backbone)
@@ -43,6 +49,8 @@ class Encoder:
         self._reads_windows = long_captions == "mean"
         self._caption_features: dict[str, Tensor] = {}
         self._cuts: dict[str, bool] = {}
+        if in_int8:
+            self._quantise(backbone)
 
     def image_files(self, files: Iterable[bytes]) -> Tensor:
         """Decodes while the model runs. Raises UnreadableImage."""
@@ -82,6 +90,14 @@ class Encoder:
             return np.array([self._cuts[caption] for caption in captions], bool)
         return self.feed.tokens_and_cuts(captions)[1]
 
+    def _quantise(self, backbone: torch.nn.Module) -> None:
+        from clipsieve.models.int8 import SAMPLE_CAPTIONS, quantise, sample_pictures
+
+        pictures, tokens = sample_pictures(*self.inputs.shape[:2]), self.inputs.tokens(SAMPLE_CAPTIONS)
+        image = quantise(backbone, lambda: self._image(pictures))
+        text = quantise(backbone, lambda: self._text(tokens, int(self._towers.lengths(tokens).max())))
+        log.info("%d of the image tower's blocks and %d of the text tower's run in int8", image, text)
+
     def _texts(self, tokens: Tensor) -> Tensor:
         """In batches of one length each."""
         lengths, features = self._towers.lengths(tokens), []
@@ -102,6 +118,20 @@ class Encoder:
     def _filled(self, batch: Tensor) -> Tensor:
         missing = self.batch_size - len(batch)
         return torch.cat([batch, batch[:1].expand(missing, *batch.shape[1:])]) if missing else batch
+
+
+def _check_int8(device: torch.device) -> None:
+    if device.type != "cpu":
+        raise UserError("embed.precision=int8 is for CPUs, and this machine has a GPU; set embed.precision=auto")
+    if not all(map(find_spec, ("onnx", "onnxruntime"))):
+        raise UserError('embed.precision=int8 needs onnx and onnxruntime; install the "onnx" extra')
+
+
+def _usual_batch_size(device: torch.device, in_int8: bool) -> int:
+    if device.type == "cuda":
+        return 256
+    threads = torch.get_num_threads()
+    return threads * math.ceil(8 / threads) if in_int8 else 8  # in int8, each thread takes whole rows
 
 
 def _batches(chunks: Iterable[Tensor], size: int) -> Iterator[Tensor]:

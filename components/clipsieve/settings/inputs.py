@@ -36,8 +36,8 @@ class Model(Section):
 
 
 class Embed(Section):
-    precision: Precision = "auto"
-    """`auto` is bf16 where the hardware has it, else fp32. Evaluation uses it too."""
+    precision: Literal[Precision, "int8"] = "auto"
+    """`auto` is 16 bits where the hardware has them, else fp32. `int8` is for a CPU without. Evaluation uses it too."""
     long_captions: LongCaptions = "cut"
     """A caption past the token limit is cut, or is the `mean` of windows that cover it. Evaluation always cuts."""
     screen: bool = False
@@ -48,6 +48,11 @@ class Embed(Section):
     """Images per forward pass. Unset: 256 on a GPU, 8 on a CPU."""
     max_unreadable: Annotated[float, NOT_IDENTITY] = Field(0.05, ge=0, le=1)
     """The run stops if a larger share of the pool or the target is unreadable. Up to ten pairs always pass."""
+
+    @property
+    def rounding(self) -> bool | str:
+        """What stands for the precision in a key. `auto` and `bf16` allow the same rounding."""
+        return self.precision if self.precision == "int8" else self.precision == "fp32"
 
 
 class Source(Section):

@@ -19,7 +19,7 @@ def caption_features(job: "Job", captions: list[str], other_way: str = "correct 
     """As embed would have stored them. Each is stored, so one more correction embeds one more caption."""
     encoder = lazy_encoder(job)
     require_same_space(job, other_way, encoder)
-    model = job.model_identity(), job.settings.embed.precision == "fp32", job.identity_heads
+    model = job.model_identity(), job.settings.embed.rounding, job.identity_heads
     keys = {caption: key_of(CAPTION_FORMAT, model, job.settings.embed.long_captions, caption) for caption in captions}
     if new := [caption for caption, key in keys.items() if not job.store.find("caption", key)]:
         encoder().captions(new)  # in full batches; the encoder remembers them

@@ -46,7 +46,7 @@ def key(job: "Job") -> object:
         sorted(found),
         sorted(settings.evaluate.benchmarks),
         base,
-        settings.embed.precision == "fp32",
+        settings.embed.rounding,
         DECODER_REVISION,
     )
 

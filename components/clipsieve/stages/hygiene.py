@@ -40,7 +40,7 @@ def check(job: "Job") -> None:
 def key(job: "Job") -> object:
     settings, benchmarks = job.settings.hygiene, named_benchmarks(job.settings) if _checks_benchmarks(job) else []
     tests = [(benchmark.name, benchmark.test.identity(job.store.digest)) for benchmark in benchmarks]
-    model = (job.model_identity(), job.settings.embed.precision == "fp32", DECODER_REVISION) if tests else None
+    model = (job.model_identity(), job.settings.embed.rounding, DECODER_REVISION) if tests else None
     grouped = named_benchmarks(job.settings) if _checks_groups(job) and not benchmarks else benchmarks
     patients = [(it.name, it.test.identity(job.store.digest), it.grouping()) for it in grouped if settings.test_groups]
     # The output of embed only numbers the groups, so other ids can give the same output.

@@ -69,7 +69,7 @@ class Job:
         """Empty unless the target is names."""
         if not self.names():
             return []
-        model = self.model_identity(), self.settings.embed.precision == "fp32", self.settings.embed.long_captions
+        model = self.model_identity(), self.settings.embed.rounding, self.settings.embed.long_captions
         return [key_of(self.names(), self.settings.target.templates, model)]
 
     @property
@@ -93,7 +93,8 @@ class Job:
         if self.settings.embed.long_captions != "cut":
             content = key_of(content, self.settings.embed.long_captions)
         # `auto` and `bf16` allow the same rounding, so features that are stored under either word serve both.
-        words = {"auto": ("auto", "bf16"), "bf16": ("bf16", "auto"), "fp32": ("fp32",)}[self.settings.embed.precision]
+        precision = self.settings.embed.precision
+        words = {"auto": ("auto", "bf16"), "bf16": ("bf16", "auto")}.get(precision, (precision,))
         keys = [key_of(FEATURES_FORMAT, content, (self.model_identity(), word, self.identity_heads)) for word in words]
         return key_with_decoder(self.store, "features", keys, lambda: (it.image for it in shard.records() if it.image))
 

@@ -41,7 +41,7 @@ def key(job: "Job") -> object:
     for name, scorer in needed_scorers(settings.score, settings.select).items():
         used[name] = [getattr(settings.score, setting) for setting in scorer.settings]
         if scorer.reads_prompt:
-            used[name] += [settings.select.prompt, job.model_identity(), settings.embed.precision == "fp32"]
+            used[name] += [settings.select.prompt, job.model_identity(), settings.embed.rounding]
     return used, settings.sketch.batch_size, settings.seed  # blocks are whole batches, whatever the scores
 
 

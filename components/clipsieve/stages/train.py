@@ -69,7 +69,7 @@ def key(job: "Job") -> object:
         "data": (train.data, has_target and train.trains_on("target"), generated),
         "images": {role: sorted(shard.identity(job.store.digest) for shard in images[role]) for role in images},
         "fp32": train.precision == "fp32" if needs_images(train) or generated else None,
-        "anchors": job.settings.embed.precision == "fp32" if scope.holds_text_head else None,
+        "anchors": job.settings.embed.rounding if scope.holds_text_head else None,
         "long_captions": job.settings.embed.long_captions,
         "mix": train.mix or (train.max_forgetting, train.validation if job.has_domain else None),
     }
