@@ -6,4 +6,4 @@ import airflow.providers.standard.operators.hitl  # noqa: F401
 
 from clipsieve.orchestration.airflow.dags import build_dags
 
-curate, adapt, promote = build_dags()
+globals().update({dag.dag_id: dag for dag in build_dags()})

@@ -12,7 +12,6 @@ import pytest
 import clipsieve
 import toy
 from clipsieve import cli
-from clipsieve.orchestration.deployment import Deployment
 from clipsieve.settings import Publish, Select, Train
 from clipsieve.settings.load import load_settings
 from clipsieve.stages.graph import STAGES
@@ -20,66 +19,26 @@ from clipsieve.stages.graph import STAGES
 pytest.importorskip("airflow")
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException, ParamValidationError
+from airflow.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRescheduleException,
+    ParamValidationError,
+)
 from airflow.sdk.log import _secrets_masker
 
-from clipsieve.orchestration.airflow.dags import build_dags
 from clipsieve.orchestration.airflow.task import LocalTask
+from orchestration.dag_runs import context_of, dags, run_dag
 
 TYPED = """it's "$(HOME)" $$ {{ 7 * 7 }}: é"""
 SIGNED = "https://me:hush@store.invalid/é.tar?sig=hush"
+DECISION = {"version": 4, "passed": True, "summary": "", "url": None, "limits": []}
 CLUSTER = {
     "runner": "kubernetes",
     "directory": "/shared",
     "pods": {"namespace": "jobs", "volumes": {"claim": "/shared"}},
     "tasks": {"train": {"gpus": 8, "retries": 5, "secrets": {"TOKEN": {"name": "hub", "key": "token"}}}},
 }
-
-
-def dags(**deployment):
-    return {dag.dag_id.removeprefix("clipsieve_"): dag for dag in build_dags(Deployment(**deployment))}
-
-
-def context_of(task, form=None, results=None):
-    """As much of Airflow's context as the tasks read."""
-    results = {} if results is None else results
-    instance = SimpleNamespace(xcom_pull=results.get, xcom_push=results.__setitem__, try_number=1, map_index=-1)
-    vars(instance).update(dag_id=task.dag_id, task_id=task.task_id)
-    params = task.dag.params.dump() | (form or {})
-    return {"dag": task.dag, "dag_run": SimpleNamespace(conf=form), "params": params, "ti": instance, "run_id": "one"}
-
-
-def run_dag(dag, form):
-    """Each task's result, or "skipped". e2e/cluster does this with Airflow's scheduler."""
-    results = {}
-    for task in dag.topological_sort():
-        context = context_of(task, form, results)
-        if task.task_id.endswith("_split"):
-            results[task.task_id] = task.python_callable(context["ti"])
-        elif task.is_mapped:
-            for part in results[task.task_id.replace("_part", "_split")]:
-                task.unmap({"part": part}).execute(context)
-        else:
-            try:
-                results[task.task_id] = task.execute(context)
-            except AirflowSkipException:
-                results[task.task_id] = "skipped"
-    return results
-
-
-@pytest.fixture
-def commands(monkeypatch, capsys):
-    """Local tasks run in this process, which spares importing torch for each. Lists their commands."""
-    ran = []
-
-    def run_python(task, context, arguments):
-        ran.append(arguments[2:])
-        capsys.readouterr()
-        status, printed = cli.main(arguments[2:]), capsys.readouterr()
-        return status, printed.out or printed.err
-
-    monkeypatch.setattr(LocalTask, "run_python", run_python)
-    return ran
 
 
 @pytest.fixture
@@ -131,13 +90,13 @@ def planned(**states):
 
 
 def test_the_dag_file_loads_without_torch_or_mlflow(tmp_path):
-    (tmp_path / "deployment.yaml").write_text(json.dumps(CLUSTER))
+    (tmp_path / "deployment.yaml").write_text(json.dumps(CLUSTER | {"schedule": "@daily"}))
     script = f"""
 import runpy, sys
 from airflow.serialization.serialized_objects import DagSerialization
 found = runpy.run_path({str(Path(__file__).parents[2] / "dags/clipsieve_dags.py")!r})
-for name in ("curate", "adapt", "promote"):
-    DagSerialization.to_dict(found[name])
+for name in ("curate", "adapt", "promote", "refresh"):
+    DagSerialization.to_dict(found["clipsieve_" + name])
 assert not {{"torch", "mlflow"}} & set(sys.modules)
 """
     subprocess.run(
@@ -156,6 +115,12 @@ def test_every_stage_is_a_pod_that_waits_for_what_it_needs():
 def test_curating_trains_nothing():
     tasks = set(dags()["curate"].task_ids)
     assert {"embed", "select", "version", "report"} <= tasks and not {"train", "publish"} & tasks
+    assert set(dags()["adapt"].params) - set(dags()["curate"].params) == {"scope", "name"}
+
+
+def test_the_summary_comes_last():
+    for dag in map(dags().get, ("curate", "adapt")):
+        assert dag.get_task("summary").get_flat_relative_ids(upstream=True) == set(dag.task_ids) - {"summary"}
 
 
 @pytest.mark.parametrize("wrong", [{"fraction": 30}, {"fraction": 0}, {"method": "best"}, {"overrides": "seed=1"}])
@@ -180,7 +145,7 @@ def test_the_fraction_is_text_or_a_number_and_may_stay_unset(stored_run, command
 
 @pytest.mark.parametrize(("typed", "version"), [(None, "candidate"), (3, "3"), (" 12", "12"), ("v4", "4")])
 def test_the_version_is_text_or_a_number(pods, typed, version):
-    dag, pods.message = dags(**CLUSTER)["promote"], '{"passed": true, "summary": "", "url": null}'
+    dag, pods.message = dags(**CLUSTER)["promote"], json.dumps(DECISION)
     dag.params.update({"version": typed})
     dag.get_task("check").execute(context_of(dag.get_task("check")))
     assert pods.built[0].spec.containers[0].args[-1] == f"--version={version}"
@@ -217,6 +182,8 @@ def test_a_run_fans_out_and_selects_what_clipsieve_run_does(stored_run, commands
     results = run_dag(dag, form)
     assert results["embed_split"] == results["score_split"] == [0, 1]
     assert results["sketch"] == results["synthesize"] == "skipped"
+    assert results["summary"]["lines"][0].startswith("Subset: 75 of 300 pairs, by clip")
+    assert "not versioned" in results["summary"]["lines"][1] and not results["summary"]["links"]
 
     settings = {"workdir": "other", "pool.path": str(pool), "select.method": "clip", "select.fraction": 0.25}
     folders = results["select"]["path"], clipsieve.run(stored_run | settings, until="select")["select"].path
@@ -225,7 +192,7 @@ def test_a_run_fans_out_and_selects_what_clipsieve_run_does(stored_run, commands
 
     commands.clear()
     run_dag(dag, form | {"overrides": ["select.fraction=0.5"]})
-    assert [command[1] for command in commands[1:]] == ["select", "report"]
+    assert [command[1] for command in commands[1:-1]] == ["select", "report"]
 
 
 @pytest.mark.parametrize(
@@ -321,22 +288,12 @@ def test_several_nodes_train_under_torchrun(pods):
     assert dag.get_task("train").needs.gpus == 0
 
 
-def test_promotion_moves_the_version_that_was_checked_or_says_why_not(pods):
-    dag = dags(**CLUSTER)["promote"]
-    decision = {"version": 4, "passed": False, "reasons": ["it forgets"], "summary": "a benchmark\n" * 500, "url": None}
+def test_a_long_refusal_comes_through_the_pods_log(pods):
+    task = dags(**CLUSTER)["promote"].get_task("check")
+    decision = DECISION | {"passed": False, "reasons": ["it forgets"], "summary": "a benchmark\n" * 500}
     pods.status, pods.message = 3, json.dumps(decision)
     with pytest.raises(AirflowFailException, match="version 4 was refused: it forgets"):
-        dag.get_task("promote").execute(context_of(dag.get_task("promote"), results={"check": {"version": 4}}))
-    assert "--version=4" in pods.built[0].spec.containers[0].args
-
-
-def test_a_rejection_fails_the_run_and_approval_can_be_left_out():
-    task = dags()["promote"].get_task("approve")
-    event = {"chosen_options": ["Reject"], "params_input": {"reason": "later"}, "responded_by_user": {"name": "admin"}}
-    with pytest.raises(AirflowFailException, match="admin rejected the version: later"):
-        task.execute_complete(context_of(task), event)
-    with pytest.raises(AirflowSkipException):
-        task.execute(context_of(task, {"approval": False}))
+        task.execute(context_of(task))
 
 
 def test_named_approvers_cannot_be_left_out(pods):
@@ -344,3 +301,36 @@ def test_named_approvers_cannot_be_left_out(pods):
     assert [user["id"] for user in dag.get_task("approve").assigned_users] == ["ana", "bo"]
     with pytest.raises(AirflowFailException, match="the form has no field approval"):
         dag.get_task("check").execute(context_of(dag.get_task("check"), {"approval": False}))
+
+
+def test_a_link_is_there_before_the_task_ends(pods):
+    task, results, pods.status = dags(**CLUSTER)["adapt"].get_task("select"), planned(select="due"), 1
+    with pytest.raises(AirflowException):
+        task.execute(context_of(task, results=results))
+    assert results["select", task.operator_extra_links[0].xcom_key] == "http://mlflow/run"
+
+
+def test_a_stop_ends_the_command_and_costs_no_retry(tmp_path):
+    stop = tmp_path / "stopping"
+    task = dags(stop_file=stop)["adapt"].get_task("plan")
+    assert task.run_python({}, ["-c", "raise SystemExit(1)"])[0] == 1
+    with pytest.raises(AirflowRescheduleException):
+        task.run_python({}, ["-c", f"import time; open({str(stop)!r}, 'w'); time.sleep(600)"])
+    with pytest.raises(AirflowRescheduleException):
+        task.run_python({}, ["-c", "open('started', 'w')"])
+    assert not Path("started").exists()
+
+
+def test_only_a_schedule_adds_the_fourth_dag(up, command):
+    assert list(up()) == ["curate", "adapt", "promote"]
+    assert up("--schedule=@daily")["refresh"].max_active_runs == 1
+    wrong = command("up", "--schedule=nightly")
+    assert wrong.status == 2 and "--schedule is 'nightly'" in wrong.err
+
+
+def test_the_demos_model_is_promoted_with_the_demos_settings(up, monkeypatch):
+    task, ran = up("--demo")["promote"].get_task("check"), []
+    monkeypatch.setattr(LocalTask, "run_python", lambda *given: ran.append(given[2]) or (0, json.dumps(DECISION)))
+    for form in ({}, {"name": "mine"}):
+        task.execute(context_of(task, form))
+    assert ["demo-data/benchmarks" in str(arguments) for arguments in ran] == [True, False]

@@ -20,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fixed", action="append", default=[], metavar="KEY", help="a key that --form may not set")
     parser.add_argument("--parts", type=int, default=1, metavar="N", help="the most parts of one stage")
     parser.add_argument(
+        "--refresh", action="store_true", help="extend the last subset if the pool has changed, or else plan nothing"
+    )
+    parser.add_argument(
         "--output", action="append", default=[], nargs=2, metavar=("NAME", "FILE"), help="write a Kubeflow output"
     )
     parser.add_argument(
@@ -29,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from clipsieve.orchestration.form import RUN_FORM, field_lines, read_form
-    from clipsieve.orchestration.plan import make_plan
+    from clipsieve.orchestration.plan import idle_plan, make_plan
+    from clipsieve.orchestration.refresh import refreshed
     from clipsieve.settings.load import load_settings, parse_overrides
     from clipsieve.stages.job import Job
 
@@ -41,7 +45,8 @@ def main(arguments: argparse.Namespace) -> None:
     overrides = parse_overrides(arguments.set) | read_form(lines, arguments.fixed)
     job = Job(load_settings(arguments.params, overrides))
     with redirect_stdout(sys.stderr):
-        plan = make_plan(job, arguments.stages or STAGES, arguments.parts)
+        due = refreshed(job) if arguments.refresh else job
+        plan = make_plan(due, arguments.stages or STAGES, arguments.parts) if due else idle_plan()
 
     outputs = {"params": plan["params"], **plan["states"]}
     for stage, count in plan["parts"].items():

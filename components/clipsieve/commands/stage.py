@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 
 from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import UserError
+from clipsieve.progress import log
 from clipsieve.stages.graph import STAGES
 
 
@@ -33,7 +34,10 @@ def main(arguments: argparse.Namespace) -> None:
 
                 return follow(job)
             if arguments.part is None:
-                results[stage] = run_stage(job, stage).for_json() | {"mlflow_url": job.tracked_run().url()}
+                result = run_stage(job, stage)
+                for line in result.summary.get("headline", "").splitlines():
+                    log.info("%s: %s", stage, line)
+                results[stage] = result.for_json() | {"mlflow_url": job.tracked_run().url()}
             else:
                 run_part(job, stage, arguments.part, arguments.parts)
     print(json.dumps(results))

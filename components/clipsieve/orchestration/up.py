@@ -22,13 +22,19 @@ from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.orchestration.deployment import ENVIRONMENT_VARIABLE, PIPELINES, Deployment
 from clipsieve.progress import log
 from clipsieve.registry.connection import experiment_id, has_server, mlflow_client, sqlite_file, tracking_uri
+from clipsieve.registry.links import experiment_url, server_variable
 from clipsieve.settings import Settings
 from clipsieve.store.artifacts import write_whole
 
 HOST, USER = "127.0.0.1", "admin"
-SECONDS_TO_START, SECONDS_TO_STOP = 600, 30
+SECONDS_TO_START = 600
+SECONDS_TO_STOP = 45  # for each server; the scheduler waits for its tasks, which give a stage 30
 LOCK_FILE = "up.lock"  # it stays, and marks the folder as ours
-DAG_FILE = "from clipsieve.orchestration.airflow.dags import build_dags\n\ncurate, adapt, promote = build_dags()\n"
+STOP_FILE = "stopping"
+DAG_FILE = """from clipsieve.orchestration.airflow.dags import build_dags
+
+globals().update({dag.dag_id: dag for dag in build_dags()})
+"""
 
 
 class Processes:
@@ -62,21 +68,20 @@ class Processes:
 
     def stop(self) -> None:
         """The last to start stops first, so that interrupted tasks can still tell the API server."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)  # a task that is cut off before it has told would lose a retry
         everyone = psutil.Process().children(recursive=True)  # Airflow's workers have process groups of their own
         try:
+            (self.logs / STOP_FILE).touch()  # running tasks see it, and end their stages
             for server in reversed(self.running.values()):
                 if server.poll() is None:
-                    family = [leader := psutil.Process(server.pid), *leader.children(recursive=True)]
-                    _signal(family, signal.SIGTERM)
-                    psutil.wait_procs(family, timeout=SECONDS_TO_STOP)
-        finally:  # also on a second Ctrl-C
-            _signal(everyone + psutil.Process().children(recursive=True), signal.SIGKILL)
-
-
-def _signal(processes: list[psutil.Process], number: int) -> None:
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+                    server.terminate()
+                    with suppress(subprocess.TimeoutExpired):
+                        server.wait(SECONDS_TO_STOP)
+        finally:
+            for process in everyone + psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 def require_free_ports(ports: Mapping[str, int]) -> None:
@@ -116,7 +121,7 @@ def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_
             try:
                 _serve(processes, settings, deployment, airflow_port, mlflow_port)
             except KeyboardInterrupt:
-                log.info("stopping")
+                log.info("stopping; a running stage saves its work, and goes on at the next start")
             finally:
                 processes.stop()
     except Timeout:
@@ -126,17 +131,13 @@ def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_
 def _serve(processes: Processes, settings: Settings, deployment: Deployment, port: int, mlflow_port: int) -> None:
     home, airflow_url, mlflow_url = processes.logs, f"http://{HOST}:{port}", tracking_uri(settings)
     log.info("starting Airflow and MLflow; their logs are in %s", home)
-    fixed: dict[str, object] = {"workdir": str(home.parent)}
     if own_mlflow := not has_server(settings):
-        # It shows the database that tasks and `clipsieve run` write to directly, so they all share their runs.
-        with mlflow_client(settings) as client:
-            experiment_id(client, settings)
-        uri = f"sqlite:///{file.resolve()}" if (file := sqlite_file(settings)) else tracking_uri(settings)
-        variables = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        server = ["mlflow", "server", f"--host={HOST}", f"--port={mlflow_port}", "--workers=1"]
-        processes.start("mlflow", server, variables)
-        mlflow_url = fixed["tracking.ui_url"] = f"http://{HOST}:{mlflow_port}"
-    write_whole(home / "deployment.yaml", deployment.fixing(fixed).model_dump_json(exclude_unset=True))
+        mlflow_url = f"http://{HOST}:{mlflow_port}"
+        experiment = _start_mlflow(processes, settings, mlflow_port)
+        os.environ[server_variable(settings)] = mlflow_url
+    deployment = deployment.fixing({"workdir": str(home.parent)}).model_copy(update={"stop_file": home / STOP_FILE})
+    (home / STOP_FILE).unlink(missing_ok=True)
+    write_whole(home / "deployment.yaml", deployment.model_dump_json(exclude_unset=True))
     write_whole(home / "dags" / "clipsieve_dags.py", DAG_FILE)
 
     environment, password = _airflow_environment(home, port)
@@ -147,10 +148,16 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
     started = time.time()
     processes.start("api-server", ["airflow", "api-server"], environment)
     processes.start("dag-processor", ["airflow", "dag-processor"], environment)
-    processes.start("scheduler", ["airflow", "scheduler", "--skip-serve-logs"], environment)  # on every interface
-    processes.watch(lambda: _has_dags(airflow_url, password, started), SECONDS_TO_START)
+    # No task defers, but the dashboard is red without it. Either would serve logs on every interface.
+    processes.start("triggerer", ["airflow", "triggerer", "--skip-serve-logs"], environment)
+    dags = [*PIPELINES, "promote", *["refresh"] * bool(deployment.schedule)]
+    processes.watch(lambda: _has_dags(airflow_url, password, dags, started), SECONDS_TO_START)
+    # Only now: it resumes stopped tasks at once, and they would fail without the API server.
+    processes.start("scheduler", ["airflow", "scheduler", "--skip-serve-logs"], environment)
+    processes.watch(lambda: _is_healthy(airflow_url), SECONDS_TO_START)
     if own_mlflow:
         processes.watch(lambda: _request("GET", f"{mlflow_url}/health") is not None, SECONDS_TO_START)
+        mlflow_url = experiment_url(settings, experiment) or mlflow_url
 
     pool = deployment.demo.get("pool.path") or settings.pool.path
     print(f"Airflow  {airflow_url}  user {USER}  password {password}")
@@ -159,8 +166,20 @@ def _serve(processes: Processes, settings: Settings, deployment: Deployment, por
     if deployment.demo:
         name = deployment.demo["publish.name"]
         print(f"Demo     registers the model `{name}`; another pool gets none of its settings")
+    if deployment.schedule:
+        print(f"Schedule clipsieve_refresh looks for a changed pool at {deployment.schedule} (UTC)")
     print(f"Trigger  {airflow_url}/dags/clipsieve_adapt\nCtrl-C stops both.", flush=True)
     processes.watch(lambda: False)
+
+
+def _start_mlflow(processes: Processes, settings: Settings, port: int) -> str:
+    """Returns the experiment's id. It shows the database that tasks and `clipsieve run` write to directly."""
+    with mlflow_client(settings) as client:
+        experiment = experiment_id(client, settings)
+    uri = f"sqlite:///{file.resolve()}" if (file := sqlite_file(settings)) else tracking_uri(settings)
+    variables = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    processes.start("mlflow", ["mlflow", "server", f"--host={HOST}", f"--port={port}", "--workers=1"], variables)
+    return experiment
 
 
 def _airflow_environment(home: Path, port: int) -> tuple[dict[str, str], str]:
@@ -186,14 +205,21 @@ def _airflow_environment(home: Path, port: int) -> tuple[dict[str, str], str]:
     return environment, json.loads(passwords.read_bytes())[USER]
 
 
-def _has_dags(url: str, password: str, since: float) -> bool:
+def _has_dags(url: str, password: str, names: list[str], since: float) -> bool:
     """Whether all the DAGs were parsed anew, so that their forms show today's settings."""
     login = _request("POST", f"{url}/auth/token", json={"username": USER, "password": password})
     if login is None:
         return False
     answer = _request("GET", f"{url}/api/v2/dags", headers={"Authorization": f"Bearer {login.json()['access_token']}"})
-    parsed = [dag["last_parsed_time"] for dag in answer.json()["dags"]] if answer else []
-    return sum(datetime.fromisoformat(when).timestamp() > since for when in parsed if when) > len(PIPELINES)
+    parsed = {dag["dag_id"]: dag["last_parsed_time"] for dag in answer.json()["dags"]} if answer else {}
+    times = [parsed.get(f"clipsieve_{name}") for name in names]
+    return all(when and datetime.fromisoformat(when).timestamp() > since for when in times)
+
+
+def _is_healthy(url: str) -> bool:
+    """As the dashboard shows it."""
+    answer = _request("GET", f"{url}/api/v2/monitor/health")
+    return answer is not None and all(part["status"] == "healthy" for part in answer.json().values())
 
 
 def _request(method: str, url: str, **options: Any) -> requests.Response | None:

@@ -1,34 +1,55 @@
-"""The three DAGs, rendered from the graph of stages, and their forms as Airflow shows and checks them."""
+"""The DAGs, rendered from the graph of stages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, Param, TriggerRule, task
-from pydantic import TypeAdapter
+from airflow.sdk import DAG, BaseOperator, TriggerRule, task
 
 from clipsieve.orchestration.airflow import work
+from clipsieve.orchestration.airflow.approval import approval_task
+from clipsieve.orchestration.airflow.links import Link
+from clipsieve.orchestration.airflow.params import overrides_param, promote_params, run_params
 from clipsieve.orchestration.airflow.task import LocalTask, Task
 from clipsieve.orchestration.deployment import PIPELINES, Deployment, Needs, load_deployment
-from clipsieve.orchestration.form import ABOUT_OVERRIDES, PROMOTE_FORM, FormField, prefilled, run_form
-from clipsieve.settings.load import flatten, setting_fields
 from clipsieve.stages.graph import STAGES
+
+ABOUT_REFRESH = "When the pool has changed: extend the subset, train, and ask for approval"
 
 
 def build_dags(deployment: Deployment | None = None) -> list[DAG]:
-    """Curate, adapt and promote."""
+    """Curate, adapt and promote, and refresh if the deployment has a schedule."""
     deployment = deployment or load_deployment()
     dags = []
     for name, pipeline in PIPELINES.items():
         fixed = deployment.fixing(pipeline.fixed)
-        with _dag(name, pipeline.about, _form_params(run_form(pipeline.stages), fixed)) as dag:
-            plan = _operator(fixed)(task_id="plan", **_options(work.plan, fixed, fixed.needs("plan")))
-            ends: dict[str, BaseOperator] = {}
-            for stage in pipeline.stages:
-                start, ends[stage] = _stage_tasks(stage, fixed, plan)
-                start.set_upstream([ends[need] for need in STAGES[stage].needs if need in ends] or plan)
+        with _dag(name, pipeline.about, run_params(pipeline.stages, fixed)) as dag:
+            _run_tasks(work.plan, pipeline.stages, fixed)
         dags.append(dag)
-    return [*dags, _promote_dag(deployment)]
+    with _dag("promote", "Make a registered version the champion, if it is better", promote_params(deployment)) as dag:
+        _promotion_tasks(deployment)
+    dags.append(dag)
+    if deployment.schedule:
+        # One run at a time, so that a version that awaits approval is not buried under later ones.
+        timing = {"schedule": deployment.schedule, "catchup": False, "max_active_runs": 1}
+        with _dag("refresh", ABOUT_REFRESH, overrides_param(), **timing) as dag:
+            _run_tasks(work.plan_refresh, STAGES, deployment) >> _promotion_tasks(deployment)
+        dags.append(dag)
+    return dags
+
+
+def _run_tasks(planning: Callable, stages: Iterable[str], deployment: Deployment) -> Task:
+    """The plan, the stages and the summary, which is returned."""
+    operator, needs = _operator(deployment), deployment.needs("plan")
+    plan = operator(task_id="plan", **_options(planning, deployment, needs))
+    ends: dict[str, BaseOperator] = {}
+    for stage in stages:
+        start, ends[stage] = _stage_tasks(stage, deployment, plan)
+        start.set_upstream([ends[need] for need in STAGES[stage].needs if need in ends] or plan)
+    summary = operator(task_id="summary", **_options(work.summary, deployment, needs))
+    summary.operator_extra_links = tuple(map(Link, ("MLflow", "Report", "Version")))
+    summary.set_upstream([end for end in ends.values() if not end.downstream_task_ids])
+    return summary
 
 
 def _stage_tasks(stage: str, deployment: Deployment, plan: Task) -> tuple[BaseOperator, BaseOperator]:
@@ -50,33 +71,27 @@ def _stage_tasks(stage: str, deployment: Deployment, plan: Task) -> tuple[BaseOp
     return numbers.operator, last
 
 
-def _promote_dag(deployment: Deployment) -> DAG:
-    version = _number_schema({"type": "integer", "minimum": 1}, examples=("candidate",))
-    own = {"version": Param(None, title="Version", description="A number. Empty: the candidate.", **version)}
-    if not deployment.approvers:
-        own["approval"] = Param(True, type="boolean", title="Approval", description="Wait for a person to approve.")
-    params = _form_params(PROMOTE_FORM, deployment, **own)
-    operator, needs = _operator(deployment), deployment.needs("promote")
-    with _dag("promote", "Make a registered version the champion, if it is better", params) as dag:
-        check = operator(task_id="check", **_options(work.promote, deployment, needs))
-        promote = operator(task_id="promote", **_options(work.promote, deployment, needs))
-        reason = Param(None, type=["null", "string"], title="Reason", description="Kept with the run.")
-        approvers: Any = [{"id": user, "name": user} for user in deployment.approvers] or None
-        approve = work.Approval(
-            task_id="approve", subject="Promote?", params={"reason": reason}, assigned_users=approvers
-        )
-        check >> approve >> promote
-    return dag
+def _promotion_tasks(deployment: Deployment) -> Task:
+    """The check, which is returned, the approval, and what follows either answer."""
+
+    def step(does: Callable, **options: Any) -> Task:
+        options |= _options(does, deployment, deployment.needs("promote"))
+        return _operator(deployment)(task_id=does.__name__, **options)
+
+    check, approve = step(work.check), approval_task(deployment.approvers)
+    check >> approve >> [step(work.promote), step(work.record_rejection, trigger_rule=TriggerRule.ONE_FAILED)]
+    return check
 
 
-def _dag(name: str, about: str, params: dict[str, Any]) -> DAG:
+def _dag(name: str, about: str, params: dict[str, Any], **timing: Any) -> DAG:
     return DAG(
         f"clipsieve_{name}",
         description=about,
         params=params,
         tags={"clipsieve"},
-        is_paused_upon_creation=False,  # it has no schedule, and a run that is triggered while paused only waits
+        is_paused_upon_creation=False,  # a run that is triggered while it is paused only waits
         default_args={"trigger_rule": TriggerRule.NONE_FAILED},  # a stage that is off is skipped
+        **timing,
     )
 
 
@@ -96,42 +111,4 @@ def _options(does: Callable, deployment: Deployment, needs: Needs) -> dict[str, 
         "retries": needs.retries,
         "retry_delay": timedelta(seconds=deployment.retry_delay_seconds),
         "execution_timeout": timedelta(minutes=needs.timeout_minutes),
-    }
-
-
-def _form_params(form: Mapping[str, FormField], deployment: Deployment, **others: Param) -> dict[str, Any]:
-    """Each field has its setting's limits. Left empty, it leaves the setting as it is.
-
-    Every value is typed into a plain text box, since the other widgets change it without a word: the number box clamps
-    it and drops keystrokes, and the drop-down forgets what was typed but not picked. The browser picks the text box
-    when the first type is `string` and there are `examples`. It never reads `anyOf`, so the server's limits go there.
-    """
-    settings, defaults = dict(setting_fields()), flatten(deployment.defaults)
-    if deployment.demo:
-        defaults["pool.path"] = deployment.demo["pool.path"]
-    params = {}
-    for name, field in form.items():
-        setting = settings[field.setting]
-        limits = TypeAdapter(setting.rebuild_annotation()).json_schema()
-        if field.examples:
-            schema = _number_schema(limits, field.examples)
-        elif choices := list(field.choices):
-            schema = {"type": ["null", "string"], "anyOf": [{"type": "null"}, {"enum": choices}], "examples": choices}
-        else:
-            schema = {"type": ["null", "string"]}
-        usual = f" Unless the settings say otherwise: {setting.default}." if setting.default else ""
-        text = prefilled(field, defaults) or None
-        params[name] = Param(text, title=name.replace("_", " ").capitalize(), description=field.about + usual, **schema)
-    overrides = Param(
-        None, type=["null", "array"], items={"type": "string"}, title="Overrides", description_md=ABOUT_OVERRIDES
-    )
-    return params | others | {"overrides": overrides}
-
-
-def _number_schema(limits: Mapping[str, Any], examples: tuple[str, ...]) -> dict[str, Any]:
-    """Text from the browser, which the first task reads, or a number from the API."""
-    return {
-        "type": ["null", "string", "number"],
-        "anyOf": [{"type": ["null", "string"]}, limits],
-        "examples": list(examples),
     }

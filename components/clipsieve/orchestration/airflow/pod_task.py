@@ -39,8 +39,8 @@ class PodTask(Task, KubernetesPodOperator):
         self.logged_result: str | None = None
 
     def run_python(self, context: Context, arguments: Sequence[str]) -> tuple[int, str]:
-        # A pod's status keeps 4 kB. A promotion's result lists every benchmark, so it comes through the log.
-        through_log = "promote" in arguments
+        # A pod's status keeps 4 kB. Only a stage's result is sure to fit, so the others come through the log.
+        through_log = "stage" not in arguments
         self.cmds = ["python", "-P"] if through_log else list(PYTHON_WITH_RESULT)
         self.arguments = [_literal(argument) for argument in arguments]
         for text in (*self.arguments, *map(_literal, self.deployment.pods.env.values())):

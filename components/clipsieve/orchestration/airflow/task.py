@@ -4,29 +4,27 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
 
 from clipsieve.errors import UserError, redact
+from clipsieve.orchestration.airflow.links import Link
 from clipsieve.orchestration.deployment import Deployment, Needs
 
 WRONG_INPUT, REFUSED = 2, 3  # exit statuses that a retry would only repeat
-
-
-class MlflowLink(BaseOperatorLink):
-    name = "MLflow"
-
-    def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        return operator.mlflow_url or ""
+SECONDS_TO_CHECKPOINT = 30
 
 
 class Task(BaseOperator):
     """`work` makes its commands once the task runs, so Airflow never renders typed text as a template."""
 
-    operator_extra_links = (MlflowLink(),)
+    operator_extra_links = (Link("MLflow"),)
 
     def __init__(
         self,
@@ -39,7 +37,7 @@ class Task(BaseOperator):
     ) -> None:
         super().__init__(**options)
         self.work, self.deployment, self.needs, self.part = work, deployment, needs, part
-        self.mlflow_url: str | None = None
+        self.urls: dict[str, str] = {}
 
     def execute(self, context: Context) -> object:
         try:
@@ -66,6 +64,7 @@ class LocalTask(Task):
     process: subprocess.Popen[str] | None = None
 
     def run_python(self, context: Context, arguments: Sequence[str]) -> tuple[int, str]:
+        self._step_back_if_stopping()
         line = ""
         with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
             self.process = subprocess.Popen(
@@ -75,12 +74,32 @@ class LocalTask(Task):
                 stderr=subprocess.PIPE,
                 errors="replace",
             )
+            threading.Thread(target=self._end_on_stop, args=[self.process], daemon=True).start()
             for line in self.process.stderr or ():
                 self.log.info("%s", redact(line.rstrip()))  # libraries and tracebacks write here too
-            status = self.process.wait()
+            if status := self.process.wait():
+                self._step_back_if_stopping()
             output.seek(0)
             return status, output.read() or (line if status else "")
 
     def on_kill(self) -> None:
         if self.process:
             self.process.terminate()
+
+    def _is_stopping(self) -> bool:
+        return self.deployment.stop_file is not None and self.deployment.stop_file.exists()
+
+    def _step_back_if_stopping(self) -> None:
+        """A task that is rescheduled keeps its retries, and goes on as soon as there is a scheduler again."""
+        if self._is_stopping():
+            self.log.info("clipsieve up is stopping; this task goes on at its next start")
+            raise AirflowRescheduleException(datetime.now(UTC))
+
+    def _end_on_stop(self, process: subprocess.Popen[str]) -> None:
+        while process.poll() is None and not self._is_stopping():
+            time.sleep(0.5)
+        process.terminate()  # nothing happens to one that has ended
+        try:
+            process.wait(SECONDS_TO_CHECKPOINT)
+        except subprocess.TimeoutExpired:
+            process.kill()

@@ -1,48 +1,48 @@
 """What each kind of task does when it runs."""
 
 import os
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from clipsieve.errors import UserError, suggestion
+from clipsieve.orchestration.airflow.approval import Answer, decision_to_act_on, given_answer, is_approval_wanted
+from clipsieve.orchestration.airflow.links import show_links
 from clipsieve.orchestration.airflow.task import Task
-from clipsieve.orchestration.deployment import set_arguments
+from clipsieve.orchestration.deployment import Deployment, set_arguments
 from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM, FormField, field_lines, read_form, read_version
 from clipsieve.settings.load import flatten
 from clipsieve.stages.graph import STAGES
 from clipsieve.store.artifacts import key_of
 
 
-def plan(task: Task, context: Context) -> dict[str, Any]:
+def plan(task: Task, context: Context, *options: str) -> dict[str, Any]:
     lines = _form_lines(context, RUN_FORM)
     typed = read_form(lines, flatten(task.deployment.fixed))  # a mistake fails here, without waiting for a pod
-    deployment = task.deployment
-    if deployment.demo and typed.get("pool.path") == deployment.demo["pool.path"]:
-        # On the demo's own pool, its settings take the place of params.yaml. Any other pool gets none of them.
-        defaults = deployment.demo | flatten(deployment.defaults)
-        deployment = deployment.model_copy(update={"params": Path(os.devnull), "defaults": defaults})
-    stages = [stage for stage in STAGES if context["dag"].has_task(stage)]
-    result = task.clipsieve(context, [*deployment.plan_command(stages), *(f"--form={line}" for line in lines)])
-    task.mlflow_url = result["mlflow_url"]
-    return result
+    command = _with_demo(task.deployment, typed, "pool.path").plan_command(_stages(context))
+    planned = task.clipsieve(context, [*command, *options, *(f"--form={line}" for line in lines)])
+    _link_to_run(task, context, planned)
+    return planned
+
+
+def plan_refresh(task: Task, context: Context) -> dict[str, Any]:
+    return plan(task, context, "--refresh")
 
 
 def stage(task: Task, context: Context) -> dict[str, Any] | None:
     """A whole stage, one part of it, or one node of several that train together."""
-    name, planned = task.task_id.removesuffix("_part"), context["ti"].xcom_pull("plan")
-    task.mlflow_url = planned["mlflow_url"]
+    name, planned = task.task_id.removesuffix("_part"), _planned(context)
+    _link_to_run(task, context, planned)
     command = ["stage", name, "-p", planned["params"]]
     if task.part is None:
         if planned["states"][name] == "off":
             raise AirflowSkipException(f"{name} has nothing to do with these settings")
         if planned["states"][name] == "cached":
-            task.log.info("%s was done before this run", name)
+            for line in ("done before this run", *planned.get("headlines", {}).get(name, "").splitlines()):
+                task.log.info("%s: %s", name, line)
             return {"cached": True}
         return task.clipsieve(context, command)[name]
     if STAGES[name].fans_out:
@@ -55,40 +55,96 @@ def stage(task: Task, context: Context) -> dict[str, Any] | None:
     return None
 
 
+def summary(task: Task, context: Context) -> dict[str, Any]:
+    planned = _planned(context)
+    due = [stage for stage, state in planned["states"].items() if state != "off"]
+    outcome = task.clipsieve(context, ["summary", *due, "-p", planned["params"]])
+    show_links(task, context, outcome["links"])
+    return outcome
+
+
+def check(task: Task, context: Context) -> dict[str, Any]:
+    """Only asks the gate: about the form's version, or about the one that this run registered."""
+    if context["dag"].has_task("summary"):
+        _planned(context)
+        version = context["ti"].xcom_pull("summary")["version"]
+    else:
+        version = read_version(context["params"]["version"])
+    return _judged(task, context, ["--check", f"--version={version}"])
+
+
 def promote(task: Task, context: Context) -> dict[str, Any]:
-    """The task `check` only asks the gate."""
-    if task.task_id == "check":
-        options = ["--check", f"--version={read_version(context['params']['version'])}"]
-    else:  # the version that was checked and approved, even if another has become the candidate since
-        options = [f"--version={context['ti'].xcom_pull('check')['version']}"]
-    typed = read_form(_form_lines(context, PROMOTE_FORM), flatten(task.deployment.fixed))
-    settings = [*task.deployment.settings_arguments(), *set_arguments(typed)]
-    decision = task.clipsieve(context, ["promote", "--json", *settings, *options])
-    task.mlflow_url = decision["url"]
-    task.log.info("%s", decision["summary"])
+    """The version that was checked and approved, even if another has become the candidate since."""
+    checked, answer = decision_to_act_on(context), given_answer(context)
+    options = [f"--version={checked['version']}"]
+    if task.deployment.approvers or is_approval_wanted(context):
+        # The state of `approve` proves nothing: it can be marked as a success, and `check` can be run again alone.
+        version = checked["name"], checked["version"]
+        if not (answer and answer["approved"] and (answer["name"], answer["version"]) == version):
+            raise UserError(f"nobody has approved version {checked['version']}; clear the task `approve` to ask")
+        options += _review_options(answer)
+    return _judged(task, context, options)
+
+
+def record_rejection(task: Task, context: Context) -> dict[str, Any]:
+    if not (answer := given_answer(context)) or answer["approved"]:
+        raise AirflowSkipException("nobody rejected the version")
+    return _ask_registry(task, context, ["--reject", f"--version={answer['version']}", *_review_options(answer)])
+
+
+def _judged(task: Task, context: Context, options: list[str]) -> dict[str, Any]:
+    evaluate = ["--evaluate-champion"] if context["params"].get("evaluate_champion") else []
+    decision = _ask_registry(task, context, [*evaluate, *options])
+    for limit in decision["limits"]:
+        task.log.info("Limit: %s", limit)
     if not decision["passed"]:
         context["ti"].xcom_push("refusal", decision["summary"])
-        raise AirflowFailException(f"version {decision['version']} was refused: {'; '.join(decision['reasons'])}")
+        reasons = "; ".join(decision["reasons"])
+        reasons = reasons.replace("add --evaluate-champion", "switch on Evaluate champion in clipsieve_promote's form")
+        raise AirflowFailException(f"version {decision['version']} was refused: {reasons}")
     return decision
 
 
-class Approval(ApprovalOperator):
-    """The step at which a person lets a promotion through, or says why not."""
+def _ask_registry(task: Task, context: Context, options: list[str]) -> dict[str, Any]:
+    if context["dag"].has_task("plan"):
+        settings = ["-p", _planned(context)["params"]]
+    else:
+        typed = read_form(_form_lines(context, PROMOTE_FORM), flatten(task.deployment.fixed))
+        settings = [*_with_demo(task.deployment, typed, "publish.name").settings_arguments(), *set_arguments(typed)]
+    decision = task.clipsieve(context, ["promote", "--json", *settings, *options])
+    show_links(task, context, {"MLflow": decision["url"]})
+    for line in (*decision["summary"].splitlines(), *filter(None, [decision["url"]])):
+        task.log.info("%s", line)
+    return decision
 
-    def execute(self, context: Context) -> None:
-        if (context["dag_run"].conf or {}).get("approval") is False and not self.assigned_users:
-            raise AirflowSkipException("no approval was asked for")
-        decision = context["ti"].xcom_pull("check")
-        self.subject = f"Make version {decision['version']} of {decision['name']} the champion?"
-        self.body = textwrap.indent(decision["summary"], "    ")  # a code block, in which names are not Markdown
-        super().execute(context)
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        # By itself, a rejection skips what follows and the run ends as a success.
-        if event.get("chosen_options") == [self.REJECT]:
-            reason = (event["params_input"] or {}).get("reason") or "no reason was given"
-            raise AirflowFailException(f"{event['responded_by_user']['name']} rejected the version: {reason}")
-        return super().execute_complete(context, event)
+def _review_options(answer: Answer) -> list[str]:
+    return [f"--reviewer={answer['reviewer']}", f"--reason={answer['reason']}"]
+
+
+def _planned(context: Context) -> dict[str, Any]:
+    planned = context["ti"].xcom_pull("plan")
+    if planned.get("unchanged"):
+        raise AirflowSkipException("the pool has not changed")
+    return planned
+
+
+def _link_to_run(task: Task, context: Context, planned: Mapping[str, Any]) -> None:
+    if url := planned["mlflow_url"]:
+        show_links(task, context, {"MLflow": url})
+        task.log.info("This run in MLflow: %s", url)
+
+
+def _with_demo(deployment: Deployment, typed: Mapping[str, object], key: str) -> Deployment:
+    """For the demo's own pool or model, its settings take the place of params.yaml. Any other gets none of them."""
+    if not (deployment.demo and typed.get(key) == deployment.demo[key]):
+        return deployment
+    defaults = deployment.demo | flatten(deployment.defaults)
+    return deployment.model_copy(update={"params": Path(os.devnull), "defaults": defaults})
+
+
+def _stages(context: Context) -> list[str]:
+    return [stage for stage in STAGES if context["dag"].has_task(stage)]
 
 
 def _form_lines(context: Context, form: Mapping[str, FormField]) -> list[str]:
