@@ -185,7 +185,7 @@ def test_prototypes_are_versioned_but_real_images_are_not(versioned_run, command
     settings |= {"tracking.share_examples": True}
     prototypes = clipsieve.run(settings, until="synthesize")["synthesize"].path
     read = as_if_generated if synthetic else read_pairs
-    monkeypatch.setattr("clipsieve.synthesis.output.read_pairs", read)
+    monkeypatch.setattr("clipsieve.synthesis.output.pair_tables", lambda folder: [read(folder)])
     version(settings)
     command("subset", "get", "colours", "-o", "got", settings=settings)
     assert read_pairs(Path("got/synthetic")).to_pylist() == read(prototypes).to_pylist()
@@ -206,6 +206,22 @@ def test_list_and_diff(versioned_run, command, git):
     assert diff["kept"] == len(first & second)
     assert diff["differences"] == {"seed": [0, 1], "select.fraction": [0.3, 0.5]}
     assert "did you mean colours@v" in command("subset", "get", "colors", settings=versioned_run).err
+
+
+def test_a_diff_in_small_tables_is_the_same(versioned_run, command, monkeypatch):
+    monkeypatch.setattr("clipsieve.io.large_tables.ROWS_PER_TABLE", 5)
+    for fraction in (0.1, 0.9):
+        version(versioned_run | {"select.fraction": fraction})
+    outputs = []
+    for rows in (65536, 3):
+        monkeypatch.setattr("clipsieve.io.large_tables.ROWS_PER_TABLE", rows)
+        monkeypatch.setattr("clipsieve.features.uids.FEWEST_AT_ONCE", rows)
+        options = ("diff", "colours@v2", "colours@v1", "--uids")
+        outputs.append([command("subset", *options, *more, settings=versioned_run).out for more in ([], ["--json"])])
+    assert outputs[0] == outputs[1]
+    pairs = json.loads(outputs[0][1])["pairs"]
+    assert len(pairs) > 20 and f"and {len(pairs) - 20} more" in outputs[0][0]
+    assert all(pair["caption"] and pair["origin"] and pair["reason"] for pair in pairs)
 
 
 def test_export_writes_exactly_the_subset_or_nothing(versioned_run, command, tmp_path):

@@ -15,7 +15,7 @@ from clipsieve.features.subsets import read_subset
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
 from clipsieve.stages.phases import sources_of
-from clipsieve.synthesis.output import write_images, write_pairs
+from clipsieve.synthesis.output import COLUMNS, write_images, write_pairs
 
 POOL, TARGET = toy.colour_pairs(120), toy.colour_pairs(40, first=1000)
 
@@ -89,7 +89,7 @@ def test_members_of_generated_prototypes_are_not_validated_on(job, tmp_path, mon
     members = [uid for uid, *_ in POOL[:30] + disguised(TARGET[:15])]
     (out := tmp_path / "generated").mkdir()
     images = write_images(out, [toy.colour_image("red", 9000)])
-    write_pairs(out, {"uid": ["drawn"], "caption": ["red"], "image": images, "members": [members]})
+    write_pairs(out, {"uid": ["drawn"], "caption": ["red"], "image": images}, [pa.array([members], COLUMNS["members"])])
 
     drawn = Job(settings)
     needs = drawn.needs
@@ -108,7 +108,8 @@ def test_weights_stay_with_their_pairs_and_no_32_bit_strings_are_sorted(job, mon
     monkeypatch.setattr("clipsieve.stages.phases.read_subset", lambda folder: subset)
 
     def refusing(table, *arguments, **options):
-        assert pa.string() not in table.schema.types, "this overflows at 2 GB of uids"
+        types = table.schema.types if isinstance(table, pa.Table) else [table.type]
+        assert pa.string() not in types, "this overflows at 2 GB of uids"
         return sort_indices(table, *arguments, **options)
 
     monkeypatch.setattr(pc, "sort_indices", refusing)

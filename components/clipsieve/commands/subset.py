@@ -3,7 +3,9 @@
 import argparse
 import json
 import re
+import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,8 +13,6 @@ from clipsieve.commands import add_settings_arguments, read_settings
 from clipsieve.errors import UserError
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from clipsieve.settings import Settings
     from clipsieve.versioning.dvc_project import Project
     from clipsieve.versioning.subset_versions import SubsetVersion
@@ -75,33 +75,49 @@ def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project
 
 def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
     """Compare two versions: their pools and settings, and the file, caption and reason of each pair that differs."""
-    import pyarrow.compute as pc
-
-    from clipsieve.versioning.subset_diff import CHANGES, Side, compare, explained
+    from clipsieve.versioning.subset_diff import CHANGES, Side, compared
     from clipsieve.versioning.subset_versions import fetched
 
     first, second = _resolve(arguments.first, settings, project), _resolve(arguments.second, settings, project)
-    with fetched(project, first) as before, fetched(project, second) as after:
-        changes = compare(before, after)
-        pairs = explained(changes, Side(before, _private(first, settings)), Side(after, _private(second, settings)))
-    uids = {name: changes.filter(pc.field("change") == name)["uid"] for name in CHANGES}
-    counts = {name: len(uids[name]) for name in CHANGES}
     old, new = _described(first), _described(second)
     differing = {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
-    if arguments.json:
-        result = {"first": first.tag, "second": second.tag, "differences": differing, **counts}
-        named = {"uids": {name: uids[name].to_pylist() for name in CHANGES if name != "kept"}} if arguments.uids else {}
-        print(json.dumps(result | named | {"pairs": pairs.to_pylist()}))
-        return
-    print(f"{first.tag} -> {second.tag}:", ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
-    for key, values in differing.items():
-        print(f"{key}:", " -> ".join(map(json.dumps, values)))
-    _print_by_reason(pairs, PAIRS_SHOWN)
-    if pairs["caption"].null_count:
-        print("\nFiles and captions are known only in the workdir in which a version was made.")
-    if arguments.uids:
-        for pair in pairs.select(["change", "uid"]).to_pylist():
-            print(pair["change"], pair["uid"])
+    with (
+        fetched(project, first) as before,
+        fetched(project, second) as after,
+        compared(Side(before, _private(first, settings)), Side(after, _private(second, settings))) as diff,
+    ):
+        named = CHANGES[1:] if arguments.uids else ()
+        if arguments.json:
+            result = {"first": first.tag, "second": second.tag, "differences": differing, **diff.counts}
+            uids = {"uids": {change: partial(diff.uids, change) for change in named}} if named else {}
+            _print_json(result | uids | {"pairs": diff.pairs})
+            print()
+            return
+        counts = ", ".join(f"{count:,} {name}" for name, count in diff.counts.items() if count)
+        print(f"{first.tag} -> {second.tag}:", counts)
+        for key, values in differing.items():
+            print(f"{key}:", " -> ".join(map(json.dumps, values)))
+        for count, pairs in diff.by_reason(PAIRS_SHOWN):
+            _print_reason(count, pairs)
+        if diff.lacks_captions():
+            print("\nFiles and captions are known only in the workdir in which a version was made.")
+        sys.stdout.writelines(f"{change} {uid}\n" for change in named for uid in diff.uids(change))
+
+
+def _print_json(value: object) -> None:
+    """As `json.dumps` would write it. A function stands for a list that is too long to hold, and gives its items."""
+    if isinstance(value, dict):
+        print(end="{")
+        for number, (key, item) in enumerate(value.items()):
+            print(end=f"{', ' * bool(number)}{json.dumps(key)}: ")
+            _print_json(item)
+        print(end="}")
+    elif callable(value):
+        print(end="[")
+        sys.stdout.writelines(", " * bool(number) + json.dumps(item) for number, item in enumerate(value()))
+        print(end="]")
+    else:
+        print(end=json.dumps(value))
 
 
 def _described(version: "SubsetVersion") -> dict[str, object]:
@@ -110,21 +126,17 @@ def _described(version: "SubsetVersion") -> dict[str, object]:
     return {"pool": record["pool"]["identity"], **counts, **record["settings"]}
 
 
-def _print_by_reason(pairs: "pa.Table", most: int) -> None:
+def _print_reason(count: int, pairs: list[dict]) -> None:
     """Texts are quoted, so that none can move the cursor or pass for a line of ours."""
-    import pyarrow.compute as pc
-
-    reasons = pairs["reason"].fill_null("")
-    for change, reason in dict.fromkeys(zip(pairs["change"].to_pylist(), reasons.to_pylist(), strict=True)):
-        group = pairs.filter(pc.and_(pc.equal(pairs["change"], change), pc.equal(reasons, reason)))
-        print(f"\n{len(group):,} {change}" + (f": {reason.replace('_', ' ')}" if reason else ""))
-        for pair in group.slice(0, most).to_pylist():
-            captions = " -> ".join(repr(pair[name]) for name in ("caption_before", "caption") if pair[name])
-            facts = [repr(pair[name])[1:-1] for name in ("uid", "origin") if pair[name]] + [captions]
-            facts += [f"{name} {pair[name]!r}" for name in ("reviewer", "note") if pair[name]]
-            print("  " + "  ".join(filter(None, facts)))
-        if len(group) > most:
-            print(f"  and {len(group) - most:,} more; --json gives them all")
+    change, reason = pairs[0]["change"], pairs[0]["reason"]
+    print(f"\n{count:,} {change}" + (f": {reason.replace('_', ' ')}" if reason else ""))
+    for pair in pairs:
+        captions = " -> ".join(repr(pair[name]) for name in ("caption_before", "caption") if pair[name])
+        facts = [repr(pair[name])[1:-1] for name in ("uid", "origin") if pair[name]] + [captions]
+        facts += [f"{name} {pair[name]!r}" for name in ("reviewer", "note") if pair[name]]
+        print("  " + "  ".join(filter(None, facts)))
+    if count > len(pairs):
+        print(f"  and {count - len(pairs):,} more; --json gives them all")
 
 
 def _private(version: "SubsetVersion", settings: "Settings") -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clipsieve.methods.lookup import NOWHERE, first_places
 from clipsieve.readers.groups import group_of
 from clipsieve.readers.pairs import Pair, Shard, Skipped, hash64
 from clipsieve.store.artifacts import Artifact, Store, Summary, key_of
@@ -48,11 +49,7 @@ class ShardGroups:
         """The group of each of these pairs."""
         stored = [np.load(found.path / "groups.npy") for found in map(self.stored, shards) if found]
         uids, groups = np.concatenate([np.empty((0, 2), np.uint64), *stored]).T
-        if not len(uids):
-            return np.zeros(len(uid_hashes), np.uint64)
-        known, firsts = np.unique(uids, return_index=True)
-        places = known.searchsorted(uid_hashes).clip(max=len(known) - 1)
-        return np.where(known[places] == uid_hashes, groups[firsts[places]], NO_GROUP)
+        return np.append(groups, np.uint64(NO_GROUP))[first_places(uid_hashes, uids)]  # NOWHERE is the last
 
     def _key(self, shard: Shard) -> str:
         return key_of(GROUPS_FORMAT, shard.identity(self._store.digest), shard.grouping(), self._hash.identity)
@@ -73,16 +70,16 @@ def numbered(hashes: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def units(groups: np.ndarray) -> np.ndarray:
     """What is independent: each group, and each row without one. Numbered from 0 in the order of their first rows."""
-    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
-    first_rows = np.where(groups == NO_GROUP, np.arange(len(groups)), firsts[places])
-    return np.asarray(np.unique(first_rows, return_inverse=True)[1])
+    first_rows, grouped = np.arange(len(groups)), np.flatnonzero(groups != NO_GROUP)
+    first_rows[grouped] = grouped[first_places(its_groups := groups[grouped], its_groups)]
+    return np.asarray((np.cumsum(first_rows == np.arange(len(groups))) - 1)[first_rows])
 
 
 def group_matches(many: np.ndarray, few: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `many` whose group is among `few`, and for each the first row of `few` that has it."""
-    known, firsts = np.unique(few, return_index=True)
-    rows = np.flatnonzero(np.isin(many, known) & (many != NO_GROUP))
-    return rows, firsts[known.searchsorted(many[rows])]
+    places = first_places(many, few)
+    rows = np.flatnonzero((places != NOWHERE) & (many != NO_GROUP))
+    return rows, places[rows]
 
 
 def whole_groups(groups: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:

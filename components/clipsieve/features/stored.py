@@ -73,9 +73,12 @@ class Features:
 
     @cached_property
     def uids(self) -> pa.ChunkedArray:
-        """All of them, which take more memory than all the rest. A stage asks `uids_of` or `uids_in_turn` instead."""
-        rows = np.arange(len(self))
-        return pa.chunked_array(self.uids_in_turn(rows[part] for part in row_slices(len(rows))), TEXT)
+        """All of them, which take more memory than all the rest. A stage asks for only some at a time."""
+        return pa.chunked_array(self.all_uids(), TEXT)
+
+    def all_uids(self) -> Iterator[pa.Array]:
+        """In order, some at a time."""
+        return (self.uids_of(np.arange(*part.indices(len(self)))) for part in row_slices(len(self)))
 
     def uids_of(self, rows: np.ndarray) -> pa.Array:
         return self._uid_file.take(self._in_whole(rows))

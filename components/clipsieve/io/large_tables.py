@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -26,12 +27,23 @@ Piece = TypeVar("Piece", bound=Sized)
 Tables = Iterable[pa.Table]  # at least one, which may be empty, so that the columns are known
 
 
-def read_tables(file: Path, columns: Sequence[str] | None = None, rows: int | None = None) -> Iterator[pa.Table]:
+def read_tables(file: Path, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """All but the last have ROWS_PER_TABLE rows, whatever the file's row groups are."""
     with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as reader:
         if not reader.metadata.num_rows:
             yield reader.read(columns)
-        for batch in reader.iter_batches(rows or ROWS_PER_TABLE, columns=columns, use_threads=False):
-            yield pa.table(batch)
+        yield from map(pa.table, reader.iter_batches(ROWS_PER_TABLE, columns=columns, use_threads=False))
+
+
+def take_rows(file: Path, schema: pa.Schema, rows: pa.ChunkedArray) -> pa.Table:
+    """These columns of these rows, in one pass. A null gives a row of nulls, and if all are null, no file is read."""
+    wanted, found, start = np.unique(rows.drop_null()), [schema.empty_table()], 0
+    for table in read_tables(file, schema.names) if len(wanted) else ():
+        here = slice(*wanted.searchsorted([start, start + len(table)]))
+        found.append(table.take(wanted[here] - start).cast(schema))
+        start += len(table)
+    places = wanted.searchsorted(rows.fill_null(0).to_numpy())
+    return pa.concat_tables(found).take(pa.array(places, mask=np.asarray(rows.is_null())))
 
 
 def write_tables(file: Path, tables: Tables) -> None:
@@ -54,9 +66,10 @@ def in_runs(pieces: Iterable[Piece], rows: int) -> Iterator[list[Piece]]:
         yield run
 
 
-def row_slices(count: int) -> list[slice]:
+def row_slices(count: int, size: int | None = None) -> list[slice]:
     """One for each small table of a large one."""
-    return [slice(start, start + ROWS_PER_TABLE) for start in range(0, max(1, count), ROWS_PER_TABLE)]
+    size = size or ROWS_PER_TABLE
+    return [slice(start, start + size) for start in range(0, max(1, count), size)]
 
 
 class Engine:

@@ -38,6 +38,8 @@ def read_rows(files: Sequence[RowFile], counts: np.ndarray, places: np.ndarray) 
     if any(file.row != row for file in files):
         return np.concatenate([file.read(its) for file, its in zip(files, np.split(places, ends[:-1]), strict=True)])
     rows, places, size = np.empty(len(places), row), places.astype(np.int64), row.itemsize
+    if not len(places):
+        return rows
     begins_read = (np.diff(places, prepend=-2) != 1) | (places % ROWS_PER_READ == 0)
     begins_read[ends[:-1]] = True
     firsts = np.flatnonzero(begins_read)

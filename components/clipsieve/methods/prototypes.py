@@ -41,8 +41,7 @@ def best_aligned(cosines: np.ndarray, domains: np.ndarray, drop: float, at_least
     The paper cuts all pairs at one cosine, which erases a domain that the model is weak in.
     """
     order, sizes = np.lexsort((cosines, domains)), np.bincount(domains)
-    places = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    quantiles = (places + 0.5) / np.repeat(sizes, sizes)
+    quantiles = join_blocks(((np.arange(size) + 0.5) / size for size in sizes if size), len(order))
     dropped = min(round(drop * len(cosines)), len(cosines) - at_least)
     keep = np.ones(len(cosines), bool)
     keep[order[np.argsort(quantiles, kind="stable")[:dropped]]] = False
@@ -55,12 +54,11 @@ def find_prototypes(read: Read, rows: np.ndarray, count: int) -> Prototypes:
     for side in (0, 1):  # images, then texts
         vectors_of_side = join_blocks((pairs[side].numpy() for pairs in read(sample)), len(sample))
         centres.append(fit_centres(torch.from_numpy(vectors_of_side), count))
-    clusters = (np.stack(list(map(nearest_centre, pairs, centres)), 1) for pairs in read(rows))
-    image_labels, text_labels = join_blocks(clusters, len(rows)).T
-    cells, matched = choose_cells(image_labels, text_labels, count)
-    members = [rows[cell] for cell in cells]
-    sizes = [len(cell) for cell in cells]
-    member_rows, owners = np.concatenate(members), torch.from_numpy(np.repeat(np.arange(count), sizes))
+    clusters = (np.stack(list(map(nearest_centre, pairs, centres)), 1).astype(np.int32) for pairs in read(rows))
+    members, matched = choose_cells(*join_blocks(clusters, len(rows)).T, count)
+    members = [rows[cell] for cell in members]
+    sizes = [len(cell) for cell in members]
+    member_rows, owners = np.concatenate(members), torch.from_numpy(np.repeat(np.arange(count, dtype=np.int32), sizes))
 
     def owned_blocks() -> Iterator[tuple[Tensor, Tensor]]:
         done = 0
@@ -98,7 +96,7 @@ def choose_cells(image_labels: np.ndarray, text_labels: np.ndarray, count: int) 
     The paper fills an empty match with its two centres, which pairs an image with an unrelated caption. Here its place
     goes to the largest cell of a cluster that has no prototype yet.
     """
-    labels = image_labels * count + text_labels
+    labels = image_labels.astype(np.int64) * count + text_labels
     shared = np.bincount(labels, minlength=count**2).reshape(count, count)
     matches = match_clusters(shared)
     chosen = np.flatnonzero(matches).tolist()

@@ -65,12 +65,11 @@ def run(job: "Job", out: Path) -> Summary:
 
 def source_features(job: "Job") -> "Features":
     """The pairs to distil."""
-    from clipsieve.features.subsets import read_subset
+    from clipsieve.selection.pair_table import subset_rows
 
     if job.settings.synthesize.source == "pool":
         return job.clean_features("pool")
-    pool = job.features("pool")
-    return pool.only(pool.rows_of(read_subset(job.artifact("select").path)["uid"]))
+    return job.features("pool").only(subset_rows(job.artifact("select").path))
 
 
 def _distil(job: "Job") -> "Distilled":

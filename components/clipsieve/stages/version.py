@@ -2,9 +2,13 @@
 
 import re
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
 
 from clipsieve.errors import UserError
 from clipsieve.readers.decisions import Decisions
@@ -15,8 +19,6 @@ from clipsieve.versioning.dvc_project import open_project
 from clipsieve.versioning.subset_versions import data_path, tag_version
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from clipsieve.features.stored import Features
     from clipsieve.stages.job import Job
 
@@ -88,25 +90,24 @@ def _decisions_in_force(job: "Job") -> Decisions:
     decisions: Decisions = {}
     for role in job.roles:
         decided, features = job.decided(role), job.features(role)
-        for row, decision in decided.by_row.items():
+        uids = features.uids_of(np.array(list(decided.by_row), int)).to_pylist()
+        for uid, (row, decision) in zip(uids, decided.by_row.items(), strict=True):
             if row in decided.captions or decision.action != "caption":
-                decisions.setdefault(
-                    features.uids[row].as_py(), replace(decision, caption=decided.captions.get(row, ""))
-                )
+                decisions.setdefault(uid, replace(decision, caption=decided.captions.get(row, "")))
     return decisions
 
 
-def _members(job: "Job", pool: "Features") -> "pa.Table":
-    import pyarrow as pa
+def _members(job: "Job", pool: "Features") -> Iterator[pa.Table]:
+    """In the order in which they lie on disk, so that each shard is read about once."""
+    from clipsieve.io.large_tables import row_slices
+    from clipsieve.readers.origins import TEXT, Origins
+    from clipsieve.selection.pair_table import origins_of, subset_rows
 
-    from clipsieve.features.subsets import read_subset
-    from clipsieve.readers.origins import Origins
-    from clipsieve.selection.pair_table import origins_of
-
-    uids = read_subset(job.artifact("select").path)["uid"]
-    rows, shards = pool.rows_of(uids), {job.feature_key(shard): shard for shard in job.shards("pool")}
-    origins = origins_of(pool, shards, Origins(job.store, with_columns=False), rows)
-    return pa.table({"uid": uids, "origin": origins, "caption": pool.column("caption", rows)})
+    shards = {job.feature_key(shard): shard for shard in job.shards("pool")}
+    origins, members = Origins(job.store, with_columns=False), pool.as_stored(subset_rows(job.artifact("select").path))
+    for rows in (members[part] for part in row_slices(len(members))):
+        columns = pool.column("uid", rows), origins_of(pool, shards, origins, rows), pool.column("caption", rows)
+        yield pa.table(list(columns), schema=pa.schema(dict.fromkeys(("uid", "origin", "caption"), TEXT)))
 
 
 DEFINITION = Definition(revision=3, is_on=is_on, check=check, key=key, still_holds=still_holds, run=run)

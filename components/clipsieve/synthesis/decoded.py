@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from clipsieve.features.stored import Features
+from clipsieve.io import large_tables
 from clipsieve.io.images import decode_image
 from clipsieve.store.artifacts import Summary
 from clipsieve.synthesis.distil import Distilled, unit_vectors
@@ -35,7 +36,7 @@ class Decoded:
 def real_pairs(distilled: Distilled) -> Decoded:
     """The real pair nearest each prototype."""
     source, rows = distilled.source, distilled.prototypes.pair_rows
-    uids, vectors = source.uids.take(rows).to_pylist(), torch.cat([image for image, _ in unit_vectors(source, rows)])
+    uids, vectors = source.uids_of(rows).to_pylist(), torch.cat([image for image, _ in unit_vectors(source, rows)])
     pngs = _pixels_alone(source, rows) if source.has_images else None
     return Decoded(uids, rows, pngs, inspect_real(distilled.pool, vectors, uids))
 
@@ -43,15 +44,13 @@ def real_pairs(distilled: Distilled) -> Decoded:
 def write_decoded(out: Path, distilled: Distilled, decoded: Decoded) -> Summary:
     source, prototypes, findings = distilled.source, distilled.prototypes, decoded.findings
     sizes = [len(members) for members in prototypes.members]
-    member_uids = source.uids.take(np.concatenate([np.sort(members) for members in prototypes.members]))
     vectors = torch.stack([finding.vector for finding in findings])
     distances = (1 - F.cosine_similarity(vectors, prototypes.image)).clamp(min=0)
     columns = {
         "uid": decoded.uids,
         "caption": source.column("caption", decoded.caption_rows),
         "synthetic": [decoded.synthetic] * len(sizes),
-        "caption_uid": source.uids.take(decoded.caption_rows).to_pylist(),
-        "members": pa.LargeListArray.from_arrays(np.cumsum([0, *sizes]), member_uids.combine_chunks()),
+        "caption_uid": source.uids_of(decoded.caption_rows).to_pylist(),
         "member_count": sizes,
         "nearest_uids": [finding.nearest for finding in findings],
         "nearest_distances": [finding.distances for finding in findings],
@@ -62,7 +61,7 @@ def write_decoded(out: Path, distilled: Distilled, decoded: Decoded) -> Summary:
     }
     if decoded.pngs is not None:
         columns["image"] = write_images(out, decoded.pngs)
-    write_pairs(out, columns)
+    write_pairs(out, columns, _member_uids(source, prototypes.members))
 
     copies, missed = sum(columns["copy"]), sum(columns["missed"])
     to_nearest_real = [finding.distances[0] for finding in findings if finding.distances]
@@ -82,6 +81,13 @@ def write_decoded(out: Path, distilled: Distilled, decoded: Decoded) -> Summary:
         "median_real_distance": float(np.median(to_nearest_real or 0)),
         "headline": headline,
     }
+
+
+def _member_uids(source: Features, members: list[np.ndarray]) -> Iterator[pa.LargeListArray]:
+    runs = list(large_tables.in_runs(members, large_tables.ROWS_PER_TABLE))
+    uids = source.uids_in_turn(np.concatenate([np.sort(rows) for rows in run]) for run in runs)
+    for run, its_uids in zip(runs, uids, strict=True):
+        yield pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, run)]), its_uids)
 
 
 def _pixels_alone(source: Features, rows: np.ndarray) -> Iterator[bytes]:

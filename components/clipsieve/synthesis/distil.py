@@ -12,6 +12,7 @@ from torch import Tensor
 
 from clipsieve.errors import UserError
 from clipsieve.features.stored import Features, blocks, hash64, sample_embeddings, unit_embeddings
+from clipsieve.methods.blockwise import row_type
 from clipsieve.methods.kmeans import fit_centres, nearest_centre, sample_size
 from clipsieve.methods.prototypes import Prototypes, best_aligned, find_prototypes
 from clipsieve.progress import log
@@ -42,22 +43,15 @@ def distil(source: Features, identity: object, settings: Synthesize, store: Stor
     """The prototypes, and how many pairs each step left out. `identity` says which pairs `source` holds."""
 
     def write(out: Path) -> Summary:
-        distinct, cosines, domains = _distinct_rows(source)
-        if len(distinct) < settings.pairs:
-            raise UserError(
-                f"synthesize.pairs is {settings.pairs:,}, but the {settings.source} has no more than "
-                f"{len(distinct):,} distinct usable pairs; lower it, or use a larger {settings.source}"
-            )
-        kept = distinct[best_aligned(cosines, domains, settings.drop, settings.pairs)]
-        shuffled = source.shuffled(source.seed)
+        kept, distinct = _kept_rows(source, settings)
         log.info("synthesize: clustering %s pairs", f"{len(kept):,}")
-        found = find_prototypes(partial(unit_vectors, source), shuffled[np.isin(shuffled, kept)], settings.pairs)
+        found = find_prototypes(partial(unit_vectors, source), kept, settings.pairs)
         sizes = [len(members) for members in found.members]
         arrays: dict[str, Any] = vars(found) | {"members": np.concatenate(found.members), "sizes": sizes}
         np.savez(out / "prototypes.npz", **arrays)
         return {
-            "repeated": len(source) - len(distinct),
-            "low_cosine": len(distinct) - len(kept),
+            "repeated": len(source) - distinct,
+            "low_cosine": distinct - len(kept),
             "between_prototypes": len(kept) - sum(sizes),
         }
 
@@ -76,6 +70,18 @@ def unit_vectors(features: Features, rows: np.ndarray) -> Iterator[tuple[Tensor,
     return unit_embeddings(features, blocks(rows))
 
 
+def _kept_rows(source: Features, settings: Synthesize) -> tuple[np.ndarray, int]:
+    """Those to cluster, in random order, and how many distinct pairs they were chosen from."""
+    distinct, cosines, domains = _distinct_rows(source)
+    if len(distinct) < settings.pairs:
+        raise UserError(
+            f"synthesize.pairs is {settings.pairs:,}, but the {settings.source} has no more than "
+            f"{len(distinct):,} distinct usable pairs; lower it, or use a larger {settings.source}"
+        )
+    kept = distinct[best_aligned(cosines, domains, settings.drop, settings.pairs)]
+    return kept[source.only(kept).shuffled(source.seed)], len(distinct)
+
+
 def _distinct_rows(source: Features) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The first row of each set of pairs with equal features, its image-text cosine, and its image's domain."""
     heads, sweep = source.heads.fixed(), blocks(source.as_stored())
@@ -87,5 +93,5 @@ def _distinct_rows(source: Features) -> tuple[np.ndarray, np.ndarray, np.ndarray
         images, texts = heads.embed(image, text)
         cosines[block] = torch.linalg.vecdot(images, texts).numpy()
         domains[block] = nearest_centre(images, centres).numpy()
-    distinct = np.sort(np.unique(fingerprints, return_index=True)[1])
+    distinct = np.sort(np.unique(fingerprints, return_index=True)[1]).astype(row_type(len(source)))
     return distinct, cosines[distinct], domains[distinct]

@@ -40,8 +40,8 @@ def inspect_real(pool: Features, vectors: Tensor, own_uids: Sequence[str | None]
     cosines, rows = copies.most_similar(vectors[None], images, NEIGHBOURS + 1)
     distances = (1 - cosines).clamp(min=0).tolist()
     findings = []
-    for vector, own, its_rows, its_distances in zip(vectors, own_uids, rows, distances, strict=True):
-        by_uid = dict(zip(pool.uids.take(its_rows).to_pylist(), its_distances, strict=True))
+    for vector, own, uids, its_distances in zip(vectors, own_uids, pool.uids_in_turn(rows), distances, strict=True):
+        by_uid = dict(zip(uids.to_pylist(), its_distances, strict=True))
         nearest = [uid for uid in by_uid if uid != own][:NEIGHBOURS]
         findings.append(Finding(vector, nearest, [by_uid[uid] for uid in nearest]))
     return findings
@@ -67,7 +67,7 @@ def inspect_generated(
 
     for number, finding in enumerate(findings):
         if correlations[number, 0] >= least_correlation:
-            findings[number] = replace(finding, copy_of=pool.uids[rows[number, 0]].as_py())
+            findings[number] = replace(finding, copy_of=pool.uids_of(rows[number])[0].as_py())
         elif stands_out[number]:
             findings[number] = replace(finding, copy_of=finding.nearest[0])
     return findings

@@ -1,6 +1,7 @@
 """Training the heads alone, on features that are computed at most once, and the scope `both_heads`."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,8 +12,12 @@ from torch import Tensor
 
 from clipsieve.features.stored import ROWS_PER_GATHER, Features, hash64
 from clipsieve.hardware import best_device
+from clipsieve.io.large_tables import row_slices
+from clipsieve.io.rows import RowFile
+from clipsieve.methods.blockwise import row_type
 from clipsieve.methods.heads import Heads
 from clipsieve.progress import progress
+from clipsieve.store.artifacts import replacing
 from clipsieve.training.learner import Learner
 from clipsieve.training.loop import fit
 from clipsieve.training.recipe import LARGEST_BATCH, Recipe
@@ -24,8 +29,26 @@ IMAGES_PER_FETCH = 256
 
 
 @dataclass(frozen=True)
+class Gathered:
+    """Stands for an array with a row for each pair of a phase. The rows are on disk, in the order that they came in."""
+
+    file: RowFile
+    places: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.places), *self.file.row.shape
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.file.read(self.places[rows])
+
+
+Rows = np.ndarray | Gathered
+
+
+@dataclass(frozen=True)
 class StoredTower:
-    features: np.ndarray  # may be a memory map
+    features: Rows
     device: torch.device
     places: np.ndarray | None = None  # of each row in `features`, if that is not the row itself
     micro_batch_size: int = LARGEST_BATCH
@@ -49,16 +72,15 @@ def train_heads(
     return learner.heads_now()
 
 
-def head_learner(
-    heads: Heads, image: np.ndarray, text: np.ndarray, weights: Tensor, bias: float | None = None
-) -> Learner:
+def head_learner(heads: Heads, image: Rows, text: Rows, weights: Tensor, bias: float | None = None) -> Learner:
     device = best_device()
     return Learner(heads.to(device), *stored_towers(image, text, device), weights, bias=bias)
 
 
-def stored_towers(image: np.ndarray, text: np.ndarray, device: torch.device) -> tuple[list[StoredTower], np.ndarray]:
+def stored_towers(image: Rows, text: Rows, device: torch.device) -> tuple[list[StoredTower], np.ndarray]:
     """With the captions' ids. Pairs whose text features are equal have one caption, as far as the heads can tell."""
-    caption_ids = np.fromiter((hash64(row.tobytes()) for row in text), np.uint64, len(text))
+    rows = (row for part in row_slices(text.shape[0], ROWS_PER_GATHER) for row in text[part])
+    caption_ids = np.fromiter((hash64(row.tobytes()) for row in rows), np.uint64, text.shape[0])
     return [StoredTower(image, device), StoredTower(text, device)], caption_ids
 
 
@@ -66,26 +88,31 @@ def build_learner(phase: "Phase") -> Learner:
     return head_learner(phase.heads, *gathered_features(phase), phase.weights, phase.logit_bias)
 
 
-def gathered_features(phase: "Phase") -> tuple[np.ndarray, np.ndarray]:
-    """All features in two mapped files, written once: a batch is then one lookup, not one for each shard."""
-    names, whole = [phase.scratch / f"{side}.npy" for side in ("image", "text")], phase.scratch / "gathered"
-    if not whole.is_file():
+def gathered_features(phase: "Phase") -> tuple[Gathered, Gathered]:
+    """All features in two files, written once, as they enter the heads that learn."""
+    if not (whole := phase.scratch / "places.npy").is_file():
         total = sum(map(len, phase.pairs.values()))
-        files: list[np.memmap] = []
-        with progress("gather features", total, "pairs") as advance:
+        places, done = np.empty(total, row_type(total)), 0
+        with (
+            progress("gather features", total, "pairs") as advance,
+            (phase.scratch / "image.npy").open("wb") as images,
+            (phase.scratch / "text.npy").open("wb") as texts,
+        ):
             for rows, features in _feature_chunks(phase):
-                files = files or [
-                    np.lib.format.open_memmap(name, "w+", np.float32, (total, values.shape[1]))
-                    for name, values in zip(names, features, strict=True)
-                ]
-                for file, values in zip(files, features, strict=True):
-                    file[rows] = values.numpy()
+                for file, values in zip((images, texts), features, strict=True):
+                    if not done:
+                        header = {"descr": "<f4", "fortran_order": False, "shape": (total, values.shape[1])}
+                        np.lib.format.write_array_header_1_0(file, header)
+                    file.write(values.float().numpy().tobytes())
+                    file.flush()
+                places[rows] = np.arange(done, done := done + len(rows))
                 advance(len(rows))
-        for file in files:
-            file.flush()
-        whole.touch()
-    image, text = (np.asarray(np.load(name, "r")) for name in names)
-    return image, text
+            for file in (images, texts):
+                os.fsync(file.fileno())
+        with replacing(whole) as draft, draft.open("wb") as file:
+            np.save(file, places)
+    places = np.load(whole)
+    return Gathered(RowFile(phase.scratch, "image"), places), Gathered(RowFile(phase.scratch, "text"), places)
 
 
 def _feature_chunks(phase: "Phase") -> Iterator[tuple[np.ndarray, tuple[Tensor, Tensor]]]:

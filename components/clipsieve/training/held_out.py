@@ -11,6 +11,7 @@ from clipsieve.features.copies import find_copies, images_and_texts
 from clipsieve.features.groups import group_matches, units
 from clipsieve.features.stored import Features
 from clipsieve.methods.copies import NO_MATCH
+from clipsieve.methods.lookup import NOWHERE, first_places
 
 LARGEST_GROUP_SHARE = 0.5
 
@@ -21,8 +22,8 @@ def overlaps(many: Features, few: Features) -> np.ndarray:
         return np.full(len(many), NO_MATCH)
     images, _ = next(images_and_texts(few, [np.arange(len(few))], few.has_images))
     matches = find_copies(many, images)
-    _, rows, namesakes = np.intersect1d(many.hashes, few.hashes, return_indices=True)
-    matches[rows] = np.where(matches[rows] == NO_MATCH, namesakes, matches[rows])
+    namesakes = first_places(many.hashes, few.hashes)
+    matches = np.where((matches == NO_MATCH) & (namesakes != NOWHERE), namesakes, matches)
     rows, of_their_group = group_matches(many.groups, few.groups)
     matches[rows] = of_their_group
     return matches

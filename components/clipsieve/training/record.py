@@ -58,8 +58,9 @@ def write_record(out: Path, base_name: str, phases: Sequence[Phase], outcomes: S
         for phase in phases:
             for name, part in _parts_seen(phase).items():
                 if part.features is not None:  # generated pairs are all of the synthesize stage's
-                    labels = (pa.repeat(label, len(part.features)) for label in (phase.scope.learns, name))
-                    writer.write(pa.table([*labels, part.features.uids], PAIRS_SCHEMA.names).cast(PAIRS_SCHEMA))
+                    for uids in part.features.all_uids():
+                        labels = (pa.repeat(label, len(uids)) for label in (phase.scope.learns, name))
+                        writer.write(pa.table([*labels, uids], PAIRS_SCHEMA.names).cast(PAIRS_SCHEMA))
 
 
 def _parts_seen(phase: Phase) -> dict[str, Part]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from clipsieve.errors import UserError
 from clipsieve.features.stored import ROWS_PER_GATHER, Features
 from clipsieve.methods.copies import NO_MATCH
+from clipsieve.methods.lookup import NOWHERE, first_places
 from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
 from clipsieve.settings.inputs import Role
@@ -47,7 +48,7 @@ class Part:
     def sample(self, count: int) -> "Part":
         """The first pairs in the run's random order, of a part without weights."""
         assert self.features is not None
-        return replace(self, features=self.features.only(self.features.shuffled(self.features.seed)[:count]))
+        return replace(self, features=self.features.only(self.features.shuffled(self.features.seed, count)))
 
     def apart_from(self, held_out: Features, quietly: bool = False) -> "Part":
         """Without the pairs that share a uid or an image with one of `held_out`."""
@@ -187,25 +188,25 @@ def _count(parts: Iterable[Part]) -> int:
 def not_among(features: Features, others: Iterable[Features | None]) -> np.ndarray:
     """A mask of the pairs whose uids none of `others` has."""
     hashes = [other.hashes for other in others if other is not None]
-    return ~np.isin(features.hashes, np.concatenate([features.hashes[:0], *hashes]))
+    return np.asarray(first_places(features.hashes, np.concatenate([np.empty(0, np.uint64), *hashes])) == NOWHERE)
 
 
 def _domain_rows(target: Features, share: float, most: int, members: Sequence[Features]) -> np.ndarray:
     """The target's validation pairs, if there are enough. None is among `members`, which training cannot leave out."""
     count = min(round(share * len(target)), most)
-    rows = unseen_rows(target, target.shuffled(target.seed)[:ROWS_PER_GATHER], members)[:count]
+    rows = unseen_rows(target, target.shuffled(target.seed, ROWS_PER_GATHER), members)[:count]
     return with_their_repeats(target, rows) if len(rows) >= FEWEST_HELD_OUT else rows[:0]
 
 
 def _distant_rows(pool: Features, used: Sequence[Features], domain: Features, count: int) -> np.ndarray:
     """Pool pairs that are not trained on and look least like the domain: what a user has of general data."""
     seed, heads = pool.seed, pool.heads
-    unused, order = not_among(pool, used), pool.shuffled(seed)
-    sample = unseen_rows(pool, order[unused[order]][: round(count / DISTANT_SHARE)], used)
+    unused = np.flatnonzero(not_among(pool, used))
+    sample = unseen_rows(pool, unused[pool.only(unused).shuffled(seed, round(count / DISTANT_SHARE))], used)
     if not len(sample):
         return sample
     images = heads.embed_image(pool.take(sample)[0])
-    examples = heads.embed_image(domain.take(domain.shuffled(seed)[:ROWS_PER_GATHER])[0])
+    examples = heads.embed_image(domain.take(domain.shuffled(seed, ROWS_PER_GATHER))[0])
     likeness = (images @ examples.T).amax(1).numpy()
     return sample[np.argsort(likeness, kind="stable")[: round(DISTANT_SHARE * len(sample))]]
 

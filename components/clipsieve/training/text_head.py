@@ -12,7 +12,7 @@ from clipsieve.features.stored import ROWS_PER_GATHER
 from clipsieve.hardware import best_device
 from clipsieve.methods.heads import Heads
 from clipsieve.training.anchors import Anchors, penalty_for
-from clipsieve.training.heads import gathered_features, stored_towers
+from clipsieve.training.heads import Rows, gathered_features, stored_towers
 from clipsieve.training.learner import Batch, Learner, gradient_of
 from clipsieve.training.recipe import Recipe
 
@@ -32,7 +32,7 @@ class AnchoredLearner(Learner):
     lowers_scale = True
 
     def __init__(
-        self, image: np.ndarray, text: np.ndarray, weights: Tensor, anchors: Anchors, scale: float, bias: float | None
+        self, image: Rows, text: Rows, weights: Tensor, anchors: Anchors, scale: float, bias: float | None
     ) -> None:
         device = best_device()
         towers, caption_ids = stored_towers(image, text, device)

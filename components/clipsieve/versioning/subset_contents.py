@@ -3,7 +3,7 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from clipsieve.features.subsets import read_subset
+from clipsieve.io.large_tables import read_tables, write_tables
 from clipsieve.readers.decisions import Decisions, decisions_identity, decisions_table
 from clipsieve.store.artifacts import Store, key_of
 from clipsieve.versioning.subset_versions import Record
@@ -32,29 +32,35 @@ def write_contents(
     data: Path, selected: Path, pool: "Features", prototypes: str | None, decisions: str | None
 ) -> Record:
     """Write the subset's files into `data`, and describe them. The last two are what their writers returned."""
-    from clipsieve.selection.pair_table import read_reasons
+    from clipsieve.selection.pair_table import read_reasons, subset_rows
 
-    subset = read_subset(selected)
-    public = with_public_uids(subset)
+    subset = selected / "subset.parquet"
     shutil.copyfile(selected / "subset.npy", data / "subset.npy")
-    if public.equals(subset):
-        shutil.copyfile(selected / "subset.parquet", data / "subset.parquet")
+    if all(with_public_uids(table).equals(table) for table in read_tables(subset, ["uid"])):
+        shutil.copyfile(subset, data / subset.name)
     else:
-        pq.write_table(public, data / "subset.parquet")
+        write_tables(data / subset.name, map(with_public_uids, read_tables(subset)))
 
     contents, corrections, readable = _contents(pool), pool.corrections(), pool.census()
     pool_identity = _digest(readable.hashes, contents if readable is pool else _contents(readable))
     for row, caption in zip(pool.rows_of(list(corrections)), corrections.values(), strict=True):
         contents[row] = corrected_content(int(contents[row]), caption)
-    rows = pool.rows_of(subset["uid"])
-    reasons = read_reasons(selected).take(rows).cast(pa.string())
-    pq.write_table(pa.table({"uid": public["uid"], "content": contents[rows], "reason": reasons}), data / CONTENT_FILE)
+    rows = subset_rows(selected)
+    reasons = read_reasons(selected).combine_chunks().take(rows)
+
+    def described(table: pa.Table) -> pa.Table:
+        ranks = table["rank"].to_numpy()
+        its_reasons = reasons.take(ranks).cast(pa.string())
+        return pa.table({"uid": table["uid"], "content": contents[rows[ranks]], "reason": its_reasons})
+
+    write_tables(data / CONTENT_FILE, map(described, read_tables(data / subset.name, ["uid", "rank"])))
 
     # Scores are left out: they differ in their last digits between machines, and training never reads them.
-    members = _digest(pool.hashes[rows], contents[rows], subset["weight"].to_numpy().astype("f4"))
+    weights = pq.read_table(subset, columns=["weight"])["weight"].to_numpy().astype("f4")
+    members = _digest(pool.hashes[rows], contents[rows], weights)
     return {
         "identity": key_of(members, prototypes, *filter(None, [decisions])),
-        "pairs": len(subset),
+        "pairs": len(rows),
         "pool": {"identity": pool_identity, "pairs": len(readable)},
     }
 
@@ -67,12 +73,18 @@ def _contents(pool: "Features") -> np.ndarray:
     return contents
 
 
-def read_members(data: Path) -> pa.Table:
+def member_tables(data: Path) -> Iterator[pa.Table]:
     """The subset of a version, with the columns of CONTENT_FILE. Older versions have no `reason`."""
-    members = with_public_uids(read_subset(data))  # older versions hold their uids as they were given
-    members = members.set_column(0, "uid", members["uid"].cast(pa.large_string()))  # sorting joins the column
-    contents = pq.read_table(data / CONTENT_FILE).drop_columns("uid")
-    return pa.table([*members.columns, *contents.columns], members.column_names + contents.column_names)
+    tables = zip(read_tables(data / "subset.parquet"), read_tables(data / CONTENT_FILE), strict=True)
+    for members, contents in tables:
+        members = with_public_uids(members)  # older versions hold their uids as they were given
+        members = members.set_column(0, "uid", members["uid"].cast(pa.large_string()))  # joined, they can pass 2 GB
+        contents = contents.drop_columns("uid")
+        yield pa.table([*members.columns, *contents.columns], members.column_names + contents.column_names)
+
+
+def read_members(data: Path) -> pa.Table:
+    return pa.concat_tables(member_tables(data))
 
 
 def corrected_content(content: int, caption: str) -> int:
@@ -96,15 +108,17 @@ def read_shared_decisions(data: Path) -> pa.Table | None:
 
 def write_prototypes(data: Path, synthesized: Path, store: Store, with_captions: bool) -> str:
     """Copy the table and the generated images, and return their identity. Copies of real images stay behind."""
-    from clipsieve.synthesis.output import read_pairs
+    from clipsieve.synthesis.output import pair_tables
 
-    folder, table = data / "synthetic", read_pairs(synthesized)
+    folder, pairs = data / "synthetic", []
     shared = {*PROTOTYPE_UIDS, *PROTOTYPE_FACTS} | ({"caption"} if with_captions else set())
-    public = with_public_uids(table.select([name for name in table.column_names if name in shared]), PROTOTYPE_UIDS)
-    folder.mkdir()
-    pq.write_table(public, folder / "pairs.parquet")
 
-    pairs = table.drop_columns("members").to_pylist()
+    def public(table: pa.Table) -> pa.Table:
+        pairs.extend(table.drop_columns("members").to_pylist())
+        return with_public_uids(table.select([name for name in table.column_names if name in shared]), PROTOTYPE_UIDS)
+
+    folder.mkdir()
+    write_tables(folder / "pairs.parquet", map(public, pair_tables(synthesized)))
     images = [pair["image"] for pair in pairs if pair["synthetic"] and not pair["copy"]]
     for name in images:
         (folder / name).parent.mkdir(exist_ok=True)
