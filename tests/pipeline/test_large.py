@@ -18,9 +18,11 @@ from clipsieve.features.uids import ABSENT, UidFile
 from clipsieve.io import large_tables
 from clipsieve.io.rows import read_rows, row_file
 from clipsieve.methods import copies as hashing
+from clipsieve.readers.formats import stored
 from clipsieve.selection import cover, hygiene
 from clipsieve.settings.load import load_settings
 from clipsieve.stages.job import DEFINITIONS, Job
+from clipsieve.stages.pairs import pairs_of
 from clipsieve.stages.runner import run_part
 from clipsieve.store import crew
 from clipsieve.store.artifacts import Store
@@ -93,6 +95,30 @@ def test_parts_leave_the_stage_nothing_to_read(faulty_run, monkeypatch, method):
         assert DEFINITIONS["select"].pieces(Job(load_settings(None, faulty_run | other))) == 0
 
 
+def test_many_small_files_are_joined_and_leave_no_trace(stored_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "FILES_PER_SHARD", 8)
+    names, image, text = toy.clustered_embeddings(300, 1)
+    image[7] = 0
+    few, many = (toy.write_embeddings(tmp_path / str(size), names, image, text, size) for size in (300, 3))
+    whole, run = clipsieve.run(stored_run | {"pool.path": few}, until="select"), stored_run | {"pool.path": many}
+    in_files = clipsieve.run(run, until="select")
+    assert whole.pop("embed").summary == in_files["embed"].summary
+    assert_same_tables(whole, in_files)
+    job = Job(load_settings(None, run))
+    assert 4 < len(job.shards("pool")) < 30
+    origins = dict(zip(*pairs_of(job).select(["uid", "origin"]).to_pydict().values(), strict=True))
+    assert origins == {uid: f"row {row % 3 + 1} of {many}/{row // 3:05}.parquet" for row, uid in enumerate(names)}
+
+    # A file of another precision keeps it, and the others are not copied again.
+    np.savez(Path(many, "00050.npz"), toy_img=image[150:153].astype("f2"), toy_txt=text[150:153].astype("f2"))
+    changed = Job(load_settings(None, run))
+    assert 1 <= DEFINITIONS["embed"].pieces(changed) <= 3
+    assert [len(it.files) for it in changed.shards("pool") if it.vectors()[0].dtype == "f2"] == [1]
+    np.savez(Path(many, "00050.npz"), toy_img=image[:2], toy_txt=text[:2])
+    with pytest.raises(clipsieve.UserError, match=r"00050\.npz has the shape"):
+        clipsieve.run(run, until="embed")
+
+
 def test_a_part_begins_with_its_own_pieces_and_none_is_done_twice(tmp_path):
     done, pieces = [], [(np.array([number]),) for number in range(7)]
 
@@ -108,8 +134,8 @@ def test_a_part_begins_with_its_own_pieces_and_none_is_done_twice(tmp_path):
 
 @QUICK
 @given(st.sets(TEXTS, min_size=1), st.lists(TEXTS), st.lists(st.integers(0, 99)), st.integers(1, 9))
-def test_uids_on_disk_behave_as_a_list(tmp_path_factory, stored, wanted, rows, group):
-    stored, file = sorted(stored), tmp_path_factory.mktemp("uids") / "index.parquet"
+def test_uids_on_disk_behave_as_a_list(tmp_path_factory, known, wanted, rows, group):
+    stored, file = sorted(known), tmp_path_factory.mktemp("uids") / "index.parquet"
     pq.write_table(pa.table({"uid": stored}), file, row_group_size=group)
     index, rows = UidFile(file), np.array(rows, int) % len(stored)
     found = index.find(pa.chunked_array([wanted, stored], pa.string()))

@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from tempfile import TemporaryFile
 from typing import IO
@@ -17,17 +18,32 @@ def array_names(file: File) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
-def array_shape(file: File, name: str) -> tuple[int, ...]:
-    """Reads only the header."""
+def array_headers(file: File, names: Iterable[str]) -> Iterator[tuple[tuple[int, ...], np.dtype]]:
+    """The shape and the type of each."""
     with parsing(file), zipfile.ZipFile(file.open()) as archive:
-        return _open_array(file, archive, name)[1]
+        for name in names:
+            _, shape, _, dtype = _open_array(file, archive, name)
+            yield shape, dtype
+
+
+def array_shape(file: File, name: str) -> tuple[int, ...]:
+    ((shape, _),) = array_headers(file, [name])
+    return shape
+
+
+def read_arrays(file: File, names: Iterable[str]) -> list[np.ndarray]:
+    """All of each, in memory."""
+    arrays = []
+    with parsing(file), zipfile.ZipFile(file.open()) as archive:
+        for name in names:
+            stream = _open_array(file, archive, name)[0]
+            stream.seek(0)
+            arrays.append(np.lib.format.read_array(stream, allow_pickle=False))
+    return arrays
 
 
 def read_array(file: File, name: str) -> np.ndarray:
-    """All of it, in memory."""
-    array_shape(file, name)
-    with parsing(file), np.load(file.open(), allow_pickle=False) as arrays:
-        return np.asarray(arrays[name])
+    return read_arrays(file, [name])[0]
 
 
 @lru_cache(maxsize=4)

@@ -62,8 +62,14 @@ class Origins:
 
     def _stored(self, shard: StoredShard) -> pa.Table:
         """These have no locators."""
-        table = self._rows(shard.table, None, shard.columns.not_passed_on)
-        return table.filter(shard.wanted()) if shard.splits else table
+        tables = []
+        for file in shard.files:
+            if self._with_columns:
+                table = self._rows(file.table, None, file.columns.not_passed_on)
+            else:
+                table = pa.table({"origin": _numbered(file.table, 1, file.rows)})
+            tables.append(table.filter(file.wanted()) if file.splits else table)
+        return concatenated(tables)
 
     def _parquet(self, shard: ParquetShard) -> pa.Table:
         metadata, columns = ParquetTable(shard.file).metadata, shard.columns
@@ -78,9 +84,7 @@ class Origins:
             names = _passed_on(_without_files(reader.schema_arrow), left_out) if self._with_columns else []
             table = reader.read_row_groups(groups, names, use_threads=False)
         first = 1 + sum(reader.metadata.row_group(group).num_rows for group in range(min(groups, default=0)))
-        numbers = pa.array(np.arange(first, first + table.num_rows)).cast(TEXT)
-        row, of, space = (pa.scalar(storable(text), TEXT) for text in ("row", f"of {file.name}", " "))
-        origins = pc.binary_join_element_wise(row, numbers, of, space)
+        origins = _numbered(file, first, table.num_rows)
         columns = {name: table[name] for name in names}
         for name in filter(lambda name: _has_id_within(table[name].type), names):
             columns[name] = _as_texts(table[name].to_pylist())
@@ -128,6 +132,11 @@ def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
         for table in tables
     ]
     return pa.concat_tables(agreeing, promote_options="permissive")
+
+
+def _numbered(file: File, first: int, count: int) -> pa.Array:
+    row, of, space = (pa.scalar(storable(text), TEXT) for text in ("row", f"of {file.name}", " "))
+    return pc.binary_join_element_wise(row, pa.array(np.arange(first, first + count)).cast(TEXT), of, space)
 
 
 def _described(records: Iterable[Record], source: Source) -> pa.Table:

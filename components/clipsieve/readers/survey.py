@@ -7,7 +7,6 @@ from math import prod
 import numpy as np
 
 from clipsieve.io.images import UnreadableImage, decode_image
-from clipsieve.io.tables import ParquetTable
 from clipsieve.readers.formats.listed import ListedShard
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.formats.webdataset import TarShard
@@ -77,7 +76,7 @@ def survey(found: Found) -> tuple[Survey, list[Pair]]:
     if sizes := sorted((size for _, size in readable if size), key=prod):
         result.image_pixels = _spread([_shape(size) for size in sizes])
     if isinstance(chosen[0], StoredShard):
-        result.stored_bytes = chosen[0].arrays.size // ParquetTable(chosen[0].table).metadata.num_rows
+        result.stored_bytes = sum(it.arrays.size for it in chosen[0].files) // sum(it.rows for it in chosen[0].files)
     return result, pairs
 
 

@@ -67,10 +67,11 @@ def write_whole(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def read_record(file: Path, newest_format: int) -> dict[str, Any]:
+def read_record(file: Path | str, newest_format: int) -> dict[str, Any]:
     """A JSON object of ours, with its `format`. Empty if the file is missing, damaged or someone else's."""
     try:
-        record = json.loads(file.read_bytes())
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
+            record = json.load(stream)
     except (FileNotFoundError, ValueError):
         return {}
     if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
@@ -86,7 +87,7 @@ class Store:
         self._being_made: list[set[tuple[str, str]]] = []
 
     def path(self, kind: str, key: str) -> Path:
-        return self.workdir / "artifacts" / kind / key
+        return self.workdir.joinpath("artifacts", kind, key)
 
     def scratch(self, kind: str, key: str) -> Path:
         """A folder that outlives a kill and is removed once the artifact is done: the place for checkpoints."""
@@ -97,20 +98,24 @@ class Store:
 
     def find(self, kind: str, key: str) -> Artifact | None:
         """The artifact, if it and all its parts are there and whole."""
-        path = self.path(kind, key)
-        marker = read_record(path / MARKER, MARKER_FORMAT)
-        if not marker:
-            return None
+        marker = self._whole_marker(kind, key)
+        return _artifact(kind, key, self.path(kind, key), marker) if marker else None
+
+    def _whole_marker(self, kind: str, key: str) -> dict[str, Any]:
+        """Empty unless it is whole. A cached run asks this of every shard, and a Path would cost more than a look."""
+        folder = f"{self.workdir}/artifacts/{kind}/{key}"
+        if not (marker := read_record(f"{folder}/{MARKER}", MARKER_FORMAT)):
+            return {}
         try:
             for name, size in marker["files"].items():
-                status = (path / name).stat()
+                status = os.stat(file := f"{folder}/{name}")  # noqa: PTH116
                 # Only a file that was touched since, as by a copy of the workdir, is read. Checksums are optional.
                 touched = "sha256" in marker and status.st_ctime_ns > marker["sealed_ns"]
-                if status.st_size != size or (touched and self.digest(path / name) != marker["sha256"][name]):
-                    return None
+                if status.st_size != size or (touched and self.digest(Path(file)) != marker["sha256"][name]):
+                    return {}
         except FileNotFoundError:
-            return None
-        return _artifact(kind, key, path, marker) if all(self.find(*part) for part in marker["parts"]) else None
+            return {}
+        return marker if all(self._whole_marker(*part) for part in marker["parts"]) else {}
 
     def make(
         self,
