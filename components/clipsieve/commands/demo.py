@@ -1,9 +1,14 @@
-"""Run the whole chain on a small noisy pool of real images, and compare its subset with a random one."""
+"""Run the whole chain on a small noisy pool of real images, and compare the default recipe with two simpler ones."""
 
 import argparse
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+
+HEAD_ALONE: dict[str, object] = {"train.scope": "heads"}
+UNCURATED = {"select.method": "random", "hygiene.duplicates": False, "hygiene.captions": False, "train.data": "subset"}
+# They are only for comparison, so they stop before being registered.
+BASELINES = {"random subset, text head": HEAD_ALONE | UNCURATED, "selected pairs, text head": HEAD_ALONE}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,20 +26,14 @@ def main(arguments: argparse.Namespace) -> None:
 
     values = prepare(arguments.folder) | parse_overrides(arguments.set)
     job = Job(settings_from(values))
-    # Drawn from the pool as it came. It is only for comparison, so it stops before being registered.
-    uncurated = {"select.method": "random", "hygiene.duplicates": False, "hygiene.captions": False}
-    baseline = Job(settings_from(values | uncurated))
     with redirect_stdout(sys.stderr):
         results = run_pipeline(job)
-        selected, random = results["evaluate"].summary, run_pipeline(baseline, "evaluate")["evaluate"].summary
+        runs = {label: run_pipeline(Job(settings_from(values | own)), "evaluate") for label, own in BASELINES.items()}
     print_closing_table(job, results)
 
-    share = f"{job.settings.select.share:.0%} of the pool"
-    models = {
-        "base model": (selected, "base"),
-        f"random subset, {share}": (random, "adapted"),
-        f"selected subset, {share}": (selected, "adapted"),
-    }
+    runs["selected pairs, the default recipe"] = results
+    models = {"base model": (results["evaluate"].summary, "base")}
+    models |= {label: (stages["evaluate"].summary, "adapted") for label, stages in runs.items()}
     rows = [(label, summary["domain"][model], summary["general"][model]) for label, (summary, model) in models.items()]
     table = tabulate(rows, ("Accuracy on held-out images", "solar cells", "digits"), "plain", floatfmt=".1f")
     print("", table, "", CREDITS, sep="\n")

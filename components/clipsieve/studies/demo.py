@@ -53,9 +53,6 @@ def prepare(folder: Path) -> dict[str, object]:
         "target.path": str(data / "target"),
         "evaluate.path": str(data / "benchmarks"),
         "select.fraction": 0.2,
-        "train.scope": "heads",
-        "train.data": "subset",
-        "train.target": False,  # so that the subsets alone make the difference
     }
 
 
