@@ -20,6 +20,7 @@ from clipsieve.settings.load import settings_from
 from clipsieve.stages import phases
 from clipsieve.training import image_blocks, merging, sources
 from clipsieve.training.interpolation import trade_off
+from clipsieve.training.loop import fit
 from clipsieve.training.scopes import SCOPES, settled
 
 WEIGHTS, ROWS = "open_clip_model.safetensors", np.arange(10, 42)
@@ -30,6 +31,8 @@ def settings(settings, tmp_path, monkeypatch):
     """A target of two colours, so that the pool's other two are far from it. The tiny models' 16 tokens become 6."""
     monkeypatch.setattr(merging, "FEWEST_TOKENS", 6)
     monkeypatch.setattr("clipsieve.stages.anchors.FAR", 0)
+    for module in (sources, image_blocks):
+        monkeypatch.setattr(module, "SAMPLED_IMAGES", 4)
     monkeypatch.setitem(SCOPES, "heads", replace(SCOPES["heads"], steps=20))
     pairs = [pair for pair in toy.colour_pairs(64, first=1000) if "red" in pair[2] or "green" in pair[2]]
     return settings | {"train.scope": "auto", "target.path": toy.write_shards(tmp_path / "target", pairs)}
@@ -59,7 +62,7 @@ def test_merging_equal_tokens_changes_no_feature_and_merging_others_does(request
     tower = setup({"model.name": request.getfixturevalue(model)}).learner.towers[0]
     patches = torch.randn(1, 3, 16)[:, [0] * 9 + [1] * 6 + [2]] * torch.tensor([1] * 15 + [9])[:, None]
     monkeypatch.setattr("clipsieve.methods.token_merging.LARGEST_KEPT", 1)
-    monkeypatch.setattr(torch, "rand", lambda *shape, generator: (torch.arange(16.0) % 9).expand(shape))
+    monkeypatch.setattr(merging, "_orders", lambda _: (torch.arange(16.0) % 9).expand(merging.ORDERS, 16))
 
     def change_by_merging(patches):
         tokens = torch.cat([torch.randn(1, int(model == "tiny_clip"), 16), patches], 1)
@@ -126,6 +129,38 @@ def test_only_the_text_head_and_the_upper_image_tower_change(request, train, mod
     assert {"text_projection" in name for name in changed - in_tower} == {True}
     assert any("blocks.1." in name for name in in_tower)
     assert not any(word in name for name in in_tower for word in ("blocks.0.", "embed", "conv1"))
+
+
+@pytest.mark.parametrize("model", ["tiny_clip", "tiny_siglip"])
+def test_far_images_move_less_than_under_a_mix_that_moves_the_domain_as_far(request, setup, monkeypatch, model):
+    for module in (sources, image_blocks):
+        monkeypatch.setattr(module, "SAMPLED_IMAGES", 32)
+    monkeypatch.setattr(image_blocks, "ANCHOR_WEIGHT", 0)
+    phase = setup({"model.name": request.getfixturevalue(model), "train.learning_rate": 1e-3})
+    learner, images = phase.learner, phase.learner.towers[0]
+
+    def embedded():
+        return [learner.heads.embed_image(images(images.load(phase.rows[name]))) for name in ("target", "anchors")]
+
+    def far_move_for_each_of_the_domain():
+        domain, far = ((now - start).norm() for now, start in zip(embedded(), before, strict=True))
+        return far / domain
+
+    base, before = learner.weights_now(), embedded()
+    fit(learner, phase.recipe)
+    mixed = far_move_for_each_of_the_domain()
+    learner.set_weights(learner.adapted_weights(base))
+    assert far_move_for_each_of_the_domain() < 0.9 * mixed
+    assert learner.mixes[-1] == 1
+
+
+def test_with_few_far_images_the_change_is_kept_whole_and_the_mix_is_capped(setup, monkeypatch):
+    monkeypatch.setattr(image_blocks, "SAMPLED_IMAGES", 99)
+    learner = setup().learner
+    torch.testing.assert_close(
+        learner.adapted_weights([0 * each for each in learner.weights_now()]), learner.weights_now()
+    )
+    assert learner.mixes[-1] == 0.7
 
 
 @pytest.mark.parametrize("vision", [{"layers": [1, 1, 1, 2], "width": 4}, {"timm_model_name": "test_resnet"}])

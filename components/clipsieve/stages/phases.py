@@ -14,7 +14,7 @@ from clipsieve.stages.train import has_generated_images, image_shards
 from clipsieve.synthesis.output import FILE, read_pairs
 from clipsieve.training.phase import Phase
 from clipsieve.training.process_group import ProcessGroup
-from clipsieve.training.scopes import head_phase, scope_named
+from clipsieve.training.scopes import phase_settings, scope_named
 from clipsieve.training.sources import Sources, choose_sources, for_backbone, pool_parts
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def phases_of(job: "Job", group: ProcessGroup, scratch: Path, validate: bool = T
     )
     if not scope.after_heads:
         return [whole]
-    first = replace(whole, settings=head_phase(train), group=ProcessGroup(), scratch=scratch / "head")
+    first = replace(whole, settings=phase_settings(train)[0], group=ProcessGroup(), scratch=scratch / "head")
     return [first, replace(whole, sources=for_backbone(sources), after=first)]
 
 

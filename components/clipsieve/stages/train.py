@@ -16,7 +16,7 @@ from clipsieve.stages.definition import Definition
 from clipsieve.stages.model import require_same_space
 from clipsieve.store.artifacts import Summary
 from clipsieve.training.recipe import RecipeRule
-from clipsieve.training.scopes import head_phase, needs_images, pairs_are_cheap, roles_without_images, scope_named
+from clipsieve.training.scopes import needs_images, pairs_are_cheap, phase_settings, roles_without_images, scope_named
 
 if TYPE_CHECKING:
     from clipsieve.stages.job import Job
@@ -60,11 +60,10 @@ def key(job: "Job") -> object:
     train, base = job.train, job.train.base_model(job.settings)
     has_target, generated = "target" in job.roles, has_generated_images(job)
     scope = scope_named(train.scope)
-    recipes = [head_phase(train), train] if scope.after_heads else [train]
     images = {role: image_shards(job, role) or () for role in job.roles}
     return {
         "scope": (train.scope, [getattr(train, name) for name in scope.settings]),
-        "recipe": [asdict(RecipeRule.for_settings(phase, job.settings.seed)) for phase in recipes],
+        "recipe": [asdict(RecipeRule.for_settings(phase, job.settings.seed)) for phase in phase_settings(train)],
         "model": (job.model_identity(base), base.logit_scale, needs_images(train)),
         "data": (train.data, has_target and train.trains_on("target"), generated),
         "images": {role: sorted(shard.identity(job.store.digest) for shard in images[role]) for role in images},
@@ -144,4 +143,4 @@ def has_generated_images(job: "Job") -> bool:
     return "synthesize" in job.needs("train") and job.settings.synthesize.decoder != "nearest"
 
 
-DEFINITION = Definition(revision=5, unneeded=unneeded, check=check, key=key, run=run)
+DEFINITION = Definition(revision=6, unneeded=unneeded, check=check, key=key, run=run)

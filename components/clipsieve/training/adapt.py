@@ -71,8 +71,8 @@ def _train(phase: Phase, mix: float | None = None) -> Outcome:
         history = fit(learner, recipe, Checkpoints(phase.scratch, phase.settings.checkpoint_minutes, phase.group), True)
     require_finite(after := first_batch_loss(), recipe.steps)
 
-    adapted, held_out = learner.weights_now(), {name: phase.rows[name] for name in phase.sources.validation}
-    scores = trade_off(learner, base, adapted, held_out, phase.scope.mixes) if held_out else []
+    adapted, held_out = learner.adapted_weights(base), {name: phase.rows[name] for name in phase.sources.validation}
+    scores = trade_off(learner, base, adapted, held_out) if held_out else []
     if scores:  # a later phase that does not help is undone
         mix = choose_mix(scores, phase.settings.max_forgetting, may_be_zero=phase.after is not None)
     elif mix is None:

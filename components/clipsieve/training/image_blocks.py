@@ -5,6 +5,7 @@ The constants were chosen on held-out parts of two pools; see docs/training.md.
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from clipsieve.features.stored import sample_embeddings
 from clipsieve.hardware import compute_dtype
 from clipsieve.methods.heads import Heads
+from clipsieve.training.confinement import Moments, confined, input_moments
 from clipsieve.training.heads import StoredTower, gathered_features
 from clipsieve.training.last_blocks import CacheBudget, CachingTower, freeze_before
 from clipsieve.training.learner import Batch, Learner, Tower
@@ -22,12 +24,14 @@ from clipsieve.training.losses import Contrast
 from clipsieve.training.merging import MergingTower, can_merge
 from clipsieve.training.phase import Phase
 from clipsieve.training.recipe import Recipe
-from clipsieve.training.sources import ANCHOR_SHARE
+from clipsieve.training.sources import ANCHOR_SHARE, SAMPLED_IMAGES
 from clipsieve.training.text_head import LOWEST_SCALE
 from clipsieve.training.towers import backbone_towers, learning_parameters
 
 MOST_NEGATIVES = 4096
 ANCHOR_WEIGHT = 10.0  # of the squared distance between an anchor's embedding and its stored one
+# Each mix costs a pass of the validation images. Unconfined, held-out images drifted beyond 0.7 and scored no better.
+CONFINED_MIXES, UNCONFINED_MIXES = (0.0, 0.5, 1.0), (0.0, 0.4, 0.7)
 
 
 class ImageLearner(Learner):
@@ -57,6 +61,24 @@ class ImageLearner(Learner):
         if (anchors := phase.sources.anchors) and anchors.features:
             self._anchor_rows = phase.rows["anchors"][anchors.features.shuffled(anchors.features.seed)]
             self._stored = sample_embeddings(anchors.features, len(self._anchor_rows), self.device)[0]
+        self._model, self._seed = phase.model.backbone, phase.recipe.seed
+        self._confines = len(self._anchor_rows) >= SAMPLED_IMAGES
+        self.mixes = CONFINED_MIXES if self._confines else UNCONFINED_MIXES
+
+    def adapted_weights(self, base: Sequence[Tensor]) -> list[Tensor]:
+        trained = self.weights_now()
+        if not self._confines:
+            return trained
+        self.set_weights(base)
+        domain = self._moments(np.random.default_rng(self._seed).permutation(len(self.weights)))
+        changes = [end - start for start, end in zip(base, trained, strict=True)]
+        kept = confined(self.parameters, changes, domain, self._moments(self._anchor_rows))
+        return [start + change for start, change in zip(base, kept, strict=True)]
+
+    def _moments(self, rows: np.ndarray) -> Moments:
+        images, sample = self.towers[0], rows[:SAMPLED_IMAGES]
+        pieces = np.array_split(sample, math.ceil(len(sample) / images.micro_batch_size))
+        return input_moments(self._model, lambda: [images(images.load(piece)) for piece in pieces])
 
     def _own_gradients(self, batch: Batch, recipe: Recipe) -> Tensor:
         images = self.towers[0]

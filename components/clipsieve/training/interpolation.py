@@ -24,13 +24,12 @@ def trade_off(
     base: Sequence[Tensor],
     adapted: Sequence[Tensor],
     validation: Mapping[str, np.ndarray],
-    mixes: Sequence[float],
 ) -> list[Scores]:
     """The score of each validation set, given by its rows, at each mix. The first mix is 0."""
     batches = {name: learner.load(rows) for name, rows in validation.items()}
     curve: list[Scores] = []
     base_points: dict[str, Tensor] = {}
-    for mix in mixes:
+    for mix in learner.mixes:
         set_mix(learner, base, adapted, mix)
         embedded = {name: (*learner.embed(batch), batch.caption_of_pair) for name, batch in batches.items()}
         points = {name: retrieval_points(*pairs) for name, pairs in embedded.items()}

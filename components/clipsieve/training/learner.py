@@ -58,6 +58,7 @@ class Learner:
     """A model in training, with the pairs that it trains on. `caption_ids` and `weights` have one entry a row."""
 
     lowers_scale = False  # if it does, the model's own logit bias no longer suits
+    mixes: tuple[float, ...] = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)  # those that validation tries
 
     def __init__(
         self,
@@ -163,6 +164,10 @@ class Learner:
     def set_weights(self, values: Iterable[Tensor]) -> None:
         for parameter, value in zip(self.parameters, values, strict=True):
             parameter.copy_(value)
+
+    def adapted_weights(self, base: Sequence[Tensor]) -> list[Tensor]:
+        """After training from `base`: the weights at a mix of 1."""
+        return self.weights_now()
 
     def heads_now(self) -> Heads:
         return Heads(*(tensor.detach().to("cpu", copy=True) for tensor in vars(self.heads).values()))

@@ -5,6 +5,7 @@ Each step merges them around other centres, which also varies an image whose fro
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -34,6 +35,11 @@ def can_merge(blocks: list[nn.Module], visual: Any) -> bool:
     return visual.pool_type == "tok" and visual.attn_pool is None
 
 
+@cache
+def _orders(tokens: int) -> Tensor:
+    return torch.rand(ORDERS, tokens, generator=torch.Generator().manual_seed(0))
+
+
 class MergingTower(CachingTower):
     def __init__(self, tower: BackboneTower, count: int, budget: CacheBudget, visual: Any) -> None:
         super().__init__(tower, count, budget)
@@ -57,8 +63,8 @@ class MergingTower(CachingTower):
         if self._seed is None or count >= patches.shape[1]:
             return super()._run_from(rows, frozen_output, stand_in)
 
-        orders = torch.rand(ORDERS, patches.shape[1], generator=torch.Generator().manual_seed(0))
-        means, sizes = merge_tokens(patches, count, orders[(torch.tensor(rows) + self._seed) % ORDERS].to(patches))
+        orders = _orders(patches.shape[1])[(torch.tensor(rows) + self._seed) % ORDERS]
+        means, sizes = merge_tokens(patches, count, orders.to(patches))
         bias = F.pad(sizes.log(), (self._class_tokens, 0))[:, None, None].to(self._tower.dtype)
 
         def with_bias(module: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> Any:

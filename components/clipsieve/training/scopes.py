@@ -20,7 +20,6 @@ class Scope:
     epochs: float = 5
     steps: int = 1
     warmup: float = 0.1
-    mixes: tuple[float, ...] = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
     # If not, stored features serve in place of images, one process trains, and the heads are also saved alone.
     trains_backbone: bool = True
     anchored: bool = False  # it learns past the model's own heads, and its phase has `anchors`
@@ -37,12 +36,10 @@ SCOPES = {
     "heads_then_blocks": Scope(
         "image blocks",
         "image_blocks:build_learner",
-        (1300, 0.5, 0.48),
+        (1600, 0.5, 0.48),
         4e-5,
         batch_size=32,
         epochs=3,
-        # Each costs a pass of the validation images. Beyond 0.7, held-out images drifted more and scored no better.
-        mixes=(0.0, 0.4, 0.7),
         after_heads=True,
         settings=("blocks",),
     ),
@@ -99,10 +96,12 @@ def roles_without_images(settings: Settings) -> list[str]:
     ]
 
 
-def head_phase(train: Train) -> Train:
-    """For the phase that comes first. The user's length, batch and rates are meant for the backbone."""
+def phase_settings(train: Train) -> list[Train]:
+    """For each phase in turn. If there are two, the user's length, batch and rates are meant for the backbone."""
+    if not scope_named(train.scope).after_heads:
+        return [train]
     own = ("preset", "steps", "epochs", "batch_size", "learning_rate", "warmup", "weight_decay")
-    return train.model_copy(update=dict.fromkeys(own) | {"scope": "heads"})
+    return [train.model_copy(update=dict.fromkeys(own) | {"scope": "heads"}), train]
 
 
 def needs_images(train: Train) -> bool:

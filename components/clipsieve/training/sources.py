@@ -28,6 +28,7 @@ DISTANT_PAIRS, DISTANT_SHARE = 256, 0.2
 MOST_FAR_PAIRS = 8192
 REHEARSAL = 0.25  # far pairs that the text head trains on, for each of the others, so that it keeps telling them apart
 ANCHOR_SHARE = 1 / 16  # far images that the backbone is held to, for each pair that it trains on
+SAMPLED_IMAGES = 96  # of the domain and far from it: enough to tell which of a layer's inputs each kind uses
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,8 @@ def for_backbone(sources: Sources) -> Sources:
         training["reach"] = sources.training["reach"].sample(room)
     far = sources.far
     has_images = far and far.features and (far.features.has_images or far.shards)
-    anchors = far.sample(math.ceil(ANCHOR_SHARE * _count(training.values()))) if far and has_images else None
+    count = max(SAMPLED_IMAGES, math.ceil(ANCHOR_SHARE * _count(training.values())))
+    anchors = far.sample(count) if far and has_images else None
     return replace(sources, training=training, anchors=anchors if anchors and anchors.features else None)
 
 
