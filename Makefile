@@ -38,6 +38,7 @@ kills: install
 lineage: install  # needs seaweedfs's `weed` on PATH
 	rm -rf work/lineage
 	$(BIN)/python e2e/lineage.py work/lineage
+	$(BIN)/pytest e2e/test_remote_mlflow.py
 
 forms: install  # needs chromium on PATH
 	rm -rf work/forms

@@ -12,13 +12,10 @@ import json
 import os
 import secrets
 import shutil
-import signal
-import socket
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import boto3
@@ -29,6 +26,7 @@ import clipsieve  # noqa: F401  (turns telemetry off before MLflow is imported)
 
 sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in (".", "tests"))
 import toy
+from servers import free_ports, mlflow_server, server
 
 FRACTIONS = (0.1, 0.2, 0.3)
 
@@ -43,7 +41,7 @@ def main() -> None:
     (folder := arguments.folder.resolve()).mkdir(parents=True)
     settings = ["-p", arguments.params.resolve()] if arguments.params else toy_settings(folder)
     isolate(folder)
-    with s3_server(folder) as endpoint, mlflow_server(folder) as uri:
+    with s3_server(folder) as endpoint, mlflow_server(folder, "--artifacts-destination=mlflow") as uri:
         os.environ["MLFLOW_TRACKING_URI"] = uri
         project = set_up(folder, endpoint, settings)
         subset, version = run_side_by_side(project)
@@ -146,7 +144,6 @@ def isolate(folder: Path) -> None:
         DVC_SITE_CACHE_DIR=str(folder / "dvc-site"),
         GIT_CONFIG_GLOBAL=str(gitconfig),
         MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
-        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     )
 
@@ -164,42 +161,8 @@ def s3_server(folder: Path) -> Iterator[str]:
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"
     s3 = boto3.client("s3", endpoint_url=endpoint, config=botocore.config.Config(retries={"max_attempts": 0}))
     command += [f"-{name}={port}" for name, port in ports.items()]
-    with server(command, folder, ready=lambda: s3.create_bucket(Bucket="subsets")):
+    with server("weed", command, folder, ready=lambda: s3.create_bucket(Bucket="subsets")):
         yield endpoint
-
-
-@contextmanager
-def mlflow_server(folder: Path) -> Iterator[str]:
-    [port] = free_ports(1)
-    command = ["mlflow", "server", "--backend-store-uri=sqlite:///mlflow.db", "--artifacts-destination=mlflow"]
-    command += ["--host=127.0.0.1", f"--port={port}", "--workers=1"]
-    with server(command, folder, ready=lambda: socket.create_connection(("127.0.0.1", port)).close()):
-        yield f"http://127.0.0.1:{port}"
-
-
-@contextmanager
-def server(command: list[str], folder: Path, ready: Callable[[], object]) -> Iterator[None]:
-    log = folder / f"{command[0]}.log"
-    with (
-        log.open("w") as out,
-        subprocess.Popen(command, cwd=folder, stdout=out, stderr=out, process_group=0) as process,
-    ):
-        try:
-            for _ in range(300):
-                with suppress(Exception):
-                    ready()
-                    break
-                time.sleep(1)
-            else:
-                sys.exit(f"{command[0]} did not start; see {log}")
-            yield
-        finally:
-            os.killpg(process.pid, signal.SIGTERM)
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def run(*command: object, cwd: Path | None = None) -> str:

@@ -18,6 +18,7 @@ import whole_run
 from clipsieve.errors import ServiceError, UserError
 from clipsieve.features import embedding
 from clipsieve.io import files, retry
+from servers import use_s3
 
 PAIRS = pools.samples(8)
 
@@ -56,12 +57,7 @@ def s3():
     server = S3()
     server.start()
     with pytest.MonkeyPatch.context() as patch:
-        for name in [key for key in os.environ if key.startswith("AWS_") and key != "AWS_EC2_METADATA_DISABLED"]:
-            patch.delenv(name)
-        login = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "DEFAULT_REGION": "us-east-1"}
-        places = {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
-        for name, value in (login | places | {"ENDPOINT_URL": f"http://127.0.0.1:{server.port}"}).items():
-            patch.setenv(f"AWS_{name}", value)
+        use_s3(patch, server.port)
         s3fs.S3FileSystem.clear_instance_cache()
         yield server
         s3fs.S3FileSystem.clear_instance_cache()

@@ -14,7 +14,6 @@ from mlflow.exceptions import MlflowException
 import clipsieve
 import toy
 from clipsieve.models.encoder import Encoder
-from clipsieve.registry.runs import Child, log_comparison
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
 
@@ -33,7 +32,7 @@ def test_a_run_registers_a_pyfunc_that_embeds_and_classifies(tracked_run, client
     version = candidate(client)
     assert version.tags["subset.identity"] == results["select"].summary["subset"]
     assert version.tags["base_model.name"] == tracked_run["model.name"]
-    assert json.loads(version.tags["settings"])["select.fraction"] == 0.3
+    assert json.loads(next(Path("work/mlflow").rglob("settings.json")).read_bytes())["select.fraction"] == 0.3
     assert {"code.version", "code.identity", "base_model.identity"} <= version.tags.keys()
     assert client.get_run(version.run_id).info.status == "FINISHED"
     assert len(client.get_metric_history(version.run_id, "train/loss")) > 1
@@ -138,11 +137,3 @@ def test_a_dead_server_or_a_wrong_address_is_one_line(tracked_run, command, monk
     for uri in ("htp://mlflow", "mlruns"):
         wrong = command("run", settings=tracked_run | {"tracking.uri": uri})
         assert wrong.status == 2 and "http://HOST:PORT" in wrong.err
-
-
-def test_a_comparison_is_nested_runs(tracked_run, client):
-    children = [Child(name, {"method": name}, {"mean": {"recall@5": 1.5}}) for name in ("clip", "random")]
-    parent = log_comparison(settings_from(tracked_run), "compare", children)
-    nested = [run.data for run in runs(client) if run.data.tags.get("mlflow.parentRunId") == parent]
-    assert sorted(child.params["method"] for child in nested) == ["clip", "random"]
-    assert all(child.metrics == {"mean/recall_at_5": 1.5} for child in nested)

@@ -128,6 +128,10 @@ def test_a_subset_version_is_restored_and_exported(released, command, tmp_path):
     assert pq.read_table(tmp_path / "got" / "subset.parquet") == chosen
     assert len(pq.read_table(tmp_path / "got" / "synthetic" / "pairs.parquet")) == 3
 
+    without_dvc = {"workdir": released.run["workdir"]}
+    assert command("subset", "get", "models:/clipsieve/1", "-o", "at_hand", settings=without_dvc).status == 0
+    assert pq.read_table(tmp_path / "at_hand" / "subset.parquet") == chosen
+
     repository = {"version.repository": released.run["version.repository"]}  # the pool is the recorded one
     assert command("subset", "export", "colours@v1", "-o", "shards", settings=repository).status == 0
     listed = command("inspect", "shards", "--list").out.splitlines()
@@ -153,13 +157,20 @@ def test_a_new_run_builds_on_it_and_is_judged_against_its_model(released, comman
     from mlflow import MlflowClient
 
     database = f"sqlite:///{released.folder}/work/mlflow.db"
-    MlflowClient(database, registry_uri=database).set_registered_model_alias("clipsieve", "champion", "1")
+    client = MlflowClient(database, registry_uri=database)
+    client.set_registered_model_alias("clipsieve", "champion", "1")
     results = clipsieve.run(released.run | {"select.fraction": 0.5})
     assert results["embed"].cached
     assert (results["version"].summary["tag"], results["publish"].summary["version"]) == ("colours@v2", 2)
     decision = json.loads(command("promote", "--check", "--json", settings=released.run).out)
     assert decision["against"] == 1
     assert decision["domain"]["low"] <= decision["domain"]["change"] <= decision["domain"]["high"]
+    client.set_registered_model_alias("clipsieve", "champion", "2")
+    client.set_model_version_tag("clipsieve", "2", "promotion.replaced", "1")
+    client.set_model_version_tag("clipsieve", "1", "promotion.retired", "once")
+    assert json.loads(command("promote", "--version=1", "--json", settings=released.run).out)["domain"]
+    client.set_registered_model_alias("clipsieve", "champion", "2")
+    assert json.loads(command("rollback", "--json", settings=released.run).out)["champion"] == 1
     assert command("subset", "diff", "colours@v1", "colours@v2", settings=released.run).status == 0
     assert command("gc", "--delete", settings=released.run).status == 0
     assert all(path.exists() for path in (released.paths["embed"], results["train"].path))

@@ -24,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.registry.runs import log_comparison
     from clipsieve.registry.sharing import COMPARISON_FILES
     from clipsieve.stages.job import Job
     from clipsieve.stages.runner import check, run_pipeline
-    from clipsieve.studies.compare.output import as_children, as_table
+    from clipsieve.studies.compare.output import as_table
+    from clipsieve.studies.compare.record import record
     from clipsieve.studies.compare.request import USUAL_SHARE, Request, share_to_hold_out
 
     settings = read_settings(arguments)
@@ -56,4 +56,5 @@ def main(arguments: argparse.Namespace) -> None:
         print(json.dumps(comparison | {"path": str(folder)}), flush=True)
     else:
         print(as_table(comparison), "", *files, "", comparison["recommendation"]["text"], sep="\n", flush=True)
-    log_comparison(settings, "compare", as_children(comparison), files)
+    if url := record(settings, job, request, folder, comparison):
+        log.info("compare: in MLflow at %s", url)

@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import re
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,19 +39,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from clipsieve.versioning.dvc_project import open_project
-
-    settings = read_settings(arguments)
-    arguments.action(arguments, settings, open_project(settings.version))
+    arguments.action(arguments, read_settings(arguments))
 
 
-def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
+def _list(arguments: argparse.Namespace, settings: "Settings") -> None:
     """List the versions."""
     from tabulate import tabulate
 
+    from clipsieve.versioning.dvc_project import open_project
     from clipsieve.versioning.subset_versions import list_versions
 
-    versions = list_versions(project.git, arguments.name)
+    versions = list_versions(open_project(settings.version).git, arguments.name)
     if arguments.json:
         listed = [
             {"tag": version.tag, "commit": version.commit, "date": version.date} | version.record
@@ -73,12 +69,12 @@ def _list(arguments: argparse.Namespace, settings: "Settings", project: "Project
         print(tabulate(columns, "keys", "plain", colalign=("left", "left", "right"), disable_numparse=True))
 
 
-def _diff(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
+def _diff(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Compare two versions: their pools and settings, and the file, caption and reason of each pair that differs."""
     from clipsieve.versioning.subset_diff import CHANGES, Side, compared
     from clipsieve.versioning.subset_versions import fetched
 
-    first, second = _resolve(arguments.first, settings, project), _resolve(arguments.second, settings, project)
+    (project, first), (_, second) = _resolve(arguments.first, settings), _resolve(arguments.second, settings)
     old, new = _described(first), _described(second)
     differing = {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
     with (
@@ -146,19 +142,22 @@ def _private(version: "SubsetVersion", settings: "Settings") -> Path:
     return private_folder(Store(settings.workdir), version.record["identity"])
 
 
-def _get(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
-    """Restore a version's files into a new folder."""
-    from clipsieve.versioning.subset_files import require_vacant
-    from clipsieve.versioning.subset_versions import fetched
+def _get(arguments: argparse.Namespace, settings: "Settings") -> None:
+    """Restore a version's files into a new folder. A model's subset may also come from the workdir, without DVC."""
+    from clipsieve.stages.model_subset import registered_model, restore_subset
+    from clipsieve.versioning.subset_files import require_vacant, restore
 
-    version = _resolve(arguments.version, settings, project)
-    require_vacant(out := (arguments.out or Path(version.tag)).resolve())
-    with fetched(project, version, near=out.parent) as files:
-        files.replace(out)
-    print(f"{version.tag}: {version.record['pairs']:,} pairs, in {out}")
+    if model := registered_model(arguments.version, settings):
+        require_vacant(out := (arguments.out or Path(model.subset_name)).resolve())
+        name, pairs = model.subset_name, restore_subset(model, settings, out)
+    else:
+        project, version = _resolve(arguments.version, settings)
+        require_vacant(out := (arguments.out or Path(version.tag)).resolve())
+        name, pairs = version.tag, restore(project, version, out)
+    print(f"{name}: {pairs:,} pairs, in {out}")
 
 
-def _export(arguments: argparse.Namespace, settings: "Settings", project: "Project") -> None:
+def _export(arguments: argparse.Namespace, settings: "Settings") -> None:
     """Write a version's images and captions as WebDataset shards. They come from pool.path, or the recorded pool."""
     from clipsieve.settings.load import settings_from
     from clipsieve.stages.job import Job
@@ -167,7 +166,7 @@ def _export(arguments: argparse.Namespace, settings: "Settings", project: "Proje
 
     if arguments.pairs_per_shard < 1:
         raise UserError(f"--pairs-per-shard is {arguments.pairs_per_shard}; it should be at least 1")
-    version = _resolve(arguments.version, settings, project)
+    project, version = _resolve(arguments.version, settings)
     recorded = {key: value for key, value in version.record["settings"].items() if key.startswith("pool.")}
     if settings.pool.path is None:
         settings = settings.model_copy(update={"pool": settings_from(recorded).pool})
@@ -182,21 +181,12 @@ def _export(arguments: argparse.Namespace, settings: "Settings", project: "Proje
     print(f"{version.tag}: {version.record['pairs']:,} pairs as shards, in {out}")
 
 
-def _resolve(reference: str, settings: "Settings", project: "Project") -> "SubsetVersion":
+def _resolve(reference: str, settings: "Settings") -> tuple["Project", "SubsetVersion"]:
+    from clipsieve.stages.model_subset import registered_model, subset_version
+    from clipsieve.versioning.dvc_project import open_project
     from clipsieve.versioning.subset_versions import find_version
 
-    if not (model := re.fullmatch(r"models:/([^/@]+)[/@](.+)", reference)):
-        return find_version(project.git, reference)
-
-    from clipsieve.registry.versions import SUBSET_TAG, open_registry
-
-    with open_registry(settings, create=False) as registry:
-        tags = replace(registry, name=model[1]).resolve(model[2]).tags
-    if SUBSET_TAG not in tags:
-        raise UserError(f"the subset of {reference} was not versioned; repeat its run with version.name set")
-    version = find_version(project.git, tags[SUBSET_TAG])
-    if version.record["identity"] != tags["subset.content"]:
-        raise UserError(
-            f"{version.tag} here is not the subset of {reference}; use the repository {tags['subset.repository']}"
-        )
-    return version
+    if model := registered_model(reference, settings):
+        return subset_version(model, settings)
+    project = open_project(settings.version)
+    return project, find_version(project.git, reference)

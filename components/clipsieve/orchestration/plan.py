@@ -31,6 +31,7 @@ def idle_plan() -> Plan:
 def make_plan(job: Job, stages: Collection[str], most_parts: int) -> Plan:
     wanted = {need for stage in stages for need in job.plan(stage) if job.is_on(stage)}
     check(job, [stage for stage in STAGES if stage in wanted])
+    job.tracked_run().expect([stage for stage in STAGES if stage in wanted])
     states: dict[str, State] = {stage: "due" if stage in wanted else "off" for stage in STAGES}
     parts, headlines = {}, {}
     for name, stage in STAGES.items():

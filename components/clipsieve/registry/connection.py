@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 NOT_FOUND = "RESOURCE_DOES_NOT_EXIST"
 TICKET_TAG = "clipsieve.ticket"  # on each run of the pipeline
 FILES_FOLDER = "mlflow"  # beside the database, where there is no server
+ADVICE = {
+    "UNAUTHENTICATED": "refused the login; set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
+    "PERMISSION_DENIED": "denied access; the account needs EDIT on tracking.experiment and on the model publish.name",
+}
 
 
 def default_database(settings: Settings) -> Path:
@@ -54,7 +58,7 @@ def local_path(uri: str) -> Path | None:
 
 @contextmanager
 def mlflow_client(settings: Settings) -> Iterator["MlflowClient"]:
-    """A client for the runs and the registry. Its failures leave the block as a ServiceError."""
+    """A client for the runs and the registry. Its failures leave the block as a ServiceError, or a UserError."""
     from mlflow import MlflowClient, MlflowException
     from requests import RequestException
     from sqlalchemy.exc import SQLAlchemyError
@@ -75,7 +79,13 @@ def mlflow_client(settings: Settings) -> Iterator["MlflowClient"]:
                 _follow_move(client, settings)
         yield client
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
+        if advice := ADVICE.get(getattr(error, "error_code", "")):  # a retry would only be refused again
+            raise UserError(redact(f"MLflow at {uri} {advice}")) from None
         raise ServiceError(redact(f"MLflow at {uri} failed: {error}")) from None
+    except Exception as error:
+        if not type(error).__module__.startswith("boto"):  # which is installed only where there is an S3
+            raise
+        raise ServiceError(redact(f"the S3 that holds the files of MLflow at {uri} failed: {error}")) from None
 
 
 def experiment_id(client: "MlflowClient", settings: Settings) -> str:

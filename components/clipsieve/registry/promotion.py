@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from mlflow.entities.model_registry import ModelVersion
 
@@ -151,7 +152,7 @@ def _decision(
     rejection: str | None,
 ) -> Decision:
     name, url, rule = settings.publish.name, version_url(settings, version), limits(settings.promote)
-    shown = vars(verdict) | {"summary": summary, "url": url, "limits": rule, "rejection": rejection}
+    shown: dict[str, Any] = vars(verdict) | {"summary": summary, "url": url, "limits": rule, "rejection": rejection}
     return Decision(name, version, against, not verdict.reasons, holder, **shown)
 
 

@@ -1,22 +1,20 @@
-"""MLflow runs: their settings, each stage's results, and their status. A stage that is recorded imports no MLflow."""
+"""The pipeline's runs: their settings, each stage's results, and their status. A recorded stage imports no MLflow."""
 
 import csv
-import re
 import shutil
 import tempfile
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clipsieve.errors import ServiceError, redact
-from clipsieve.registry.connection import NOT_FOUND, TICKET_TAG, experiment_id, mlflow_client, sqlite_file
-from clipsieve.registry.links import run_url
+from clipsieve.errors import ServiceError, UserError
+from clipsieve.registry.connection import experiment_id, mlflow_client, sqlite_file
+from clipsieve.registry.entries import Dataset, find_run, log_datasets, log_values, start_run
+from clipsieve.registry.links import experiment_url, run_url
 from clipsieve.registry.sharing import RUN_FILES, RUN_FILES_WITH_EXAMPLES, RUN_TEXTS
 from clipsieve.settings import Settings
-from clipsieve.settings.public import numbers_in, public_settings, redacted
+from clipsieve.settings.public import numbers_in, public_settings
 from clipsieve.store.artifacts import Artifact, Store
 from clipsieve.store.receipts import Receipt, open_receipt
 
@@ -32,6 +30,7 @@ class TrackedRun:
     settings: Settings
     store: Store
     key: str
+    datasets_of: Callable[[Artifact], list[Dataset]]
 
     def mlflow_id(self) -> str:
         """Starts the MLflow run if there is none."""
@@ -45,6 +44,30 @@ class TrackedRun:
         return (
             run_url(self.settings, experiment, run) if self.settings.tracking.enabled and experiment and run else None
         )
+
+    def experiment_url(self) -> str | None:
+        with self._receipt() as receipt:
+            return experiment_url(self.settings, receipt.mlflow_experiment) if receipt.mlflow_experiment else None
+
+    def expect(self, stages: Collection[str]) -> None:
+        """Once it has begun, the run stays RUNNING until all these have finished, whichever process does them."""
+        with self._receipt() as receipt:
+            if awaited := [stage for stage in stages if stage not in receipt.stages]:
+                receipt.awaited = awaited
+
+    @contextmanager
+    def running(self, stages: Collection[str]) -> Iterator[None]:
+        """`expect` in a process that does them all, so that a fault between two of them ends the run too."""
+        self.expect(stages)
+        try:
+            yield
+        except BaseException as error:
+            with suppress(ServiceError, UserError, OSError), self._receipt() as receipt:
+                awaited, receipt.awaited = receipt.awaited, []
+                if self.settings.tracking.enabled and awaited and receipt.shown == "RUNNING" and not receipt.unfinished:
+                    receipt.unfinished[awaited[0]] = _status_after(error)
+                    self._send(receipt)
+            raise
 
     @contextmanager
     def working_on(self, stage: str) -> Iterator[None]:
@@ -60,8 +83,8 @@ class TrackedRun:
         try:
             yield
         except BaseException as error:
-            with suppress(ServiceError):  # the stage's own fault is the one to report
-                set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+            with suppress(ServiceError, UserError):  # the stage's own fault is the one to report
+                set_status(_status_after(error))
             raise
 
     def record(self, artifact: Artifact) -> None:
@@ -69,9 +92,11 @@ class TrackedRun:
         stage = artifact.kind
         with self._receipt() as receipt:
             receipt.stages[stage] = artifact.key
+            receipt.awaited = [other for other in receipt.awaited if other != stage]
             if receipt.unfinished.pop(stage, None):
                 receipt.recorded.pop(stage, None)
-            if self.settings.tracking.enabled and stage in self._unrecorded(receipt):
+            is_outdated = receipt.shown not in ("FINISHED", receipt.status)
+            if self.settings.tracking.enabled and (is_outdated or stage in self._unrecorded(receipt)):
                 self._send(receipt)
 
     @contextmanager
@@ -96,62 +121,24 @@ class TrackedRun:
         with mlflow_client(settings) as client:
             run = find_run(client, receipt.mlflow_run)
             if run is None or run.lifecycle_stage != "active":
-                name = f"{settings.select.method} {settings.select.share * 100:g}%"
-                run = start_run(client, settings, name, receipt.ticket)
+                title, params = f"{settings.select.method} {settings.select.share * 100:g}%", public_settings(settings)
+                run = start_run(client, experiment_id(client, settings), title, receipt.ticket, params)
                 receipt.mlflow_run, receipt.mlflow_experiment, receipt.recorded = run.run_id, run.experiment_id, {}
             for stage, note in self._unrecorded(receipt).items():
                 if artifact := self.store.find(stage, receipt.stages[stage]):
                     _log_stage(client, run, artifact, with_examples=settings.tracking.share_examples)
+                    log_datasets(client, run.run_id, self.datasets_of(artifact))
                     receipt.recorded[stage] = note
             if receipt.status == "RUNNING":
                 client.update_run(run.run_id, receipt.status)
             else:
                 client.set_terminated(run.run_id, receipt.status)
+            receipt.shown = receipt.status
         return str(run.run_id)
 
 
-def find_run(client: "MlflowClient", run_id: str | None) -> "RunInfo | None":
-    """One that is marked as deleted is still found, until `mlflow gc` removes it."""
-    from mlflow import MlflowException
-
-    try:
-        return client.get_run(run_id).info if run_id else None
-    except MlflowException as error:
-        if error.error_code != NOT_FOUND:
-            raise
-        return None
-
-
-def start_run(client: "MlflowClient", settings: Settings, name: str, ticket: str | None = None) -> "RunInfo":
-    """A run with this `ticket` is taken up if there is one: its id was never noted, or the note is lost."""
-    experiment = experiment_id(client, settings)
-    begun = client.search_runs([experiment], f"tags.`{TICKET_TAG}` = '{ticket}'") if ticket else []
-    tags = {TICKET_TAG: ticket} if ticket else {}
-    run = begun[0] if begun else client.create_run(experiment, tags=tags, run_name=name)
-    missing = {key: value for key, value in public_settings(settings).items() if key not in run.data.params}
-    log_values(client, run.info.run_id, params=missing)
-    return run.info
-
-
-def log_values(
-    client: "MlflowClient",
-    run_id: str,
-    *,
-    params: Mapping[str, object] | None = None,
-    metrics: Iterable[tuple[str, float, int]] = (),
-    tags: Mapping[str, str] | None = None,
-) -> None:
-    """Each of the `metrics` is a name, a value and a step. No login in a URL gets through."""
-    from mlflow.entities import Metric, Param, RunTag
-
-    allowed = [(re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_")), value, step) for name, value, step in metrics]
-    now = int(time.time() * 1000)
-    client.log_batch(
-        run_id,
-        metrics=[Metric(name, float(value), now, step) for name, value, step in allowed],
-        params=[Param(key, str(redacted(value))) for key, value in (params or {}).items()],
-        tags=[RunTag(key, redact(text)) for key, text in (tags or {}).items()],
-    )
+def _status_after(error: BaseException) -> str:
+    return "FAILED" if isinstance(error, Exception) else "KILLED"
 
 
 def _log_stage(client: "MlflowClient", run: "RunInfo", artifact: Artifact, *, with_examples: bool) -> None:
@@ -174,31 +161,3 @@ def _log_stage(client: "MlflowClient", run: "RunInfo", artifact: Artifact, *, wi
                 shutil.copy(file, folder)
             # By address: the client remembers where a run's files were, and a workdir can move.
             get_artifact_repository(run.artifact_uri, client.tracking_uri).log_artifacts(folder, stage)
-
-
-@dataclass(frozen=True)
-class Child:
-    name: str
-    params: Mapping[str, object]
-    metrics: Mapping[str, object]  # numbers, or mappings of them
-
-
-def log_comparison(settings: Settings, name: str, children: Sequence[Child], files: Sequence[Path] = ()) -> str | None:
-    """Returns the parent run's id, or None with tracking off. `files` go to the parent."""
-    if not settings.tracking.enabled:
-        return None
-    with mlflow_client(settings) as client:
-        parent = start_run(client, settings, name)
-        status = "FAILED"
-        try:
-            for child in children:
-                run = client.create_run(parent.experiment_id, None, {"mlflow.parentRunId": parent.run_id}, child.name)
-                metrics = [(metric, value, 0) for metric, value in numbers_in(child.metrics)]
-                log_values(client, run.info.run_id, params=child.params, metrics=metrics)
-                client.set_terminated(run.info.run_id)
-            for file in files:
-                client.log_artifact(parent.run_id, str(file))
-            status = "FINISHED"
-        finally:
-            client.set_terminated(parent.run_id, status)
-    return str(parent.run_id)

@@ -4,6 +4,7 @@ They lie with the run that first registered the version, each folder with a mani
 
     models/IDENTITY/            an MLflow pyfunc of code and safetensors, with the open_clip folder in it
     evaluations/IDENTITY/       scores and predictions, so that promotion needs nothing but the registry
+    settings.json               every setting of that run
 
 They are reached by their address and not through the run, which someone may have deleted.
 """
@@ -77,6 +78,11 @@ class VersionFiles:
         if evaluation:
             manifests[self._evaluation_place] = self._upload_evaluation(evaluation)
         return manifests
+
+    def upload_settings(self, settings: Mapping[str, object]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "settings.json").write_text(json.dumps(settings, indent=1), encoding="utf-8")
+            self.repository.log_artifacts(folder)
 
     def has(self, place: str, manifest: Manifest) -> bool:
         """Of files on another machine only the sizes are compared: a cached run cannot wait for a download."""

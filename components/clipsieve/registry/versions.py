@@ -13,7 +13,8 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from clipsieve.errors import UserError
 from clipsieve.registry.connection import NOT_FOUND, mlflow_client, sqlite_file
-from clipsieve.registry.runs import find_run
+from clipsieve.registry.description import describe
+from clipsieve.registry.entries import find_run
 from clipsieve.registry.version_files import (
     EVALUATION_CONTENT_TAG,
     EVALUATION_TAG,
@@ -25,11 +26,12 @@ from clipsieve.registry.version_files import (
     model_place,
 )
 from clipsieve.settings import Settings
-from clipsieve.store.artifacts import Artifact, Store
+from clipsieve.store.artifacts import Artifact, Store, key_of
 
 CANDIDATE, CHAMPION = "candidate", "champion"
 TAGS_FORMAT = 1
 FORMAT_TAG = "clipsieve.format"
+DESCRIPTION_TAG = "clipsieve.description"  # a hash of the one that we wrote
 BASE_TAG = "base_model.identity"
 SUBSET_TAG = "subset.version"
 
@@ -76,12 +78,17 @@ class Registry:
         return version
 
     def register(
-        self, inputs: Mapping[str, Artifact], run_id: str, origin: dict[str, str], scratch: Path
+        self,
+        inputs: Mapping[str, Artifact],
+        run_id: str,
+        origin: dict[str, str],
+        settings: Mapping[str, object],
+        scratch: Path,
     ) -> Registration:
         """Make a trained model the candidate. The same weights from the same subset are one version.
 
         `inputs` has the output of train and, where the model has them, of select, evaluate and version.
-        The tags in `origin` go only on a version that is new.
+        The tags in `origin`, and the `settings`, go only with a version that is new.
         """
         trained, tags = inputs["train"].path, _input_tags(inputs)
         evaluation = inputs["evaluate"].path if "evaluate" in inputs else None
@@ -93,10 +100,12 @@ class Registry:
                 self.client.restore_run(str(version.run_id))
             new_source = f"{self.client.get_run(run_id).info.artifact_uri}/{model_place(tags)}"
             source = str(version.source) if version else new_source
-            manifests = self._files_at(source, tags).upload(trained, evaluation, Path(downloads))
+            files = self._files_at(source, tags)
+            manifests = files.upload(trained, evaluation, Path(downloads))
 
             # Only now, so that no version or tag names files that are not all there.
             if version is None:
+                files.upload_settings(settings)
                 try:
                     self.client.create_registered_model(self.name)
                 except MlflowException as error:
@@ -105,9 +114,18 @@ class Registry:
                 first_tags = {FORMAT_TAG: str(TAGS_FORMAT)} | origin | tags
                 version = self.client.create_model_version(self.name, source, run_id, first_tags)
             self.tag(version, tags)
+            self._describe(version, version.tags | tags, inputs)
             self.client.set_registered_model_alias(self.name, CANDIDATE, version.version)
         number, tags = int(version.version), version.tags | tags
         return Registration(format=TAGS_FORMAT, name=self.name, version=number, tags=tags, manifests=manifests)
+
+    def _describe(self, version: ModelVersion, tags: Mapping[str, str], inputs: Mapping[str, Artifact]) -> None:
+        """A description that a person has written or edited is left alone."""
+        former = version.description or ""
+        if not former or key_of(former) == tags.get(DESCRIPTION_TAG):
+            text = describe(tags, inputs, former)
+            self.client.update_model_version(self.name, version.version, text)
+            self.tag(version, {DESCRIPTION_TAG: key_of(text)})
 
     def is_candidate(self, registration: Registration, inputs: Mapping[str, Artifact]) -> bool:
         """Whether all is still as `register` left it: the alias, the tags and the files."""
@@ -124,6 +142,11 @@ class Registry:
         """Whether its run is marked as deleted, so that the next `mlflow gc` takes the version's files."""
         run = find_run(self.client, version.run_id)
         return run is not None and run.lifecycle_stage == "deleted"
+
+    def run_tags(self, version: ModelVersion) -> dict[str, str]:
+        """Empty if its run is gone."""
+        run = find_run(self.client, version.run_id)
+        return self.client.get_run(run.run_id).data.tags if run else {}
 
     def tag(self, version: ModelVersion, tags: Mapping[str, str]) -> None:
         for key, value in tags.items():

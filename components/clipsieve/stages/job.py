@@ -14,13 +14,13 @@ from clipsieve.readers.decisions import Decisions, decisions_identity, decisions
 from clipsieve.readers.names import read_names
 from clipsieve.readers.pairs import Shard
 from clipsieve.readers.pool import open_pool
-from clipsieve.registry.connection import tracking_identity
 from clipsieve.registry.runs import TrackedRun
 from clipsieve.selection.scorers import needed_scorers
 from clipsieve.settings import Settings
 from clipsieve.settings.inputs import Model, Role
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.graph import AFTER_DECISIONS, AFTER_NAMES, STAGES
+from clipsieve.stages.tracking import tracked_run
 from clipsieve.store.artifacts import Artifact, Store, key_of
 from clipsieve.training.scopes import scope_named, settled
 
@@ -46,7 +46,7 @@ class Job:
         # A job sees one state of its inputs, however often it asks.
         for method in (
             *("shards", "feature_key", "model_folder", "model_identity", "own_key", "planned_key"),
-            *("decisions", "decisions_key", "placed_decisions", "names", "_stored"),
+            *("decisions", "decisions_key", "placed_decisions", "names", "_stored", "tracked_run"),
         ):
             setattr(self, method, cache(getattr(self, method)))
         self._heeds_decisions = True
@@ -167,10 +167,7 @@ class Job:
         return key_of(stage, DEFINITIONS[stage].revision, inputs, self.own_key(stage), *given)
 
     def tracked_run(self) -> TrackedRun:
-        """The same settings on the same inputs are one run, so every pod finds it alone."""
-        inputs = self.key("embed"), self.own_key("evaluate"), self.own_key("select"), self.decisions_key(), self.names()
-        place = tracking_identity(self.settings), self.settings.tracking.experiment
-        return TrackedRun(self.settings, self.store, key_of(self.settings.fingerprint(), inputs, *place))
+        return tracked_run(self)
 
     # What earlier stages made
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from clipsieve.errors import UserError, redact
 from clipsieve.registry.connection import tracking_identity
-from clipsieve.registry.links import version_url
 from clipsieve.settings.public import public_settings
 from clipsieve.stages.definition import Definition
 from clipsieve.store.artifacts import Artifact, Summary
@@ -28,7 +27,7 @@ def unneeded(job: "Job") -> set[str]:
 
 
 def key(job: "Job") -> object:
-    """The `settings` tag is left out. It is lineage: it tells of the run that first gave these weights."""
+    """The settings are left out. They are lineage: they tell of the run that first gave these weights."""
     settings = job.settings
     base = job.model_identity(settings.train.base_model(settings))
     return settings.publish.name, tracking_identity(settings), base, job.train.data
@@ -54,21 +53,19 @@ def run(job: "Job", out: Path) -> Summary:
             raise UserError(f"the output of {stage} is damaged; remove {inputs[stage].path} and run again")
     base = settings.train.base_model(settings)
     origin = code_tags() | {
-        "settings": json.dumps(public_settings(settings)),
         "base_model.name": redact(f"{base.name} {base.pretrained}" if base.pretrained else base.name),
         BASE_TAG: job.model_identity(base),
         "train.data": str(job.train.data),
     }
     run_id = job.tracked_run().mlflow_id()
     with open_registry(settings) as registry:
-        registration = registry.register(inputs, run_id, origin, scratch=out)
+        registration = registry.register(inputs, run_id, origin, public_settings(settings), scratch=out)
     keep_changes(job.store, registration["tags"][IDENTITY_TAG], inputs["train"], job.model_folder(base))
     (out / REGISTRATION_FILE).write_text(json.dumps(registration, indent=1), encoding="utf-8")
 
     name, number = registration["name"], registration["version"]
-    page = version_url(settings, number)
-    headline = f"registered models:/{name}/{number} as @{CANDIDATE}" + (f"\n{page}" if page else "")
+    headline = f"registered models:/{name}/{number} as @{CANDIDATE}"
     return {"name": name, "version": number, "uri": f"models:/{name}/{number}", "headline": headline}
 
 
-DEFINITION = Definition(revision=2, is_on=is_on, unneeded=unneeded, key=key, still_holds=still_holds, run=run)
+DEFINITION = Definition(revision=3, is_on=is_on, unneeded=unneeded, key=key, still_holds=still_holds, run=run)

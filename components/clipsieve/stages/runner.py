@@ -12,6 +12,7 @@ from tabulate import tabulate
 from clipsieve.errors import UserError, redact
 from clipsieve.progress import log
 from clipsieve.registry.connection import tracking_uri
+from clipsieve.registry.links import version_url
 from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.store.artifacts import Summary
 from clipsieve.store.in_use import in_use
@@ -33,7 +34,7 @@ def run_pipeline(job: Job, until: str | None = None) -> dict[str, StageResult]:
     if until and until not in plan:
         log.info("%s has nothing to do with these settings", until)
     check(job, plan)
-    with in_use(job.store.workdir):
+    with in_use(job.store.workdir), job.tracked_run().running(plan):
         return {stage: run_stage(job, stage) for stage in plan}
 
 
@@ -97,7 +98,16 @@ def print_closing_table(job: Job, results: dict[str, StageResult]) -> None:
     if "train" in results and not job.is_on("evaluate"):
         rows.append(("evaluate", "off", "no benchmarks are set; set evaluate.path or evaluate.benchmarks"))
     if job.settings.tracking.enabled:
-        rows.append(("MLflow", "", redact(tracking_uri(job.settings))))
+        first, *others = _mlflow_lines(job, results)
+        rows += [("MLflow", "", first), *(("", "", line) for line in others)]
     if rows:
         alignment = ("left", "right", "left")
         print(tabulate(rows, tablefmt="plain", colalign=alignment, disable_numparse=True, preserve_whitespace=True))
+
+
+def _mlflow_lines(job: Job, results: dict[str, StageResult]) -> list[str]:
+    run, published = job.tracked_run(), results.get("publish")
+    version = version_url(job.settings, published.summary["version"]) if published else None
+    links = {"this run": run.url(), "the model": version, "all runs": run.experiment_url()}
+    lines = [f"{label:11}{url}" for label, url in links.items() if url]
+    return lines or [redact(tracking_uri(job.settings)), "`clipsieve up` shows it in a browser"]

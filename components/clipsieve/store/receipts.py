@@ -21,6 +21,8 @@ class Receipt(BaseModel):
     stages: dict[str, str]  # the key of each finished stage
     recorded: dict[str, str] = {}  # those of them that the MLflow run holds
     unfinished: dict[str, str] = {}  # the status of each stage that was begun
+    awaited: list[str] = []  # the stages that are still to come
+    shown: str = "FINISHED"  # the status that MLflow was last given
     ticket: str = ""  # finds the MLflow run while its id is not noted
     mlflow_run: str | None = None
     mlflow_experiment: str | None = None
@@ -28,7 +30,8 @@ class Receipt(BaseModel):
     @property
     def status(self) -> str:
         """Stages run side by side, and one that ends well must not hide one that did not."""
-        return min(self.unfinished.values(), key=("FAILED", "KILLED", "RUNNING").index, default="FINISHED")
+        between_stages = "RUNNING" if self.awaited else "FINISHED"
+        return min(self.unfinished.values(), key=("FAILED", "KILLED", "RUNNING").index, default=between_stages)
 
     def save(self, path: Path) -> None:
         write_whole(path, self.model_dump_json(indent=1))

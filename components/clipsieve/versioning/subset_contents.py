@@ -34,13 +34,7 @@ def write_contents(
     """Write the subset's files into `data`, and describe them. The last two are what their writers returned."""
     from clipsieve.selection.pair_table import read_reasons, subset_rows
 
-    subset = selected / "subset.parquet"
-    shutil.copyfile(selected / "subset.npy", data / "subset.npy")
-    if all(with_public_uids(table).equals(table) for table in read_tables(subset, ["uid"])):
-        shutil.copyfile(subset, data / subset.name)
-    else:
-        write_tables(data / subset.name, map(with_public_uids, read_tables(subset)))
-
+    subset = write_members(data, selected)
     contents, corrections, readable = _contents(pool), pool.corrections(), pool.census()
     pool_identity = _digest(readable.hashes, contents if readable is pool else _contents(readable))
     for row, caption in zip(pool.rows_of(list(corrections)), corrections.values(), strict=True):
@@ -53,7 +47,7 @@ def write_contents(
         its_reasons = reasons.take(ranks).cast(pa.string())
         return pa.table({"uid": table["uid"], "content": contents[rows[ranks]], "reason": its_reasons})
 
-    write_tables(data / CONTENT_FILE, map(described, read_tables(data / subset.name, ["uid", "rank"])))
+    write_tables(data / CONTENT_FILE, map(described, read_tables(subset, ["uid", "rank"])))
 
     # Scores are left out: they differ in their last digits between machines, and training never reads them.
     weights = pq.read_table(subset, columns=["weight"])["weight"].to_numpy().astype("f4")
@@ -71,6 +65,17 @@ def _contents(pool: "Features") -> np.ndarray:
     for key, rows, places in pool.by_shard(np.arange(len(pool))):
         contents[rows] = pool.shard_table(key, ["content"])["content"].to_numpy()[places]
     return contents
+
+
+def write_members(data: Path, selected: Path) -> Path:
+    """Copy `subset.npy`, and `subset.parquet` with public uids. Returns the latter's copy."""
+    subset = selected / "subset.parquet"
+    shutil.copyfile(selected / "subset.npy", data / "subset.npy")
+    if all(with_public_uids(table).equals(table) for table in read_tables(subset, ["uid"])):
+        shutil.copyfile(subset, data / subset.name)
+    else:
+        write_tables(data / subset.name, map(with_public_uids, read_tables(subset)))
+    return data / subset.name
 
 
 def member_tables(data: Path) -> Iterator[pa.Table]:

@@ -15,6 +15,7 @@ from clipsieve.io.metadata import without_metadata
 from clipsieve.progress import progress
 from clipsieve.readers.decisions import read_decisions
 from clipsieve.readers.pairs import Pair, Shard
+from clipsieve.versioning.dvc_project import Project
 from clipsieve.versioning.private import read_private
 from clipsieve.versioning.subset_contents import (
     DECISIONS_FILE,
@@ -23,12 +24,20 @@ from clipsieve.versioning.subset_contents import (
     read_members,
     read_shared_decisions,
 )
+from clipsieve.versioning.subset_versions import SubsetVersion, fetched
 
 
 def require_vacant(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists already; name a new or empty folder")
     out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def restore(project: Project, version: SubsetVersion, out: Path) -> int:
+    """Returns the number of pairs."""
+    with fetched(project, version, near=out.parent) as files:
+        files.replace(out)
+    return int(version.record["pairs"])
 
 
 def corrected_captions(subset: Path, private: Path, decisions_file: str | None) -> dict[str, str]:

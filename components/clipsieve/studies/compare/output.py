@@ -6,7 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from clipsieve.registry.runs import Child
+from clipsieve.registry.comparisons import Child
 
 BASE, TARGET, POOL, CLEAN_POOL = "base model", "target alone", "whole pool", "clean pool"
 BASELINE_STYLES = {BASE: ":", TARGET: "-.", POOL: "-", CLEAN_POOL: "--"}
