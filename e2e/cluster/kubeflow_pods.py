@@ -1,12 +1,16 @@
-"""Runs a compiled Kubeflow pipeline's containers as pods, one at a time, following its conditions and loops.
+"""Runs a compiled Kubeflow pipeline's containers as pods, following its order, conditions and loops.
 
-It stands in for the open-source Kubeflow backend. It knows only what our pipelines use, and refuses any placeholder
-that some version of that backend's driver or launcher (backend/src/v2 in kubeflow/pipelines) gets wrong.
+It stands in for the open-source Kubeflow backend (backend/src/v2 in kubeflow/pipelines), and knows only what our
+pipelines use. It refuses a placeholder that some version of that backend's driver or launcher gets wrong. As there, a
+task starts only if all before it have succeeded, and one behind a false condition has not.
 """
 
 import json
 import re
 import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -24,46 +28,69 @@ OUTPUTS = "kubeflow-outputs"
 Values = dict[str, Any]
 
 
-def run(compiled: Path, form: Values, shared: Path) -> list[str]:
-    """Returns the executors in the order in which they ran."""
+@dataclass
+class Ran:
+    executors: list[str] = field(default_factory=list)  # in the order in which they started
+    outputs: Values = field(default_factory=dict)
+    log: str = ""
+
+
+def run(compiled: Path, form: Values, shared: Path) -> Ran:
     pipeline, platform = yaml.safe_load_all(compiled.read_text())
-    ran = []
+    ran = Ran()
 
     def run_component(component: Values, inputs: Values) -> Values:
         if "dag" in component:
             run_tasks(component["dag"]["tasks"], inputs)
             return {}
-        ran.append(executor := component["executorLabel"])
+        ran.executors.append(executor := component["executorLabel"])
         container = pipeline["deploymentSpec"]["executors"][executor]["container"]
         extras = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"][executor]
         if any("{{" in text for text in [*container["command"], json.dumps(container.get("env"))]):
             raise ValueError(f"{executor} has a placeholder outside its arguments")
-        run_pod(container | {"args": [resolved(argument, inputs) for argument in container["args"]]}, extras)
+        log = run_pod(container | {"args": [resolved(argument, inputs) for argument in container["args"]]}, extras)
+        ran.log += log
         kinds = component.get("outputDefinitions", {}).get("parameters", {})
         texts = {name: (shared / OUTPUTS / name).read_text() for name in kinds}
+        ran.outputs |= texts
         return texts | {name: json.loads(texts[name]) for name in kinds if kinds[name]["parameterType"] != "STRING"}
 
     def run_tasks(tasks: Values, inherited: Values) -> None:
-        outputs: dict[str, Values] = {}
+        succeeded: dict[str, Values] = {}
         earlier = {name: task.get("dependentTasks", []) for name, task in tasks.items()}
         for name in TopologicalSorter(earlier).static_order():
             task = tasks[name]
-            inputs = {key: _value(source, inherited, outputs) for key, source in task["inputs"]["parameters"].items()}
+            if not succeeded.keys() >= set(earlier[name]):
+                continue
+            inputs = {key: _value(source, inherited, succeeded) for key, source in task["inputs"]["parameters"].items()}
             if condition := task.get("triggerPolicy", {}).get("condition"):
                 key, expected = CONDITION.fullmatch(condition).groups()
                 if inputs[key] != expected:
                     continue
-            loop = task.get("parameterIterator")
-            turns = [{loop["itemInput"]: item} for item in inputs[loop["items"]["inputParameter"]]] if loop else [{}]
-            for turn in turns:
-                outputs[name] = run_component(pipeline["components"][task["componentRef"]["name"]], inputs | turn)
+            component = pipeline["components"][task["componentRef"]["name"]]
+            if loop := task.get("parameterIterator"):
+                run_loop(component, inputs, loop)
+            succeeded[name] = {} if loop else run_component(component, inputs)
+
+    def run_loop(component: Values, inputs: Values, loop: Values) -> None:
+        items = json.loads(loop["items"]["raw"]) if "raw" in loop["items"] else inputs[loop["items"]["inputParameter"]]
+        at_once(lambda item: run_component(component, inputs | {loop["itemInput"]: item}), items)
 
     fields = pipeline["root"]["inputDefinitions"]["parameters"]
+    if unknown := form.keys() - fields.keys():
+        raise ValueError(f"the pipeline has no parameter {unknown}")
     run_component(pipeline["root"], {name: field["defaultValue"] for name, field in fields.items()} | form)
     return ran
 
 
-def run_pod(container: Values, extras: Values) -> None:
+def at_once(turn: Callable[[str], object], items: list[str]) -> None:
+    """Training's nodes wait for each other."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(turn, items))
+
+
+def run_pod(container: Values, extras: Values) -> str:
+    """Returns its log, or raises a RuntimeError with it."""
     name, resources = f"step-{uuid.uuid4().hex[:8]}", container.get("resources", {})
     limits = {"memory": resources.get("resourceMemoryLimit", "2Gi")}
     limits[GPU_RESOURCE] = resources.get("accelerator", {}).get("resourceCount", "0")
@@ -72,11 +99,15 @@ def run_pod(container: Values, extras: Values) -> None:
         for secret in extras.get("secretAsEnv", [])
         for key in secret["keyToEnv"]
     ]
+    fields = [
+        {"name": variable["name"], "valueFrom": {"fieldRef": {"fieldPath": variable["fieldPath"]}}}
+        for variable in extras.get("fieldPathAsEnv", [])
+    ]
     claims = {mount["constant"]: mount["mountPath"] for mount in extras["pvcMount"]}
     main = container | {
         "name": "main",
         "imagePullPolicy": "Never",
-        "env": container["env"] + secrets,
+        "env": container["env"] + secrets + fields,
         "resources": {"limits": limits},
         "volumeMounts": [{"name": claim, "mountPath": path} for claim, path in claims.items()],
     }
@@ -89,9 +120,12 @@ def run_pod(container: Values, extras: Values) -> None:
     }
     kubectl("create", "-f-", given={"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
     ended = {"Succeeded", "Failed"}
-    if wait_for(name, lambda: ended & {kubectl("get", "pod", name, "-ojsonpath={.status.phase}")}) == {"Failed"}:
-        raise RuntimeError(kubectl("logs", name))
+    phase = wait_for(name, lambda: ended & {kubectl("get", "pod", name, "-ojsonpath={.status.phase}")})
+    log = kubectl("logs", name)
     kubectl("delete", "pod", name, "--wait=false")
+    if phase == {"Failed"}:
+        raise RuntimeError(log)
+    return log
 
 
 def _value(source: Values, inherited: Values, outputs: dict[str, Values]) -> object:

@@ -1,4 +1,4 @@
-"""Compile the pipeline for Kubeflow Pipelines."""
+"""Compile a pipeline for Kubeflow Pipelines."""
 
 import argparse
 from importlib.util import find_spec
@@ -9,7 +9,9 @@ from clipsieve.orchestration.deployment import PIPELINES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("deployment", help="the file that names the image, the volume and each task's resources")
-    parser.add_argument("--pipeline", choices=PIPELINES, default="adapt", help="default: adapt")
+    parser.add_argument(
+        "--pipeline", choices=(*PIPELINES, "promote", "refresh"), default="adapt", help="default: adapt"
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="default: clipsieve_PIPELINE.yaml")
 
 
@@ -22,14 +24,17 @@ def main(arguments: argparse.Namespace) -> None:
         raise UserError(f"the output is {output}; give it a name that ends in .yaml")
     if not deployment.pods.volumes:
         raise UserError(f"{arguments.deployment} has no pods.volumes; the stages share their work through a volume")
-    if deployment.train_nodes > 1:
-        raise UserError("on Kubeflow one pod trains; set train_nodes to 1, and tasks.train.gpus to what a node has")
+    if deployment.approvers and arguments.pipeline == "promote":
+        raise UserError(
+            f"{arguments.deployment} names approvers, but a Kubeflow pipeline cannot tell who started it; "
+            "approve in Airflow, or remove them"
+        )
     if not find_spec("kfp"):
         raise UserError("compiling needs kfp; install the `kfp` extra, in an environment without Airflow")
 
     from kfp.compiler import Compiler
 
-    from clipsieve.orchestration.kubeflow import build_pipeline
+    from clipsieve.orchestration.kubeflow.pipelines import build_pipeline
 
     Compiler().compile(build_pipeline(arguments.pipeline, deployment), output)
     print(output)

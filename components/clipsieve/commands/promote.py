@@ -33,7 +33,8 @@ def main(arguments: argparse.Namespace) -> int:
     from clipsieve.stages.job import Job
 
     is_reviewed = arguments.reject or arguments.reviewer or arguments.reason
-    review = Review(arguments.reviewer or getpass.getuser(), arguments.reason) if is_reviewed else None
+    reason = arguments.reason or ""  # argparse makes an empty list of `--reason=--`
+    review = Review(arguments.reviewer or getpass.getuser(), reason) if is_reviewed else None
     if review and arguments.reject:
         decision = reject(settings, arguments.version, review)
     else:

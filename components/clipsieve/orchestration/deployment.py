@@ -116,9 +116,16 @@ class Deployment(Section):
         params = [f"--params={self.params}"] if self.params else []
         return params + set_arguments(flatten(self.defaults) | flatten(self.fixed))
 
+    def fixed_arguments(self) -> list[str]:
+        return [f"--fixed={key}" for key in flatten(self.fixed)]
+
     def plan_command(self, stages: list[str]) -> list[str]:
-        fixed = [f"--fixed={key}" for key in flatten(self.fixed)]
-        return ["plan", *stages, *self.settings_arguments(), *fixed, f"--parts={self.parts}"]
+        return ["plan", *stages, *self.settings_arguments(), *self.fixed_arguments(), f"--parts={self.parts}"]
+
+
+def literal(text: str) -> str:
+    """Kubernetes turns $(NAME) into the variable's value, which can be a secret, and $$ into $."""
+    return text.replace("$", "$$")
 
 
 def set_arguments(values: Mapping[str, object]) -> list[str]:

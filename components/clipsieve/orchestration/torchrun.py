@@ -9,10 +9,16 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from clipsieve.store.artifacts import write_whole
 
 SECONDS_TO_MEET = 1800  # then the pods give their GPUs back, and are retried
+
+
+def launcher(file: Any, node: Any, nodes: int, gpus: int) -> list[Any]:
+    """What goes between `python` and `-m clipsieve`. The file and the node are text, or Kubeflow's placeholders."""
+    return ["-m", __name__, file, node, f"--nnodes={nodes}", f"--nproc-per-node={max(1, gpus)}"]
 
 
 def announce(file: Path, host: str) -> tuple[str, int]:

@@ -12,7 +12,7 @@ from airflow.sdk.log import mask_secret
 
 from clipsieve.errors import redact
 from clipsieve.orchestration.airflow.task import REFUSED, Task
-from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment, Needs
+from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment, Needs, literal
 
 # Kubernetes keeps that file in the pod's status, so a result needs no sidecar. The shell only passes the arguments on.
 PYTHON_WITH_RESULT = ("sh", "-c", 'exec python -P "$@" > /dev/termination-log', "python")
@@ -42,8 +42,8 @@ class PodTask(Task, KubernetesPodOperator):
         # A pod's status keeps 4 kB. Only a stage's result is sure to fit, so the others come through the log.
         through_log = "stage" not in arguments
         self.cmds = ["python", "-P"] if through_log else list(PYTHON_WITH_RESULT)
-        self.arguments = [_literal(argument) for argument in arguments]
-        for text in (*self.arguments, *map(_literal, self.deployment.pods.env.values())):
+        self.arguments = [literal(argument) for argument in arguments]
+        for text in (*self.arguments, *map(literal, self.deployment.pods.env.values())):
             if redact(text) != text:  # when Kubernetes refuses a pod, as over a quota, Airflow logs all of it as JSON
                 mask_secret([text, json.dumps(text)])
         self.do_xcom_push = False  # while the pod runs, since it would get a sidecar
@@ -90,7 +90,7 @@ def pod_template(deployment: Deployment, needs: Needs) -> dict[str, Any]:
         "resources": {"requests": limits | {"cpu": needs.cpu}, "limits": limits},
         "env": [
             {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
-            *({"name": name, "value": _literal(value)} for name, value in pods.environment(needs).items()),
+            *({"name": name, "value": literal(value)} for name, value in pods.environment(needs).items()),
             *({"name": name, "valueFrom": {"secretKeyRef": key.model_dump()}} for name, key in secrets.items()),
         ],
         "volumeMounts": [
@@ -113,8 +113,3 @@ def pod_template(deployment: Deployment, needs: Needs) -> dict[str, Any]:
         "securityContext": {"runAsNonRoot": True, "runAsUser": USER_ID, "seccompProfile": {"type": "RuntimeDefault"}},
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": {"app": "clipsieve-task"}}, "spec": spec}
-
-
-def _literal(text: str) -> str:
-    """Kubernetes turns $(NAME) into the variable's value, which can be a secret, and $$ into $."""
-    return text.replace("$", "$$")

@@ -9,6 +9,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from clipsieve.errors import UserError, suggestion
+from clipsieve.orchestration import torchrun
 from clipsieve.orchestration.airflow.approval import Answer, decision_to_act_on, given_answer, is_approval_wanted
 from clipsieve.orchestration.airflow.links import show_links
 from clipsieve.orchestration.airflow.task import Task
@@ -49,9 +50,8 @@ def stage(task: Task, context: Context) -> dict[str, Any] | None:
         task.clipsieve(context, [*command, f"--part={task.part}", f"--parts={planned['parts'][name]}"])
     else:
         meeting = Path(planned["params"]).with_name(f"{key_of(context['dag'].dag_id, context['run_id'])}.leader")
-        size = [f"--nnodes={task.deployment.train_nodes}", f"--nproc-per-node={max(1, task.needs.gpus)}"]
-        torchrun = ["-m", "clipsieve.orchestration.torchrun", str(meeting), str(task.part), *size]
-        task.clipsieve(context, command, launcher=torchrun)
+        launcher = torchrun.launcher(str(meeting), str(task.part), task.deployment.train_nodes, task.needs.gpus)
+        task.clipsieve(context, command, launcher=launcher)
     return None
 
 
