@@ -1,4 +1,4 @@
-# The Secret with every password. Required: helm/new-secret.sh makes one.
+# The Secret with every password. Required: helm/new-secret.sh makes one, or adds what it lacks.
 secret: ""
 
 images:
@@ -38,6 +38,9 @@ pipeline:
 airflow:
   enabled: true
   url: http://localhost:8080 # as a browser reaches it
+  # Accounts beside `admin`. Users trigger runs. Approvers cannot, and with any named, they alone answer promotions.
+  users: []
+  approvers: []
   # With `enabled: false`, the account of your own Airflow's workers. It is allowed to run the tasks' pods.
   existingServiceAccount: {name: "", namespace: ""}
   parallelism: 16
@@ -52,6 +55,9 @@ mlflow:
   url: http://localhost:5000 # as a browser reaches it
   # With `enabled: false`, your own server as pods reach it. Its login goes in pipeline.pods.secrets.
   existingUri: ""
+  # The tasks may write to these, which the chart creates, but delete nothing in them.
+  experiments: [clipsieve]
+  models: [clipsieve]
   workers: 2
   resources:
     requests: {cpu: 250m, memory: 1Gi}

@@ -1,3 +1,6 @@
+import json
+import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -34,6 +37,53 @@ def test_the_dags_can_read_the_deployment_file():
     assert settings_from(deployment.defaults | deployment.fixed).tracking.uri == "http://cs-mlflow:5000"
 
 
+def pod_of(objects, kind, name):
+    return objects[kind, f"cs-{name}"]["spec"]["template"]["spec"]
+
+
+def test_tasks_never_get_the_admins_password():
+    objects = rendered("full.yaml")
+    pods = deployment_of(objects).pods
+    (accounts,) = pod_of(objects, "Job", "accounts-1")["containers"]
+    keys = {it["name"]: it["valueFrom"]["secretKeyRef"]["key"] for it in accounts["env"] if "valueFrom" in it}
+    assert pods.env["MLFLOW_TRACKING_USERNAME"] == "clipsieve"
+    assert pods.secrets["MLFLOW_TRACKING_PASSWORD"].key == keys["TASK_PASSWORD"] != keys["MLFLOW_TRACKING_PASSWORD"]
+    defaults = settings_from({})
+    assert accounts["args"][1:] == [f"--experiment={defaults.tracking.experiment}", f"--model={defaults.publish.name}"]
+
+
+def test_people_get_their_roles_and_their_passwords(tmp_path):
+    objects = rendered("full.yaml")
+    pod = pod_of(objects, "Deployment", "airflow")
+    migrate = pod["initContainers"][-1]
+    environment = {variable["name"]: variable.get("value") for variable in migrate["env"]}
+    assert environment["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS"] == "admin:admin,ana:user,bo:user,cy:viewer"
+    assert deployment_of(objects).approvers == ("cy",)
+
+    (tmp_path / "passwords/..data").mkdir(parents=True)  # as the kubelet lays out a Secret
+    for item in next(volume for volume in pod["volumes"] if volume["name"] == "passwords")["secret"]["items"]:
+        (tmp_path / "passwords" / item["path"]).write_text(f'"{item["key"]}')
+    script = migrate["command"][-1].replace("airflow db migrate", "").replace(">/airflow/", ">../")
+    subprocess.run(["sh", "-euc", script.replace("cd /", "cd ")], check=True)
+    passwords = json.loads((tmp_path / "passwords.json").read_text())
+    assert passwords == {"admin": '"airflow-admin-password'} | {it: f'"airflow-user-{it}' for it in ("ana", "bo", "cy")}
+
+
+@pytest.mark.parametrize("present", ["", "keys: airflow-db-password airflow-user-ana mlflow-admin-password "])
+def test_the_script_gives_the_secret_the_keys_that_it_lacks_and_changes_none(present, tmp_path):
+    kubectl = tmp_path / "kubectl"
+    kubectl.write_text(f'#!/bin/sh\nif [ "$1" = get ]; then printf "{present}"; else echo "$@"; cat; fi\n')
+    kubectl.chmod(0o755)
+    script = [CHART.parent / "new-secret.sh", "passwords", "ana", "bo", "cy", "-n", "ml"]
+    printed = subprocess.check_output(script, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}, text=True)
+    command, _, given = printed.partition("\n")
+    assert command.startswith("patch" if present else "create") and command.endswith("-n ml")
+    added = yaml.safe_load(given)["stringData"] if present else dict(line.split("=", 1) for line in given.split())
+    needed = re.findall(r"key: ((?:airflow|mlflow)-[\w-]+)", helm("--values", CHART / "ci/full.yaml").stdout)
+    assert set(added) == set(needed) - set(present.split())
+    assert len(set(added.values())) == len(added) and min(map(len, added.values())) >= 32
+
+
 def test_nothing_is_exposed_runs_as_root_or_holds_a_password():
     objects = rendered("full.yaml")
     assert not {"Secret", "Ingress", "ClusterRole"} & {kind for kind, _ in objects}
@@ -62,6 +112,11 @@ def test_existing_servers_take_the_place_of_ours():
         ("secret=s,mlflow.enabled=false", "set mlflow.existingUri"),
         ("secret=s,pipeline.gpu.gpu=2", "gpu"),
         ("secret=s,pipeline.train_nodes=99", "raise airflow.parallelism"),
+        ("secret=s,airflow.users={ana},airflow.approvers={ana}", "nobody may be in both"),
+        ("secret=s,airflow.approvers={admin}", "admin in neither"),
+        ("secret=s,airflow.users={ana:admin}", "pattern"),
+        ("secret=s,airflow.enabled=false,airflow.approvers={ana}", "set pipeline.approvers"),
+        ("secret=s,mlflow.models=null", "--reset-then-reuse-values"),
     ],
 )
 def test_wrong_values_are_refused(values, message):

@@ -3,6 +3,9 @@ images:
   pullSecrets: [registry]
 dvc:
   remote: s3://subsets/clipsieve
+airflow:
+  users: [ana, bo]
+  approvers: [cy]
 pipeline:
   pods:
     volumes: {pools: /pools}

@@ -18,6 +18,10 @@ labels:
 {{ ternary "127.0.0.1" (printf "%s-%s" (index . 0).Release.Name (index . 1)) (index . 0).Values.hostNetwork }}
 {{- end }}
 
+{{- define "clipsieve.mlflowUri" -}}
+http://{{ include "clipsieve.host" (list . "mlflow") }}:5000
+{{- end }}
+
 {{- define "clipsieve.sharedClaim" -}}
 {{ .Values.shared.existingClaim | default (printf "%s-shared" .Release.Name) }}
 {{- end }}
@@ -115,6 +119,24 @@ spec:
     metadata:
       labels:
         {{- include "clipsieve.labels" . | nindent 8 }}
+{{- end }}
+
+{{/*
+Takes the root, a name and a number of retries. It runs at each install and upgrade.
+Not a hook: a claim that binds to its first user would keep `helm install --wait` from ever running it.
+*/}}
+{{- define "clipsieve.jobHead" -}}
+{{- $root := index . 0 -}}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "clipsieve.metadata" (list $root (print (index . 1) "-" $root.Release.Revision)) | nindent 2 }}
+spec:
+  backoffLimit: {{ index . 2 }}
+  template:
+    spec:
+      {{- include "clipsieve.pod" (list $root 1000) | nindent 6 }}
+      restartPolicy: Never
 {{- end }}
 
 {{- define "clipsieve.waitForPostgres" -}}

@@ -49,4 +49,21 @@ data:
           persistentVolumeClaim: {claimName: {{ $service }}}
         - name: config
           configMap: {name: {{ $service }}}
+---
+{{ include "clipsieve.jobHead" (list . "accounts" 4) }}
+      containers:
+        - name: accounts
+          {{- include "clipsieve.container" (list . "airflow") | nindent 10 }}
+          command: [python, -m, clipsieve.orchestration.mlflow_accounts]
+          args:
+            - {{ include "clipsieve.mlflowUri" . }}
+            {{- range $option, $names := dict "experiment" .Values.mlflow.experiments "model" .Values.mlflow.models }}
+            {{- range $names }}
+            - {{ printf "--%s=%s" $option . | replace "$" "$$" | quote }}
+            {{- end }}
+            {{- end }}
+          env:
+            - {name: MLFLOW_HTTP_REQUEST_MAX_RETRIES, value: "7"} # four minutes, for the server to start
+            - {name: MLFLOW_TRACKING_USERNAME, value: admin}
+            {{- include "clipsieve.secretEnv" (list . (dict "MLFLOW_TRACKING_PASSWORD" "mlflow-admin-password" "TASK_PASSWORD" "mlflow-task-password" "READER_PASSWORD" "mlflow-reader-password")) | trim | nindent 12 }}
 {{- end }}

@@ -3,9 +3,9 @@
 {{- $env := dict "HF_HOME" "/shared/huggingface" "DVC_SITE_CACHE_DIR" "/tmp/dvc" }}
 {{- $secrets := dict }}
 {{- if .Values.mlflow.enabled }}
-{{- $uri = printf "http://%s:5000" (include "clipsieve.host" (list . "mlflow")) }}
-{{- $_ := set $env "MLFLOW_TRACKING_USERNAME" "admin" }}
-{{- $_ := set $secrets "MLFLOW_TRACKING_PASSWORD" (dict "name" .Values.secret "key" "mlflow-admin-password") }}
+{{- $uri = include "clipsieve.mlflowUri" . }}
+{{- $_ := set $env "MLFLOW_TRACKING_USERNAME" "clipsieve" }}
+{{- $_ := set $secrets "MLFLOW_TRACKING_PASSWORD" (dict "name" .Values.secret "key" "mlflow-task-password") }}
 {{- end }}
 {{- $fixed := dict
   "workdir" "/shared/work"
@@ -23,15 +23,10 @@
   "env" $env
   "secrets" $secrets }}
 {{- $file := dict "format" 1 "runner" "kubernetes" "directory" "/shared" "fixed" $fixed "pods" $pods }}
+{{- with .Values.airflow.approvers }}{{ $_ := set $file "approvers" . }}{{ end }}
 {{- mergeOverwrite $file (deepCopy .Values.pipeline) | toYaml }}
 {{- end }}
 
-{{- if or .Values.airflow.enabled .Values.mlflow.enabled }}
-{{- $_ := required "set `secret` to the name of the Secret with the passwords; helm/new-secret.sh makes one" .Values.secret }}
-{{- end }}
-{{- if and .Values.airflow.enabled (gt (int .Values.pipeline.train_nodes) (int .Values.airflow.parallelism)) }}
-{{- fail "all training nodes run at once: raise airflow.parallelism to pipeline.train_nodes or more" }}
-{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -44,17 +39,7 @@ data:
 {{ include "clipsieve.claim" (list . "shared" .Values.shared) }}
 {{- end }}
 ---
-# Not a hook: a claim that binds to its first user would keep `helm install --wait` from ever running it.
-apiVersion: batch/v1
-kind: Job
-metadata:
-  {{- include "clipsieve.metadata" (list . (print "init-" .Release.Revision)) | nindent 2 }}
-spec:
-  backoffLimit: 2
-  template:
-    spec:
-      {{- include "clipsieve.pod" (list . 1000) | nindent 6 }}
-      restartPolicy: Never
+{{ include "clipsieve.jobHead" (list . "init" 2) }}
       containers:
         - name: init
           {{- include "clipsieve.container" (list . "component") | nindent 10 }}
