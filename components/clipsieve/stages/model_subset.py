@@ -16,6 +16,10 @@ from clipsieve.versioning.subset_files import restore
 from clipsieve.versioning.subset_versions import SubsetVersion, find_version
 
 
+class WrongRepository(UserError):
+    """Its tag of that name is another subset. People must learn that, even where the workdir could serve."""
+
+
 @dataclass(frozen=True)
 class RegisteredModel:
     name: str
@@ -51,7 +55,7 @@ def subset_version(model: RegisteredModel, settings: Settings) -> tuple[Project,
     version = find_version(project.git, model.tags["subset.version"])
     if version.record["identity"] != model.tags["subset.content"]:
         repository = model.tags["subset.repository"]
-        raise UserError(f"{version.tag} here is not the subset of {model}; use the repository {repository}")
+        raise WrongRepository(f"{version.tag} here is not the subset of {model}; use the repository {repository}")
     return project, version
 
 
@@ -60,6 +64,8 @@ def restore_subset(model: RegisteredModel, settings: Settings, out: Path) -> int
     store = Store(settings.workdir)
     try:
         return restore(*subset_version(model, settings), out)
+    except WrongRepository:
+        raise
     except (UserError, ServiceError) as error:
         if (selected := _selection(model, store)) is None:
             raise type(error)(f"{error}, or use the workdir that trained it") from None
