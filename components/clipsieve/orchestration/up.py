@@ -27,10 +27,11 @@ from clipsieve.settings import Settings
 from clipsieve.store.artifacts import write_whole
 
 HOST, USER = "127.0.0.1", "admin"
-SECONDS_TO_START = 600
-SECONDS_TO_STOP = 45  # for each server; the scheduler waits for its tasks, which give a stage 30
+SECONDS_TO_START, SECONDS_TO_STOP = 600, 10
+SECONDS_FOR_TASKS = 60  # the scheduler waits for them, and they give a stage 30
 LOCK_FILE = "up.lock"  # it stays, and marks the folder as ours
 STOP_FILE = "stopping"
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP  # a closed terminal must not leave the servers behind
 DAG_FILE = """from clipsieve.orchestration.airflow.dags import build_dags
 
 globals().update({dag.dag_id: dag for dag in build_dags()})
@@ -67,21 +68,28 @@ class Processes:
             time.sleep(1)
 
     def stop(self) -> None:
-        """The last to start stops first, so that interrupted tasks can still tell the API server."""
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        """The scheduler stops first, so that interrupted tasks can still tell the API server."""
+        for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)  # a task that is cut off before it has told would lose a retry
         everyone = psutil.Process().children(recursive=True)  # Airflow's workers have process groups of their own
         try:
             (self.logs / STOP_FILE).touch()  # running tasks see it, and end their stages
-            for server in reversed(self.running.values()):
-                if server.poll() is None:
-                    server.terminate()
-                    with suppress(subprocess.TimeoutExpired):
-                        server.wait(SECONDS_TO_STOP)
+            if scheduler := self.running.pop("scheduler", None):
+                _end([scheduler], SECONDS_FOR_TASKS)
+            _end(list(self.running.values()), SECONDS_TO_STOP)
         finally:
             for process in everyone + psutil.Process().children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+def _end(servers: list[subprocess.Popen], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for server in servers:
+        server.terminate()
+    for server in servers:
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(deadline - time.monotonic())
 
 
 def require_free_ports(ports: Mapping[str, int]) -> None:
@@ -115,7 +123,8 @@ def serve(settings: Settings, deployment: Deployment, airflow_port: int, mlflow_
     workdir = settings.workdir.expanduser().resolve()
     home = airflow_home(workdir)
     processes = Processes(home)
-    signal.signal(signal.SIGHUP, signal.default_int_handler)  # a closed terminal must not leave the servers behind
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
     try:
         with FileLock(home / LOCK_FILE, timeout=0):
             try:
@@ -198,6 +207,8 @@ def _airflow_environment(home: Path, port: int) -> tuple[dict[str, str], str]:
         "CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
         "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
         "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",  # the DAGs cannot change while we run
+        # The API server builds the tasks' routes on their first call. On a busy machine the usual 5 s cost a retry.
+        "WORKERS__EXECUTION_API_TIMEOUT": "120",
     }
     environment = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
     environment |= {f"AIRFLOW__{name}": value for name, value in options.items()}
