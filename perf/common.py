@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from PIL import Image
 if TYPE_CHECKING:
     from playwright.sync_api import Browser
 
+CONFIG_PARTS = "model_cfg", "preprocess_cfg"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-gpu", "--disable-sync"]
 
 
@@ -104,6 +106,34 @@ def write_model(
     return f"local-dir:{folder}"
 
 
+def random_model(name: str, folder: Path, tiny: bool = False) -> str:
+    """A ViT of open_clip's by its name, or like that in a `local-dir:`, made offline. `tiny` keeps only its inputs."""
+    import open_clip
+
+    if name.startswith("local-dir:"):
+        source = Path(name.removeprefix("local-dir:"))
+        config, preprocess = map(json.loads((source / "open_clip_config.json").read_bytes()).get, CONFIG_PARTS)
+    else:
+        source, config = None, open_clip.get_model_config(name)
+        published = open_clip.get_pretrained_cfg(name, open_clip.list_pretrained_tags_by_model(name)[0])
+        preprocess = {key: published[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+        if config["text_cfg"].pop("hf_tokenizer_name", None):  # CLIP's comes with open_clip
+            config["text_cfg"]["vocab_size"] = 49408
+    if tiny:
+        narrow = {"width": 16, "layers": 2}
+        config["embed_dim"] = 16
+        config["vision_cfg"] = narrow | {
+            "image_size": config["vision_cfg"]["image_size"],
+            "patch_size": 32,
+            "head_width": 8,
+        }
+        config["text_cfg"] |= narrow | {"heads": 2}
+    model = write_model(folder, config, preprocess)
+    for file in source.glob("*token*") if source else ():
+        shutil.copy(file, folder)
+    return model
+
+
 def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, width: int = 768) -> Path:
     """Unit vectors around unevenly popular topics, in DataComp's layout with the prefix `made`."""
     folder.mkdir(parents=True)
@@ -126,19 +156,32 @@ def write_embeddings(folder: Path, rows: int, seed: int, topics: int = 1000, wid
     return folder
 
 
-def write_jpeg_shards(folder: Path, pairs: int, per_shard: int = 1000) -> Path:
-    """512 × 384 JPEGs, as img2dataset saves them, each with a caption of its own."""
+def generated_jpeg(random: np.random.Generator, size: tuple[int, int], grain: int = 0) -> bytes:
+    """Smooth noise. With a `grain` of 8 grey levels and a higher quality, it is as slow to decode as a photograph."""
+    picture = Image.fromarray(random.integers(256, size=(48, 64, 3), dtype=np.uint8)).resize(size)
+    if grain:
+        picture = Image.fromarray(random.normal(np.asarray(picture), grain).clip(0, 255).astype(np.uint8))
+    picture.save(file := io.BytesIO(), "JPEG", quality=90 if grain else 75)
+    return file.getvalue()
+
+
+def write_jpeg_shards(
+    folder: Path,
+    pairs: int,
+    per_shard: int = 1000,
+    size: tuple[int, int] = (512, 384),
+    distinct: int | None = None,
+    grain: int = 0,
+) -> Path:
+    """JPEGs as img2dataset saves them, each with a caption of its own. Past `distinct` images, they repeat."""
     import webdataset
 
     folder.mkdir(parents=True)
     random = np.random.default_rng(0)
     words = ["axial", "scan", "of", "the", "left", "right", "lung", "liver", "with", "small", "lesion", "stain"]
+    images = (generated_jpeg(random, size, grain) for _ in range(distinct or pairs))
     with webdataset.ShardWriter(str(folder / "%05d.tar"), maxcount=per_shard, verbose=0) as writer:
-        for number in range(pairs):
-            file = io.BytesIO()
-            Image.fromarray(random.integers(256, size=(48, 64, 3), dtype=np.uint8)).resize((512, 384)).save(
-                file, "JPEG"
-            )
+        for number, image in zip(range(pairs), cycle(images) if distinct else images, strict=False):
             caption = " ".join(random.choice(words, random.integers(6, 30)))
-            writer.write({"__key__": f"{number:09}", "jpg": file.getvalue(), "txt": caption})
+            writer.write({"__key__": f"{number:09}", "jpg": image, "txt": caption})
     return folder

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import open_clip
 import torch
-import webdataset
-from common import local_model, measure, run_clipsieve, seconds_of, write_jpeg_shards, write_model
-from open_clip import get_model_config
+from common import local_model, measure, random_model, run_clipsieve, seconds_of, write_jpeg_shards
+from feed import clip_retrieval_loader
 from torch.utils.flop_counter import FlopCounterMode
 
 from clipsieve.hardware import compute_dtype
+from clipsieve.io.prefetch import cores
 from clipsieve.models.shortcuts import ShortTowers
 from clipsieve.settings.inputs import Model
 
@@ -32,21 +31,11 @@ def stock_loop(name: str, pool: Path, precision: str) -> None:
     model, preprocess = open_clip.create_model_from_pretrained(
         name, device=DEVICE, precision="fp16" if precision == "fp16" else "fp32"
     )
-    tokenizer, shards, on_gpu = open_clip.get_tokenizer(name), sorted(map(str, pool.iterdir())), DEVICE.type == "cuda"
-    pairs = (
-        webdataset.WebDataset(shards, shardshuffle=False)
-        .decode("pil")
-        .to_tuple("jpg", "txt")
-        .map_tuple(preprocess, str)
-    )
-    workers = min(len(shards), os.cpu_count() or 1, 8)
     model.eval()
-    for pixels, captions in torch.utils.data.DataLoader(
-        pairs, 256 if on_gpu else 32, num_workers=workers, pin_memory=on_gpu
-    ):
+    for pixels, tokens in clip_retrieval_loader(name, preprocess, pool, 256 if DEVICE.type == "cuda" else 32):
         with torch.autocast("cpu") if precision == "autocast" else contextlib.nullcontext():
             model.encode_image(pixels.to(DEVICE, torch.float16 if precision == "fp16" else torch.float32)).cpu()
-            model.encode_text(tokenizer(captions).to(DEVICE)).cpu()
+            model.encode_text(tokens.to(DEVICE)).cpu()
 
 
 def flop_per_pair(name: str) -> int:
@@ -87,9 +76,10 @@ def gpu_load() -> Iterator[list[int]]:
 
 
 def compare(name: str, sizes: list[int], folder: Path) -> None:
-    ours = []
+    ours, theirs = [], {precision: [] for precision in PEERS}
     for pairs in sizes:
-        pool = write_jpeg_shards(folder / f"pool{pairs}", pairs)
+        per_shard = -(-pairs // cores()) if DEVICE.type == "cuda" else 1000  # one for each of the peer's workers
+        pool = write_jpeg_shards(folder / f"pool{pairs}", pairs, per_shard, distinct=1000)
         settings = {"workdir": folder / f"work{pairs}", "model.name": name, "pool.path": pool}
         with gpu_load() as load:
             ours.append(run_clipsieve(settings, until="embed")[0].seconds)
@@ -98,20 +88,24 @@ def compare(name: str, sizes: list[int], folder: Path) -> None:
             print(f", GPU {np.mean(working):.0f}% busy", end="")
         for precision in PEERS:
             seconds = measure(sys.executable, __file__, "--model", name, "--peer", precision, "--pool", pool).seconds
+            theirs[precision].append(seconds)
             print(f"; stock {precision} {seconds:.1f} s, {seconds / ours[-1]:.2f} times", end="")
         print(flush=True)
     if len(sizes) > 1:
         rate, peak = (sizes[-1] - sizes[0]) / (ours[-1] - ours[0]), peak_flop_rate()
         share = rate * flop_per_pair(name) / peak
         print(f"past start-up: {rate:,.1f} pairs/s, {share:.0%} of {peak / 1e9:,.0f} GFLOP/s")
+        for precision, seconds in theirs.items():
+            print(f"past start-up: {(seconds[-1] - seconds[0]) / (ours[-1] - ours[0]):.2f} times stock {precision}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pairs", type=int, nargs="*", default=[2_000, 60_000] if DEVICE.type == "cuda" else [32, 384])
+    parser.add_argument("pairs", type=int, nargs="*", default=[32, 384])
     parser.add_argument(
         "--model", default=Model().name, help="or one of open_clip's architectures, with random weights"
     )
+    parser.add_argument("--tiny", action="store_true", help="make that architecture narrow, with two blocks")
     parser.add_argument("--peer", help=argparse.SUPPRESS)
     parser.add_argument("--pool", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -120,7 +114,5 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             model, folder = arguments.model, Path(scratch)
-            name = (
-                local_model(model, folder) if ":" in model else write_model(folder / "model", get_model_config(model))
-            )
+            name = local_model(model, folder) if ":" in model else random_model(model, folder / "model", arguments.tiny)
             compare(name, arguments.pairs, folder)

@@ -3,25 +3,27 @@
 Each side runs as a whole process for a few steps and for more. The difference is the steady rate, without start-up,
 compilation or saving; a first run, which is not counted, fills the compiler's cache.
 
-    python perf/train.py            on one GPU: batches of 4,096 and 32,768
-    python perf/train.py --tiny     anywhere, in minutes: shows only that both sides run
+    python perf/train.py --batch 4096     on one GPU
+    python perf/train.py --tiny           anywhere, in minutes: shows only that both sides run
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import open_clip
 import torch
-from common import measure, run_clipsieve, write_jpeg_shards, write_model
+from common import measure, random_model, run_clipsieve, write_jpeg_shards
+
+from clipsieve.hardware import best_device, compute_dtype
+from clipsieve.io.prefetch import cores
 
 ON_GPU = torch.cuda.is_available()
-WORKERS = min(16, os.cpu_count() or 1) if ON_GPU else 1
-SHORT_STEPS = 2
+WORKERS = cores() if ON_GPU else 1
+SHORT_STEPS, TIMED_PAIRS = 2, 65536
+SIDES = "clipsieve", "open_clip_train"
 NO_HYGIENE = {"duplicates": False, "captions": False}
 # open_clip 4.3 fails on the empty sample with which webdataset 1 ends each shard; this turns that sample off.
 PEER = """
@@ -30,11 +32,6 @@ from open_clip_train import data, main
 data.tar_file_expander = functools.partial(data.tar_file_expander, eof_value=None)
 main.main(sys.argv[1:])
 """
-TINY = {
-    "embed_dim": 32,
-    "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 64, "layers": 2},
-    "text_cfg": {"context_length": 32, "width": 32, "heads": 2, "layers": 2},
-}
 
 
 def ours(model: str, pool: Path, batch: int, micro: int, steps: int) -> float:
@@ -55,7 +52,7 @@ def peer(model: str, pool: Path, batch: int, micro: int, steps: int, flags: list
             "accum-freq": batch // micro,
             "epochs": 1,
             "lr": 1e-6,
-            "precision": "amp_bf16",
+            "precision": "amp" if compute_dtype("auto", best_device()) == torch.float16 else "amp_bf16",
             "device": "cuda" if ON_GPU else "cpu",
             "workers": WORKERS,
             "logs": logs,
@@ -75,31 +72,30 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--model", default="ViT-B-16", help="one of open_clip's architectures")
+    parser.add_argument("--batch", type=int, default=4096)
+    parser.add_argument("--side", choices=SIDES, help="only this one")
     parser.add_argument("--micro-batch", type=int, default=512, help="for both sides; 512 needs a GPU of 80 GB")
     parser.add_argument("--peer-flags", default="--torchcompile" if ON_GPU else "", help="more for open_clip_train")
     arguments = parser.parse_args()
     if not (ON_GPU or arguments.tiny):
         print("train, full, GPU: unmeasured, since there is no GPU; --tiny checks this script")
         return
-    batches, micro, timed_pairs = (
-        ((128,), 32, 1024) if arguments.tiny else ((4096, 32768), arguments.micro_batch, 131072)
+    batch, micro, timed_pairs = (
+        (32, 16, 128) if arguments.tiny else (arguments.batch, arguments.micro_batch, TIMED_PAIRS)
     )
 
     with tempfile.TemporaryDirectory() as folder:
-        config = TINY if arguments.tiny else open_clip.get_model_config(arguments.model)
-        model = write_model(Path(folder) / "model", config)
-        pool = write_jpeg_shards(Path(folder) / "pool", max(batches))
+        model = random_model(arguments.model, Path(folder) / "model", arguments.tiny)
+        pool = write_jpeg_shards(Path(folder) / "pool", batch, distinct=1000)
         print(torch.cuda.get_device_name() if ON_GPU else "CPU", "tiny model" if arguments.tiny else arguments.model)
-        for batch in batches:
-            sides = (
-                partial(ours, model, pool, batch, micro),
-                partial(peer, model, pool, batch, micro, flags=arguments.peer_flags.split()),
-            )
-            our_rate, peer_rate = (pairs_per_second(side, batch, timed_pairs // batch) for side in sides)
-            print(
-                f"batch {batch:,}: clipsieve {our_rate:,.0f} pairs/s, open_clip_train {peer_rate:,.0f} pairs/s, "
-                f"{our_rate / peer_rate:.2f} times"
-            )
+        rates = []
+        for name, side in zip(SIDES, (ours, partial(peer, flags=arguments.peer_flags.split())), strict=True):
+            if arguments.side in (None, name):
+                steps = max(1, timed_pairs // batch)
+                rates.append(pairs_per_second(partial(side, model, pool, batch, micro), batch, steps))
+                print(f"batch {batch:,}: {name} {rates[-1]:,.0f} pairs/s", flush=True)
+        if len(rates) == len(SIDES):
+            print(f"{rates[0] / rates[1]:.2f} times")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import toy
 from clipsieve.errors import ServiceError
 from clipsieve.features.embedding import encode_images
 from clipsieve.io.images import UnreadableImage
+from clipsieve.io.prefetch import opening_ahead
 from clipsieve.io.workers import Workers
 from clipsieve.models.encoder import Encoder
 from clipsieve.models.feed import CHUNK_BYTES, Feed
@@ -113,6 +115,23 @@ def test_a_caption_is_tokenised_again_only_if_it_fills_its_row(tiny_clip, monkey
     encoder.captions(captions)
     assert encoder.is_cut(captions).tolist() == [False, True]
     assert [seen.count(caption) for caption in captions] == [1, 2]
+
+
+def test_the_next_shard_is_opened_meanwhile_and_its_fault_waits_for_its_turn():
+    opened = {name: threading.Event() for name in "abcde"}
+
+    def read(name):
+        opened[name].set()
+        if name == "e":
+            raise OSError(name)
+        yield from name * (name != "b") * 2
+
+    with opening_ahead(read, "abcde") as items_of:
+        first = items_of("a")
+        assert opened["b"].wait(30) and not opened["c"].is_set()
+        assert [*first, *items_of("b"), *items_of("d")] == list("aadd")  # another run has done `c`
+        with pytest.raises(OSError, match="e"):
+            items_of("e")
 
 
 def process_id(_subject):

@@ -5,7 +5,7 @@ The embed stage then numbers them in uid order. All later stages see only these 
 Cached runs ask for the groups' keys too, so this imports no torch.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +26,12 @@ class ShardGroups:
         self._last_read: Shard | None = None
         self._noted: list[tuple[int, int]] = []  # of its pairs that have a group: the hashes of the uid and of that
 
-    def noting(self, shard: Shard) -> Iterator[Pair | Skipped]:
+    def noting(
+        self, shard: Shard, read: Callable[[Shard], Iterator[Pair | Skipped]] = lambda it: it.read()
+    ) -> Iterator[Pair | Skipped]:
         """The shard's items. After a whole pass, `stored` need not read it again."""
         noted = []
-        for item in shard.read():
+        for item in read(shard):
             if isinstance(item, Pair) and (group := group_of(item.group, item.name, item.image, shard.source)):
                 noted.append((hash64(item.uid.encode()), self._hash(group)))
             yield item

@@ -158,7 +158,7 @@ def _render(data: bytes, enough: int | None) -> Image.Image:
         layer, page = image.convert("RGBA"), Image.new("RGB", image.size, "white")
         page.paste(layer, mask=layer)
         return page
-    return image.convert("RGB")
+    return image if (image.format, image.mode) == ("JPEG", "RGB") else image.convert("RGB")  # which always copies
 
 
 def _load_upright(image: Image.Image) -> None:

@@ -2,8 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain, islice, pairwise
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -26,3 +28,26 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], ahead: int)
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+@contextmanager
+def opening_ahead(
+    read: Callable[[Item], Iterator[Result]], order: Sequence[Item]
+) -> Iterator[Callable[[Item], Iterator[Result]]]:
+    """Yields a `read` that also begins the next in `order`, in a thread: a shard's first item costs its download."""
+    following = dict(pairwise(order))
+    begun: dict[Item, Future[Iterator[Result]]] = {}
+
+    def begin(item: Item) -> Iterator[Result]:
+        results = read(item)
+        return chain(list(islice(results, 1)), results)
+
+    def read_and_begin_next(item: Item) -> Iterator[Result]:
+        results = begun[item].result() if item in begun else begin(item)
+        begun.clear()
+        if item in following:
+            begun[following[item]] = thread.submit(begin, following[item])
+        return results
+
+    with ThreadPoolExecutor(1) as thread:
+        yield read_and_begin_next

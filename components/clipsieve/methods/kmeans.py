@@ -4,7 +4,6 @@ Restarts exist to escape bad seeds, such as two centres in one cluster and none 
 those, so one run is enough.
 """
 
-import faiss
 import numpy as np
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -25,6 +24,8 @@ def sample_size(count: int) -> int:
 
 def fit_centres(sample: Tensor, count: int) -> Tensor:
     """Centres for unit vectors that come in random order. Fewer than `count`, if fewer vectors are distinct."""
+    import faiss  # here, so that a run which fits no centres goes without it
+
     seeds = _ward_centres(sample[: np.clip(SEEDING_PER_CENTRE * count, *SEEDING_LIMITS)], count)
     kmeans = faiss.Kmeans(
         sample.shape[1], len(seeds), niter=ITERATIONS, min_points_per_centroid=1, max_points_per_centroid=len(sample)

@@ -41,7 +41,8 @@ class Encoder:
         self.dtype = compute_dtype(precision, self.device)
         self.batch_size = batch_size or _usual_batch_size(self.device, in_int8)
         self.heads, self.inputs = model.heads, ModelInputs(model, torch.int8 if in_int8 else self.dtype)
-        self.feed = Feed(self.inputs, self.device, processes=0 if self.batch_size == 1 else None)
+        # Single queries gain nothing from processes.
+        self.feed = Feed(self.inputs, self.device) if self.batch_size > 1 else Feed(self.inputs, self.device, 0)
         backbone = model.backbone.requires_grad_(False).to(self.device, self.dtype)
         self._towers = ShortTowers(backbone)
         native_bf16 = self.dtype == compute_dtype("auto", self.device) == torch.bfloat16

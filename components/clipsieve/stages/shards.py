@@ -16,6 +16,7 @@ from clipsieve.features.groups import ShardGroups
 from clipsieve.features.index import require_readable, write_index
 from clipsieve.features.screened import CENSUS_FORMAT, EarlierFeatures, screened_key
 from clipsieve.io.images import DECODER_REVISION
+from clipsieve.io.prefetch import opening_ahead
 from clipsieve.progress import progress
 from clipsieve.readers.formats.stored import StoredShard
 from clipsieve.readers.pairs import Pair, Shard, Skipped
@@ -57,6 +58,7 @@ def embed_shards(
     """No pair is embedded that the store has under any screen, or under none."""
     from clipsieve.features.census import write_chosen
     from clipsieve.features.embedding import copy_embeddings, embed_images
+    from clipsieve.hardware import best_device
 
     def embed(shard: Shard, items: Iterable[Pair | Skipped], out: Path) -> Summary:
         dtype = "float32" if job.settings.embed.precision == "fp32" else "float16"
@@ -67,7 +69,7 @@ def embed_shards(
             summary = copy_embeddings(shard, out)
             advance(summary["pairs"])
             return summary
-        return embed(shard, groups.noting(shard), out)
+        return embed(shard, groups.noting(shard, read), out)
 
     def write_from(census: Artifact, shard: Shard, out: Path) -> Summary:
         summary = write_chosen(
@@ -92,7 +94,10 @@ def embed_shards(
 
     groups, earlier = ShardGroups(job.store), EarlierFeatures(job.store)
     missing = dict.fromkeys(not_yet_stored(job, shards, partial(features_key, screen=screen)))
-    with progress(label, round(_about_how_many(list(missing)) * (screen.share if screen else 1)), "pairs") as advance:
+    count = round(_about_how_many(list(missing)) * (screen.share if screen else 1))
+    # A GPU would idle while the next shard is fetched and listed. Beside a CPU's model that time is nothing.
+    early = list(missing) if best_device().type == "cuda" else []
+    with progress(label, count, "pairs") as advance, opening_ahead(lambda shard: shard.read(), early) as read:
         return list(map(stored, shards))
 
 
