@@ -29,6 +29,7 @@ from clipsieve.models.feed import CHUNK_BYTES, Feed
 from clipsieve.models.inputs import ModelInputs, thumbnail
 from clipsieve.models.split import load_split
 from clipsieve.readers.pairs import Pair, Skipped
+from clipsieve.store.in_use import alone_in, in_use
 
 CPU = torch.device("cpu")
 FILES = [image for _, image, _ in toy.colour_pairs(75)]
@@ -159,6 +160,13 @@ def test_workers_pass_errors_on_and_end_with_their_owner():
     del workers
     gc.collect()
     assert ends(worker)
+
+
+def test_workers_do_not_keep_the_workdir_locked(tmp_path):
+    with in_use(tmp_path):
+        workers = Workers(None, 1)
+    with alone_in(tmp_path):
+        assert workers.call(process_id) != os.getpid()
 
 
 def test_a_killed_worker_is_an_error_and_no_hang():

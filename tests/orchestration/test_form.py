@@ -92,6 +92,19 @@ def test_a_tasks_own_needs_go_over_those_of_its_kind(tmp_path):
     assert (needs("hygiene").gpus, needs("select").gpus, needs("select").cpu) == (0, 0, "2")
 
 
+def test_a_stage_that_decodes_images_gets_cpus_for_each_gpu_unless_they_are_set(tmp_path):
+    file = tmp_path / "deployment.yaml"
+    file.write_text("tasks: {train: {gpus: 4}, evaluate: {gpus: 2, cpu: 3}}")
+    assert [load_deployment(file).needs(it).cpu for it in ("embed", "train", "evaluate", "score")] == [
+        "10",
+        "40",
+        "3",
+        "8",
+    ]
+    file.write_text("gpu: {cpu: 6}")
+    assert load_deployment(file).needs("embed").cpu == "6"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -47,6 +47,8 @@ class Needs(Section):
     timeout_minutes: int = Field(default=240, ge=1)
 
 
+# For each GPU of a stage that decodes images. Many nodes have 12 for each, and keep some for themselves.
+DECODING_CPUS, DECODING_STAGES = 10, ("embed", "train", "evaluate")
 GPU_NEEDS = Needs(
     gpus=1,
     cpu="8",
@@ -106,7 +108,11 @@ class Deployment(Section):
         """What was set for the task itself, over what was set for its kind."""
         layers = (GPU_NEEDS, self.gpu) if task in STAGES and STAGES[task].gpu else (self.light,)
         given = (*layers, self.tasks.get(task, Needs()))
-        return Needs(**{name: getattr(layer, name) for layer in given for name in layer.model_fields_set})
+        needs = Needs(**{name: getattr(layer, name) for layer in given for name in layer.model_fields_set})
+        cpu_was_chosen = any("cpu" in layer.model_fields_set for layer in given if layer is not GPU_NEEDS)
+        if task in DECODING_STAGES and needs.gpus and not cpu_was_chosen:
+            return needs.model_copy(update={"cpu": str(DECODING_CPUS * needs.gpus)})
+        return needs
 
     def fixing(self, settings: Mapping[str, object]) -> Self:
         return self.model_copy(update={"fixed": flatten(self.fixed) | dict(settings)})

@@ -25,4 +25,7 @@ def _locked(workdir: Path, mode: int) -> Iterator[None]:
             fcntl.flock(file, mode)
         except BlockingIOError:
             raise UserError(f"a job is running in {workdir}, so nothing was deleted; try again when it ends") from None
-        yield
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough while a forked worker has the file too
