@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from clipsieve.stages.job import Job
     from clipsieve.stages.screen import StoredScreen
 
-SHARDS_COUNTED = 8  # for the progress bar; counting thousands would hold up the start
+SHARDS_COUNTED, PAIRS_COUNTED = 8, 4000  # for the progress bar; counting more would hold up the start
 
 
 def features_key(job: "Job", shard: Shard, screen: "StoredScreen | None" = None) -> str:
@@ -114,8 +114,11 @@ def _census_key(job: "Job", shard: Shard) -> str:
 
 
 def _about_how_many(shards: Sequence[Shard]) -> int:
-    counted = shards[:SHARDS_COUNTED]
-    return sum(shard.count() for shard in counted) * len(shards) // max(1, len(counted))
+    counts: list[int] = []
+    for shard in shards[:SHARDS_COUNTED]:
+        if sum(counts) < PAIRS_COUNTED:
+            counts.append(shard.count())
+    return sum(counts) * len(shards) // max(1, len(counts))
 
 
 def in_order(job: "Job", role: Role) -> list[Shard]:
