@@ -62,8 +62,7 @@ def peer(model: str, pool: Path, batch: int, micro: int, steps: int, flags: list
 
 
 def pairs_per_second(seconds_for: Callable[[int], float], batch: int, steps: int) -> float:
-    if ON_GPU:
-        seconds_for(1)
+    seconds_for(1)
     short = seconds_for(SHORT_STEPS)
     return batch * steps / (seconds_for(SHORT_STEPS + steps) - short)
 
