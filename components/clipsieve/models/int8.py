@@ -70,8 +70,7 @@ def quantise(backbone: nn.Module, run_tower: Callable[[], object]) -> int:
     threads, moved = ThreadPoolExecutor(torch.get_num_threads()), 0
     for place, module in enumerate(module for module in modules if module in calls):
         if block := _smoothed_block(module, calls):
-            # An error in the first block grows through all the others, and its last product has the largest.
-            forward = partial(_row_by_row, session_of(block, narrow_in_float=place == 0), threads)
+            forward = partial(_row_by_row, session_of(block, is_first=place == 0), threads)
             given, expected = calls[module].input[:1], calls[module].output[:1]
             if (forward(given) - expected).norm() <= LARGEST_ERROR * (expected - given).norm():
                 module.forward, moved = forward, moved + 1

@@ -41,22 +41,23 @@ class Block:
     activation: str  # one of onnxruntime's
 
 
-def session_of(block: Block, narrow_in_float: bool) -> onnxruntime.InferenceSession:
+def session_of(block: Block, is_first: bool) -> onnxruntime.InferenceSession:
     """From `tokens` to one output, both tokens × width. It computes in the caller's thread."""
     graph, first_axis = _Graph(), torch.tensor([0])
+
+    def added_to(x: str, value: str, layer: Affine, zero: int) -> str:
+        """An error in what the first block adds would grow through all the others."""
+        return graph.add("Add", x, graph.in_float(value, layer) if is_first else graph.in_int8(value, layer, zero))
+
     qkv = graph.in_int8(graph.norm("tokens", block.norm_1, block.epsilon), block.qkv, CENTRED)
     graph.nodes.append(
         helper.make_node("Split", [graph.add("Unsqueeze", qkv, first_axis)], list("qkv"), axis=2, num_outputs=3)
     )
     attended = graph.add("MultiHeadAttention", *"qkv", domain=FUSED, num_heads=block.heads, unidirectional=block.causal)
-    x = graph.add("Add", "tokens", graph.in_int8(graph.add("Squeeze", attended, first_axis), block.project, CENTRED))
+    x = added_to("tokens", graph.add("Squeeze", attended, first_axis), block.project, CENTRED)
     wide = graph.in_int8(graph.norm(x, block.norm_2, block.epsilon), block.widen, CENTRED)
-    wide = graph.add(block.activation, wide, domain=FUSED)
-    if narrow_in_float:
-        narrow = graph.add("Gemm", wide, block.narrow.weight, block.narrow.bias, transB=1)
-    else:
-        narrow = graph.in_int8(wide, block.narrow, MOSTLY_POSITIVE)
-    return graph.session("tokens", graph.add("Add", x, narrow), len(block.norm_1.weight))
+    x = added_to(x, graph.add(block.activation, wide, domain=FUSED), block.narrow, MOSTLY_POSITIVE)
+    return graph.session("tokens", x, len(block.norm_1.weight))
 
 
 class _Graph:
@@ -73,6 +74,9 @@ class _Graph:
 
     def norm(self, x: str, layer: Affine, epsilon: float) -> str:
         return self.add("LayerNormalization", x, layer.weight, layer.bias, epsilon=epsilon)
+
+    def in_float(self, x: str, layer: Affine) -> str:
+        return self.add("Gemm", x, layer.weight, layer.bias, transB=1)
 
     def in_int8(self, x: str, layer: Affine, zero: int) -> str:
         """Zero must fall on a byte exactly: most values after a GELU are near it, and their errors would add up."""
