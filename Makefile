@@ -6,7 +6,7 @@ EXTRAS := airflow demo dvc onnx s3 server synth
 
 export DO_NOT_TRACK := 1
 
-.PHONY: install demo test lint kills lineage forms review cluster bench bench-gpu
+.PHONY: install demo test lint kills lineage forms review cluster bench bench-avx2 bench-data bench-gpu
 
 install: .venv/installed
 
@@ -53,7 +53,7 @@ cluster: install  # needs root on Debian, and micromamba
 	e2e/cluster/run.sh work/cluster
 
 # clip-benchmark fails on NumPy 2.4, so it gets an older one for its one command.
-bench: install
+bench: install  # its last two lines need chromium on PATH
 	$(BIN)/python perf/startup.py
 	$(BIN)/python perf/embed.py
 	$(BIN)/python perf/embed.py --model ViT-B-32
@@ -63,6 +63,35 @@ bench: install
 	$(BIN)/python perf/curate.py
 	$(UV) run --no-sync --with clip-benchmark==1.6.2 --with 'numpy<2.3' python perf/evaluate.py
 	$(BIN)/python perf/kmeans.py speed
+	$(BIN)/python perf/precision.py
+	$(BIN)/python perf/caption_windows.py
+	$(BIN)/python perf/readers.py
+	$(BIN)/python perf/pixels.py
+	$(BIN)/python perf/second_runs.py
+	$(BIN)/python perf/report.py
+	$(BIN)/python perf/export.py
+	$(BIN)/python perf/review.py --rows 20000
+	$(BIN)/python perf/review.py
+
+bench-avx2: install  # needs a C compiler, and Linux on x86
+	mkdir -p work
+	$(CC) -shared -fPIC perf/without_avx512.c -o work/without_avx512.so
+	LD_PRELOAD=$(CURDIR)/work/without_avx512.so $(BIN)/python perf/precision.py $(POOLS)
+
+# On the sample that docs/reproducing.md describes. The last line takes hours on a CPU.
+FEATURES = $(DATA)/features
+GENERAL = $(FEATURES)/benchmarks $(DATA)/general/features/benchmarks
+bench-data: install
+	$(if $(DATA),,$(error name the sample of real data, as in: make bench-data DATA=PATH))
+	rm -rf work/bench
+	$(BIN)/python perf/heads.py work/bench $(FEATURES) pool $(GENERAL)
+	$(BIN)/python perf/heads.py work/bench $(FEATURES) noisy_pool $(GENERAL)
+	$(BIN)/python perf/subsets.py $(FEATURES) $(DATA)/benchmarks work/bench
+	$(BIN)/python perf/review_quality.py $(FEATURES) work/bench
+	$(BIN)/python perf/long_captions.py $(DATA)/pool $(FEATURES)/pool --source medpix
+	$(BIN)/python perf/format_agreement.py $(DATA)/pool
+	$(BIN)/python perf/precision.py $(DATA)/pool
+	$(BIN)/python perf/adapt.py $(DATA) --epochs 3
 
 bench-gpu: install
 	$(BIN)/python perf/gpu_agreement.py

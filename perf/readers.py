@@ -5,6 +5,7 @@ python perf/readers.py [--pairs N]
 
 import argparse
 import io
+import json
 import multiprocessing
 import resource
 import sys
@@ -22,8 +23,10 @@ from clipsieve.readers.pool import open_pool
 from clipsieve.settings.inputs import Source
 from clipsieve.store.artifacts import Store
 
+FINDINGS = "Atelectasis", "Cardiomegaly", "Edema", "Effusion", "Pneumonia"
 
-def write_pools(folder: Path, count: int) -> dict[str, Path]:
+
+def write_pools(folder: Path, count: int) -> dict[str, Source]:
     from clipsieve.versioning.subset_files import write_shards  # or its libraries would count as the readers' memory
 
     Image.effect_noise((32, 32), 50).save(image := io.BytesIO(), "JPEG")
@@ -39,14 +42,38 @@ def write_pools(folder: Path, count: int) -> dict[str, Path]:
     rows = (f"{name}\t{pair.caption}\n" for name, pair in zip(names, pairs, strict=True))
     (folder / "pairs.tsv").write_text("image\tcaption\n" + "".join(rows))
     write_shards(folder / "shards", pairs)
-    return {"WebDataset": folder / "shards", "table": folder / "pairs.tsv", "caption files": folder / "images"}
+    pools = {"WebDataset": folder / "shards", "table": folder / "pairs.tsv", "caption files": folder / "images"}
+    published = write_published_layouts(
+        folder, [name.removeprefix("images/") for name in names], [pair.caption for pair in pairs]
+    )
+    sources = {name: Source(path=str(path)) for name, path in pools.items()}
+    return sources | {name: Source(path=str(path), images=str(folder / "images")) for name, path in published.items()}
 
 
-def measure(path: Path, workdir: Path) -> tuple[float, float, float]:
+def write_published_layouts(folder: Path, names: list[str], captions: list[str]) -> dict[str, Path]:
+    """The two tables have four images to a patient, and a tenth of the patients in a test split, which is left out."""
+    import pandas as pd
+
+    files = {"label columns": "csv/labels.csv", "Excel": "excel/pairs.xlsx", "COCO": "coco/captions.json"}
+    paths = {name: folder / file for name, file in files.items()}
+    for path in paths.values():
+        path.parent.mkdir()  # tables in one folder would be read as one another's second tables
+    table = pd.DataFrame({"image": names, "patient_id": [n // 4 for n in range(len(names))]})
+    table["split"] = ["train" if patient % 10 else "test" for patient in table["patient_id"]]
+    labels = {name: (table.index % step == 0).astype(int) for step, name in enumerate(FINDINGS, 2)}
+    table.assign(**labels).to_csv(paths["label columns"], index=False)
+    table.assign(caption=captions).to_excel(paths["Excel"], index=False)
+    images = [{"id": n, "file_name": name} for n, name in enumerate(names)]
+    annotations = [{"image_id": n, "caption": caption} for n, caption in enumerate(captions)]
+    paths["COCO"].write_text(json.dumps({"images": images, "annotations": annotations}))
+    return paths
+
+
+def measure(source: Source, workdir: Path) -> tuple[float, float, float]:
     """CPU seconds for a cached run's look at the pool and for reading it, and the process's peak memory in MB."""
 
     def look() -> list:
-        shards = open_pool(Source(path=str(path)), "pool")
+        shards = open_pool(source, "pool")
         deque(shard.identity(Store(workdir).digest) for shard in shards)
         return shards
 
@@ -72,8 +99,8 @@ def main() -> None:
         ):
             pools = fresh.submit(write_pools, Path(folder), count).result()
             time.sleep(2)  # the store does not remember the hash of a file that was just written
-            for name, path in pools.items():
-                rows.append([name, count, *fresh.submit(measure, path, Path(folder, "work")).result()])
+            for name, source in pools.items():
+                rows.append([name, count, *fresh.submit(measure, source, Path(folder, "work")).result()])
     print(tabulate(rows, ["Format", "Pairs", "Open, s", "Read, s", "Peak memory, MB"], "pipe", ".2f", ","))
 
 
