@@ -61,6 +61,7 @@ bench: install  # its last two lines need chromium on PATH
 	$(BIN)/python perf/score.py
 	$(BIN)/python perf/kl.py
 	$(BIN)/python perf/curate.py
+	$(BIN)/python perf/scale.py
 	$(UV) run --no-sync --with clip-benchmark==1.6.2 --with 'numpy<2.3' python perf/evaluate.py
 	$(BIN)/python perf/kmeans.py speed
 	$(BIN)/python perf/precision.py

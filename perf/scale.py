@@ -1,7 +1,7 @@
 """CPU time and peak memory of every stage that needs no images, as the pool and its number of files grow.
 
     python perf/scale.py                                   # two sizes, and two numbers of files
-    python perf/scale.py 2400000:240 24000000:2400         # PAIRS:FILES; the second needs 20 GB in TMPDIR
+    python perf/scale.py 2400000:240 24000000:2400         # PAIRS:FILES; the second needs about 16 GB in TMPDIR
 
 Each stage is a process of its own, on generated embeddings that are 32 wide. `diff` compares the subset with one of
 half its size. Training takes one epoch in batches of 256: the default batch grows with the pool, and its cost with it.
@@ -94,6 +94,7 @@ def measure(folder: Path, model: Path, pairs: int, files: int) -> dict[str, tupl
     note("diff", "subset", "diff", "made@v1", "made@v2")
     costs["all"] = sum(seconds for seconds, _ in costs.values()), max(peak for _, peak in costs.values())
     note("cached run", "run")
+    note("select 8%", "stage", "select", "--set=select.fraction=0.08")
     return costs
 
 
