@@ -54,6 +54,7 @@ def test_a_version_is_summed_up_rejected_approved_and_then_left_alone(settings, 
     review = [tags(1)[f"promotion.{name}"] for name in ("decision", "reviewer", "reason")]
     assert review == ["rejected", "Ana", "--too *few* scans"]
 
+    assert "set the form's Version to 1" in run_dag(every["promote"])["error"]
     approved = run_dag(every["promote"], {"version": "1"})
     assert r"rejected by Ana: --too \*few\* scans" in approved["page"]
     assert approved["promote"]["champion"] == 1 and approved["record_rejection"] == "skipped"

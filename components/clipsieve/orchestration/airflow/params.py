@@ -31,7 +31,7 @@ def promote_params(deployment: Deployment) -> dict[str, Param]:
 
 
 def overrides_param() -> dict[str, Param]:
-    lines = {"type": ["null", "array"], "items": {"type": "string"}}
+    lines: dict[str, Any] = {"type": ["null", "array"], "items": {"type": "string"}}
     return {"overrides": Param(None, title="Overrides", description_md=form.ABOUT_OVERRIDES, **lines)}
 
 

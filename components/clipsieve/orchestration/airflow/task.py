@@ -24,7 +24,7 @@ SECONDS_TO_CHECKPOINT = 30
 class Task(BaseOperator):
     """`work` makes its commands once the task runs, so Airflow never renders typed text as a template."""
 
-    operator_extra_links = (Link("MLflow"),)
+    operator_extra_links: tuple[Link, ...] = (Link("MLflow"),)
 
     def __init__(
         self,

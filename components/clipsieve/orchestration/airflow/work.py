@@ -19,6 +19,12 @@ from clipsieve.settings.load import flatten
 from clipsieve.stages.graph import STAGES
 from clipsieve.store.artifacts import key_of
 
+# A refusal advises the command line's options.
+IN_THE_FORM = {
+    "add --evaluate-champion": "switch on Evaluate champion in clipsieve_promote's form",
+    "name it with --version": "set the form's Version to",
+}
+
 
 def plan(task: Task, context: Context, *options: str) -> dict[str, Any]:
     lines = _form_lines(context, RUN_FORM)
@@ -100,7 +106,8 @@ def _judged(task: Task, context: Context, options: list[str]) -> dict[str, Any]:
     if not decision["passed"]:
         context["ti"].xcom_push("refusal", decision["summary"])
         reasons = "; ".join(decision["reasons"])
-        reasons = reasons.replace("add --evaluate-champion", "switch on Evaluate champion in clipsieve_promote's form")
+        for option, field in IN_THE_FORM.items():
+            reasons = reasons.replace(option, field)
         raise AirflowFailException(f"version {decision['version']} was refused: {reasons}")
     return decision
 
