@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from typing import Any
 import browser
 import kubeflow_pods
 import requests
-from cluster import AIRFLOW, MLFLOW, Airflow, kubectl, passed, password, wait_for
+import yaml
+from cluster import AIRFLOW, APPROVER, MLFLOW, USER, Airflow, kubectl, passed, secret, wait_for
 from kubernetes import client, config, watch
 
 import clipsieve
@@ -32,7 +34,6 @@ OVERRIDES = {
     "sketch.max_steps": 10,
     "synthesize.pairs": 4,
     "synthesize.decoder": "nearest",
-    "train.scope": "full",
     "train.steps": 80,
     "train.learning_rate": 0.003,
     "train.mix": 1,
@@ -41,21 +42,20 @@ FORM = {
     "pool": "/shared/demo-data/pool",
     "target": "/shared/demo-data/target",
     "model": "local-dir:/shared/model",
+    "own_benchmarks": "/shared/demo-data/benchmarks",
     "method": "coverage",
     "fraction": 0.2,
-    "overrides": [
-        *(f"{key}={value}" for key, value in OVERRIDES.items()),
-        "evaluate.path=/shared/demo-data/benchmarks",
-        f"tracking.experiment={TYPED}",
-    ],
+    "overrides": [*(f"{key}={value}" for key, value in OVERRIDES.items()), f"tracking.experiment={TYPED}"],
 }
+# From random weights, only the whole model gains enough to be promoted. Kubeflow's run has the default scope.
+ADAPT = FORM | {"scope": "full"}
 # The model starts from random weights and is tested on a hundred digits, so that interval is wide.
 LENIENT = ["promote.max_general_loss=25"]
 
 
 def install() -> None:
     _make_volumes()
-    subprocess.run([ROOT / "helm/new-secret.sh", "passwords"], check=True)
+    subprocess.run([ROOT / "helm/new-secret.sh", "passwords", USER, APPROVER], check=True)
     chart = ["clipsieve", ROOT / "helm/clipsieve", "--values", ROOT / "e2e/cluster/values.yaml"]
     subprocess.run(["helm", "install", *chart, "--wait", "--wait-for-jobs", "--timeout=20m"], check=True)
     for url in (f"{AIRFLOW}/api/v2/dags", f"{MLFLOW}/api/2.0/mlflow/experiments/search?max_results=1"):
@@ -63,6 +63,11 @@ def install() -> None:
     account = "--as=system:serviceaccount:default:clipsieve-airflow"
     may_read = subprocess.run(["kubectl", "auth", "can-i", "-q", "get", "secrets", account]).returncode == 0
     passed("Airflow may not read secrets", not may_read)
+    tasks = "clipsieve", secret("mlflow-task-password")
+    deleted = requests.delete(
+        f"{MLFLOW}/api/2.0/mlflow/registered-models/delete", json={"name": "clipsieve"}, auth=tasks
+    )
+    passed("the tasks may not delete the model", deleted.status_code == 403, deleted.status_code)
     airflow = Airflow()
     wait_for("the DAGs", lambda: airflow.call("GET", "dags")["total_entries"] == 3)
 
@@ -90,7 +95,7 @@ def two_runs_and_a_kill() -> None:
 
     with lock:  # part 0 stops at its second shard, so the kill is sure to come in mid-stage
         _give_to_pods(SHARED / "work")
-        first = airflow.trigger("adapt", FORM)
+        first = airflow.trigger("adapt", ADAPT)
         wait_for("the first shard", (features / finished).exists)
         before = (features / finished / "artifact.json").stat()
         kubectl("delete", "pod", "--selector=task_id=embed_part,map_index=0", "--grace-period=1")
@@ -131,8 +136,10 @@ def their_results() -> None:
     tags = {tag["key"]: tag.get("value") for tag in version["tags"]}
     passed("the candidate names its subset", tags["subset.version"] == _summary(first.result("version")["path"])["tag"])
     link = first.get("/taskInstances/select/links")["extra_links"]["MLflow"]
-    passed("tasks link to the MLflow run", link.endswith(version["run_id"]), link)
-    experiment = _mlflow("experiments/get", experiment_id=link.split("/")[-3])["experiment"]
+    passed("tasks link to the MLflow run", f"/runs/{version['run_id']}?" in link, link)
+    summary = first.result("summary")
+    passed("the summary names the version", str(summary["version"]) == version["version"], summary["lines"])
+    experiment = _mlflow("experiments/get", experiment_id=re.search(r"/experiments/(\d+)/", link)[1])["experiment"]
     passed("typed text reached the stages as it was", experiment["name"] == TYPED, experiment["name"])
 
 
@@ -142,31 +149,55 @@ def refusals() -> None:
     passed("a version that gains too little is refused", run.end() == "failed" and "was refused" in run.log("check"))
     run = airflow.trigger("promote", {"overrides": LENIENT})
     run.await_approval()
+    approver, question = Airflow(APPROVER), f"{run.path}/taskInstances/approve/-1/hitlDetails"
     answer = {"chosen_options": ["Reject"], "params_input": {"reason": "not this week"}}
-    airflow.call("PATCH", f"{run.path}/taskInstances/approve/-1/hitlDetails", answer)
+    passed("who triggers may not answer", airflow.ask("PATCH", question, answer).status_code == 403)
+    triggered = approver.ask("POST", "dags/clipsieve_promote/dagRuns", {"logical_date": None})
+    passed("who answers may not trigger", triggered.status_code == 403)
+    approver.call("PATCH", question, answer)
     passed("a rejection fails the run and says why", run.end() == "failed" and "not this week" in run.log("approve"))
-    passed("neither moved the champion", "champion" not in _aliases())
+    passed("it is kept on the version", _review("clipsieve") == ["rejected", APPROVER, "not this week"])
+
+    run = airflow.trigger("promote", {"version": 1, "overrides": LENIENT})
+    run.await_approval()
+    result = {"key": "answer", "value": {"name": "clipsieve", "version": 1, "approved": True}}
+    written = airflow.ask("POST", f"{run.path}/taskInstances/approve/xcomEntries", result)
+    passed("a user may not write the answer", written.status_code == 403)
+    airflow.call("PATCH", f"{run.path}/taskInstances/approve", {"new_state": "success"})
+    passed(
+        "a task marked as done is no approval", run.end() == "failed" and "nobody has approved" in run.log("promote")
+    )
+    passed("none of them moved the champion", "champion" not in _aliases("clipsieve"))
 
 
 def in_a_browser() -> None:
-    browser.trigger_and_approve(FORM, LENIENT, STATE / "screenshots")
-    passed("the champion moved", _aliases().get("champion") == _aliases()["candidate"], _aliases())
+    browser.trigger_and_approve(ADAPT, {"version": 1, "overrides": LENIENT}, STATE / "screenshots")
+    passed("the champion moved", _aliases("clipsieve") == {"candidate": "1", "champion": "1"})
 
 
 def kubeflow() -> None:
     text = kubectl("get", "configmap", "clipsieve-deployment", r"-ojsonpath={.data.deployment\.yaml}")
-    text = text.replace("train_nodes: 2", "train_nodes: 1").replace("/shared/work", "/shared/kubeflow-work")
-    (STATE / "deployment.yaml").write_text(text)
-    compiled = STATE / "clipsieve_adapt.yaml"
-    subprocess.run(
-        [ROOT / ".venv-kfp/bin/clipsieve", "kubeflow", STATE / "deployment.yaml", "-o", compiled], check=True
-    )
-    overrides = "\n".join([*FORM["overrides"], "tracking.experiment=kubeflow", "publish.name=from-kubeflow"])
-    ran = kubeflow_pods.run(compiled, {name: str(FORM[name]) for name in FORM} | {"overrides": overrides}, SHARED)
-    passed("every stage's container ran as a pod", {f"exec-{stage}" for stage in STAGES} <= set(ran), ran)
+    deployment = yaml.safe_load(text.replace("/shared/work", "/shared/kubeflow-work")) | {"approvers": []}
+    (STATE / "deployment.yaml").write_text(json.dumps(deployment))
+
+    def start(pipeline: str, **form: str) -> kubeflow_pods.Ran:
+        command = [ROOT / ".venv-kfp/bin/clipsieve", "kubeflow", "deployment.yaml", f"--pipeline={pipeline}"]
+        subprocess.run(command, cwd=STATE, check=True)
+        return kubeflow_pods.run(STATE / f"clipsieve_{pipeline}.yaml", form, SHARED)
+
+    name, overrides = "from-kubeflow", json.dumps([*FORM["overrides"], "tracking.experiment=clipsieve"])
+    ran = start("adapt", **{key: str(FORM[key]) for key in FORM} | {"name": name, "overrides": overrides})
+    stages = {executor.removeprefix("exec-").removesuffix("-part") for executor in ran.executors}
+    passed("every stage's container ran as a pod", set(STAGES) <= stages, ran.executors)
+    passed("two pods trained together", ran.executors.count("exec-train-part") == 2)
     (selected,) = (SHARED / "kubeflow-work/artifacts/select").iterdir()
     passed("its subset is `clipsieve run`'s", _subset(str(selected)) == _reference_subset(0.2))
-    passed("it registered a version", _mlflow("registered-models/alias", name="from-kubeflow", alias="candidate"))
+    passed("its summary names the version", ran.outputs["version"] == "1", ran.outputs["summary"])
+
+    start("promote", name=name, version="1", decision="reject", reviewer=APPROVER, reason="no gain")
+    passed("a rejection is kept on the version", _review(name) == ["rejected", APPROVER, "no gain"])
+    # The champion that Airflow made, and that the registry alone holds for this workdir.
+    passed("a check finds the champion", "version 1 is the champion already" in start("promote").log)
 
 
 def _make_volumes() -> None:
@@ -253,14 +284,21 @@ def _summary(folder: str) -> dict[str, Any]:
 
 
 def _mlflow(path: str, **query: str) -> Any:
-    answer = requests.get(f"{MLFLOW}/api/2.0/mlflow/{path}", query, auth=("admin", password("mlflow")))
+    answer = requests.get(f"{MLFLOW}/api/2.0/mlflow/{path}", query, auth=("reader", secret("mlflow-reader-password")))
     answer.raise_for_status()
     return answer.json()
 
 
-def _aliases() -> dict[str, str]:
-    model = _mlflow("registered-models/get", name="clipsieve")["registered_model"]
+def _aliases(name: str) -> dict[str, str]:
+    model = _mlflow("registered-models/get", name=name)["registered_model"]
     return {it["alias"]: it["version"] for it in model["aliases"]}
+
+
+def _review(name: str) -> list[str]:
+    """The decision on version 1, its reviewer and the reason."""
+    version = _mlflow("model-versions/get", name=name, version="1")["model_version"]
+    tags = {tag["key"]: tag.get("value") for tag in version["tags"]}
+    return [tags[f"promotion.{key}"] for key in ("decision", "reviewer", "reason")]
 
 
 CHECKS = (install, wrong_input, two_runs_and_a_kill, their_results, refusals, in_a_browser, kubeflow)

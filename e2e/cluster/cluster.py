@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import requests
 
 AIRFLOW, MLFLOW = "http://localhost:8080", "http://localhost:5000"
+USER, APPROVER = "ana", "cy"  # as in values.yaml
 
 T = TypeVar("T")
 
@@ -20,8 +21,8 @@ def kubectl(*arguments: str, given: object = None) -> str:
     return done.stdout
 
 
-def password(server: str) -> str:
-    return b64decode(kubectl("get", "secret", "passwords", f"-ojsonpath={{.data.{server}-admin-password}}")).decode()
+def secret(key: str) -> str:
+    return b64decode(kubectl("get", "secret", "passwords", f"-ojsonpath={{.data.{key}}}")).decode()
 
 
 def wait_for(what: str, look: Callable[[], T | None], seconds: int = 1800) -> T:
@@ -40,13 +41,16 @@ def passed(claim: str, holds: object, seen: object = "") -> None:
 
 
 class Airflow:
-    def __init__(self) -> None:
-        login = requests.post(f"{AIRFLOW}/auth/token", json={"username": "admin", "password": password("airflow")})
-        self.headers = {"Authorization": f"Bearer {login.json()['access_token']}", "Accept": "application/json"}
+    def __init__(self, user: str = USER) -> None:
+        login = {"username": user, "password": secret(f"airflow-user-{user}")}
+        token = requests.post(f"{AIRFLOW}/auth/token", json=login).json()["access_token"]
+        self.headers = {"Authorization": f"Bearer {token}", "Accept": "application/json"}
+
+    def ask(self, method: str, path: str, body: object = None) -> requests.Response:
+        return requests.request(method, f"{AIRFLOW}/api/v2/{path}", json=body, headers=self.headers)
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        answer = requests.request(method, f"{AIRFLOW}/api/v2/{path}", json=body, headers=self.headers)
-        if not answer.ok:
+        if not (answer := self.ask(method, path, body)).ok:
             raise RuntimeError(f"{method} {path}: {answer.status_code} {answer.text}")
         return answer.json()
 

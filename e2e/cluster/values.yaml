@@ -22,6 +22,8 @@ pipeline:
   light: {cpu: 50m, memory: 2Gi}
   gpu: {cpu: 50m, memory: 3Gi}
 airflow:
+  users: [ana]
+  approvers: [cy]
   parallelism: 4
   env: {KUBERNETES_SERVICE_HOST: 127.0.0.1, KUBERNETES_SERVICE_PORT: "6443"} # there is no kube-proxy
   resources: {requests: {cpu: 100m, memory: 256Mi}}

@@ -52,7 +52,8 @@ def promote(arguments: list[str], given: Texts) -> Texts:
         settings += ["-p", given["params"]]
     options = _decision_options(given)
     decision = clipsieve("promote", "--json", *settings, *options)
-    print(*filter(None, [decision["summary"], *decision["limits"], decision["url"]]), sep="\n")
+    limits = "\n  ".join(["The limits in force:", *decision["limits"]]) if decision["benchmarks"] else None
+    print(*filter(None, [decision["summary"], limits, decision["url"]]), sep="\n")
     if not (decision["passed"] or "--reject" in options):
         raise SystemExit(REFUSED)
     if "--check" in options and decision["version"] != decision["champion"]:
