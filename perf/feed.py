@@ -33,7 +33,7 @@ import clipsieve
 from clipsieve.hardware import best_device, send
 from clipsieve.io.prefetch import cores
 from clipsieve.models.encoder import Encoder
-from clipsieve.models.feed import CHUNK_IMAGES_FOR_GPU, Feed
+from clipsieve.models.feed import Feed
 from clipsieve.settings.load import settings_from
 from clipsieve.stages.job import Job
 from clipsieve.stages.phases import phases_of
@@ -113,9 +113,7 @@ def first_pairs(pool: Path, pairs: int, out: Path) -> Path:
 def compare(name: str, source: Path, pairs: int, rounds: int, scratch: Path) -> list[list[object]]:
     pools = [first_pairs(source, size, scratch / str(size) / "pool") for size in (FEW_PAIRS, FEW_PAIRS + pairs)]
     common = {"model.name": name, "tracking.enabled": False, "hygiene": {"duplicates": False, "captions": False}}
-    # Batches are joined on the GPU. Without one, a batch of one chunk takes the copy that pinning would.
-    common["embed.batch_size"] = BATCH if DEVICE.type == "cuda" else CHUNK_IMAGES_FOR_GPU
-    common |= {"embed.precision": "bf16", "train.precision": "bf16"}
+    common |= {"embed.batch_size": BATCH, "embed.precision": "bf16", "train.precision": "bf16"}
     common |= {"train.scope": "full", "train.data": "pool", "train.mix": 1, "train.compile": False}
     sides, workdirs = (peer, embedding, training), (str(scratch / f"work{number}") for number in count())
 
