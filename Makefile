@@ -57,6 +57,7 @@ bench: install  # its last two lines need chromium on PATH
 	$(BIN)/python perf/startup.py
 	$(BIN)/python perf/embed.py
 	$(BIN)/python perf/embed.py --model ViT-B-32
+	$(BIN)/python perf/feed.py
 	$(BIN)/python perf/operators.py
 	$(BIN)/python perf/score.py
 	$(BIN)/python perf/kl.py
@@ -95,6 +96,4 @@ bench-data: install
 	$(BIN)/python perf/adapt.py $(DATA) --epochs 3
 
 bench-gpu: install
-	$(BIN)/python perf/gpu_agreement.py
-	$(BIN)/python perf/embed.py
-	$(BIN)/python perf/train.py
+	$(BIN)/python perf/gpu.py
