@@ -136,7 +136,7 @@ def to_a_champion(person: Person) -> Claims:
         version.reload()
         version.get_by_text(re.compile(r"@\s*champion")).first.wait_for()
         yield "MLflow shows the champion and why", "the gain is clear" in version.locator("body").inner_text()
-        version.screenshot(path="mlflow-champion.png", clip={"x": 198, "y": 8, "width": 1366, "height": 190})
+        version.screenshot(path="mlflow-champion.png", clip={"x": 200, "y": 8, "width": 1208, "height": 145})
     person.trigger(dag, form)
     yield "nobody is asked about the champion", person.see_run_end() == "Success"
     person.look_away()
@@ -159,10 +159,10 @@ def on_a_schedule(person: Person, api: Api) -> Claims:
     first = path_of(wait_for("a scheduled run", runs)[0])
     api.wait(f"{first}/taskInstances/summary", "success")
     log = json.dumps(api.call("GET", f"{first}/taskInstances/plan/logs/1"))
-    yield "a scheduled run extends the subset of a pool that has grown", "extending the subset colours@v1" in log
+    yield "a scheduled run extends the last subset", "extending the subset colours@v1" in log
     api.wait(f"{first}/taskInstances/approve", "awaiting_input")
-    yield "and waits for approval", "Make version 2 of tiny" in person.open_question()
-    with person.follow("Version 2 in MLflow") as version:
+    yield "and waits for approval", "Make version 1 of nightly" in person.open_question()
+    with person.follow("Version 1 in MLflow") as version:
         person.answer("Reject", "not this week")
         person.look_away()
         yield "a rejection fails the run", api.wait(first, "success", "failed")["state"] == "failed"
@@ -177,7 +177,8 @@ def on_a_schedule(person: Person, api: Api) -> Claims:
 def write_settings_for_schedule() -> None:
     toy.write_shards(Path("pool/later"), toy.colour_pairs(40, first=100))
     inputs = {"pool.path": "pool", "target.path": "target", "model.name": "local-dir:model"}
-    names = {"evaluate.path": "benchmarks", "version.name": "colours", "publish.name": "tiny"}
+    # A model of its own, since a second tiny one would not clearly beat the first, and nobody would be asked.
+    names = {"evaluate.path": "benchmarks", "version.name": "colours", "publish.name": "nightly"}
     quick = {"train.scope": "heads", "score.methods": [], "report.enabled": False}
     Path("params.yaml").write_text(json.dumps(TINY | inputs | names | quick))
 
