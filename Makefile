@@ -58,6 +58,7 @@ bench: install  # its last two lines need chromium on PATH
 	$(BIN)/python perf/embed.py
 	$(BIN)/python perf/embed.py --model ViT-B-32
 	$(BIN)/python perf/feed.py
+	$(BIN)/python perf/screen.py $(if $(DATA),--data $(DATA))
 	$(BIN)/python perf/operators.py
 	$(BIN)/python perf/score.py
 	$(BIN)/python perf/kl.py

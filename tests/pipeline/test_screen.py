@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -15,8 +16,10 @@ import toy
 from clipsieve.features import embedding
 from clipsieve.features.subsets import read_subset
 from clipsieve.settings.load import load_settings
+from clipsieve.stages.anchors import near_and_far
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import run_part
+from clipsieve.versioning.subset_contents import write_contents
 
 PAIRS = toy.colour_pairs(240)
 CAPTIONS = {uid: caption for uid, _, caption in PAIRS}
@@ -72,7 +75,7 @@ def test_the_domain_is_embedded_with_a_sample_of_the_rest_and_all_others_have_a_
     assert skipped(results) == [{"uid": uid, "reason": "screened"} for uid in sorted(set(CAPTIONS) - set(embedded))]
     estimate = results["embed"].summary["screen"]
     assert estimate["screened"] == len(PAIRS) - len(embedded)
-    assert estimate["missed"] == 0 < estimate["missed_at_most"] < 30 < estimate["in_reach"] < 100
+    assert estimate["missed"] == 0 < estimate["missed_at_most"] < 30 < estimate["near"] < 100
     subset = read_subset(results["select"].path)["uid"].to_pylist()
     assert len(subset) == 24 and set(subset) <= red
     assert all(result.cached for result in clipsieve.run(screened, until="select").values())
@@ -142,6 +145,25 @@ def test_an_earlier_subset_stays_and_a_decision_on_a_screened_pair_is_reported(s
     assert results["embed"].cached and f"a screened pair: {far[0]}" in results["select"].summary["headline"]
 
 
+def test_far_pairs_are_added_until_training_has_its_anchors(screened, monkeypatch):
+    def far_pairs(fewest):
+        monkeypatch.setattr("clipsieve.stages.screen.FEWEST_FAR_PAIRS", fewest)
+        settings = screened | {"workdir": f"work-{fewest}", "hygiene.duplicates": False, "hygiene.captions": False}
+        clipsieve.run(settings, until="hygiene")
+        return len(near_and_far(Job(load_settings(None, settings)))[1])
+
+    assert far_pairs(1000) < 50 <= far_pairs(50)  # a pool that cannot give enough gives no more than its sample
+
+
+def test_a_version_names_the_whole_pool(screened, tmp_path):
+    pools_named = []
+    for name, settings in (("part", screened), ("whole", screened | {"embed.screen": False})):
+        selected = clipsieve.run(settings, until="select")["select"].path
+        (tmp_path / name).mkdir()
+        pools_named.append(write_contents(tmp_path / name, selected, features_of(settings), None, None)["pool"])
+    assert pools_named[0] == pools_named[1] and pools_named[0]["pairs"] == len(PAIRS)
+
+
 def test_a_target_of_names(screened, tmp_path):
     (tmp_path / "names.txt").write_text("a red patch\nsome red patch\n")
     results = clipsieve.run(screened | {"target.path": "names.txt"}, until="select")
@@ -192,7 +214,7 @@ def test_settings_that_a_screen_cannot_serve_are_refused(screened, change, messa
 
 def test_inspect_says_what_a_screen_would_save(screened, tmp_path, command):
     image, mixed = PAIRS[0][1], random.Random(0).choices(list(CAPTIONS.values()), k=6000)
-    pool = pools.hugging_face(tmp_path / "large", [(image, caption) for caption in mixed])
+    pq.write_table(pa.table({"image": [image] * len(mixed), "caption": mixed}), pool := tmp_path / "large.parquet")
     saving = json.loads(command("inspect", pool, "--json", settings=screened).out)["screen"]
     assert 0.3 < saving["embedded"] < 0.6 and "read like the target's" in saving["basis"]
     assert "if 20% of the pool is your domain" in command("inspect", pool).out

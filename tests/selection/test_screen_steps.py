@@ -58,4 +58,4 @@ def test_the_estimate_bounds_what_is_really_missed(seed):
     missed = np.count_nonzero(near & ~screen.passes(pa.table({"hash": hashes, "caption": texts})))
     estimate = estimate_missed(screen, lessons, Screen(hashes[:size]), pool)
     assert missed / 2 < estimate["missed"] < 2 * missed and 100 < missed <= estimate["missed_at_most"]
-    assert estimate["in_reach"] == pytest.approx(near.sum(), rel=0.2)
+    assert estimate["near"] == pytest.approx(near.sum(), rel=0.2)

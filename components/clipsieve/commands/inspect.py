@@ -67,7 +67,9 @@ def main(arguments: argparse.Namespace) -> None:
         model = locate_model(settings.model, Store(settings.workdir)) if measure else None
         estimate = estimate_run(findings, pairs, model, settings.embed, cost)
     if role == "pool" and pairs and not findings.stored_bytes:
-        saving = estimate_screen(findings.items, pairs, target_pairs, settings.embed, estimate.seconds)
+        saving = estimate_screen(
+            findings.items, pairs, target_pairs, settings.embed, settings.select.share, estimate.seconds
+        )
     if arguments.json:
         estimates = {"estimate": asdict(estimate), "screen": saving and asdict(saving)}
         print(json.dumps(asdict(findings) | estimates, indent=1))

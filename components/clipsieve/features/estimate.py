@@ -84,9 +84,9 @@ class Saving:
 
 
 def estimate_screen(
-    items: int, pairs: Sequence[Pair], target: Sequence[Pair], settings: Embed, whole_seconds: float
+    items: int, pairs: Sequence[Pair], target: Sequence[Pair], settings: Embed, budget: float, whole_seconds: float
 ) -> Saving:
-    """From samples of the pool and the target, without a model."""
+    """From samples of the pool and the target, without a model. `budget` is the subset's share of the pool."""
     near = 0.0
     if min(len(pairs), len(target)) >= FEWEST_CAPTIONS:
         from clipsieve.methods.caption_words import share_like
@@ -96,5 +96,5 @@ def estimate_screen(
     if near < SMALLEST_SHARE_SEEN:
         near, basis = USUAL_DOMAIN, f"if {USUAL_DOMAIN:.0%} of the pool is your domain, which its captions do not show"
     by_chance = min(1, max(sample_size(items, settings.screen_sample), FAR_PAIRS) / items)
-    embedded = 1 - (1 - min(1, PASSED_PER_NEAR_PAIR * near)) * (1 - by_chance)
+    embedded = 1 - (1 - min(1, max(PASSED_PER_NEAR_PAIR * near, budget))) * (1 - by_chance)
     return Saving(embedded, embedded * whole_seconds, basis)

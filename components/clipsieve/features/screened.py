@@ -12,7 +12,7 @@ from functools import cached_property
 from clipsieve.store.artifacts import Artifact, Store, key_of
 
 CENSUS_FORMAT = 1
-SCREEN_FORMAT = 1  # raise it whenever the same inputs give another screen
+SCREEN_FORMAT = 2  # raise it whenever the same inputs give another screen
 SCREENED = "screened"  # the reason of a pair whose image was not embedded
 SHARED_DIGITS = 12
 SAMPLE_SHARE, SMALLEST_SAMPLE, LARGEST_SAMPLE = 0.05, 400, 32768

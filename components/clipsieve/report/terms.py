@@ -18,7 +18,7 @@ REASONS = {
     "filler": Reason("Filler", "filler", "It is selected only to fill select.fraction, since better pairs ran out."),
     "budget": Reason("Beyond the budget", "budget", "It is clean, but the subset was full before its turn came."),
     "out_of_reach": Reason("Out of the target's reach", "out_of_reach", "It is too unlike the target to be of use."),
-    "screened": Reason("Screened out", "screened", "Its caption is unlike those in reach, so it was not embedded."),
+    "screened": Reason("Screened out", "screened", "Its caption is unlike the domain's, so it was not embedded."),
     "gate": Reason("Below the gate", "gate", "It did too badly on the score in select.gate to reach the selector."),
     "duplicate": Reason("Near-duplicate", "duplicate", "It repeats another pair, its twin, which stands for it."),
     "caption_mismatch": Reason(

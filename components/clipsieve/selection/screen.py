@@ -1,9 +1,9 @@
 """The screen: which pairs of a pool are worth embedding, judged by their captions.
 
-1. A random sample is embedded, and coverage says which of its pairs are in the target's reach.
+1. A random sample is embedded, and coverage says which of its pairs are near the target.
 2. Their captions point to more such pairs, which are embedded too: among few neighbours, reach comes out too wide.
    So are far pairs, if the sample has too few of them for training's anchors.
-3. A classifier learns reach from the captions of all these, and passes every pair that has a fair chance.
+3. A classifier learns nearness from the captions of all these, and passes every pair that has a fair chance.
 
 The sample stands for the pool wherever later stages need its average, and shows how much the screen misses.
 """
@@ -19,8 +19,10 @@ from scipy.stats import beta
 
 from clipsieve.features.stored import Features, for_each_row
 from clipsieve.methods.caption_words import chances, fit_weights, letter_runs, unseen_chances
+from clipsieve.settings.curation import USUAL_SHARE
 from clipsieve.store.crew import ALONE
 
+NEAR = 0.5  # a closeness. Beyond it, a broad target reaches whole other domains, which coverage hardly picks from
 CAPTIONS_SEARCHED = 16  # for each pair of the sample, in step 2 and to meet a budget
 FAIR_CHANCE, GOOD_CHANCE, EVEN_CHANCE = 0.1, 0.35, 0.5
 SPARE = 1.5  # pairs for each that a budget or the anchors need, since hygiene and validation take some
@@ -71,12 +73,12 @@ class Lessons:
 
     @property
     def near(self) -> np.ndarray:
-        return self.closeness > 0
+        return self.closeness > NEAR
 
 
 def first_look(pool: Features, size: int) -> Screen:
     """In the run's own order, so that a later stage's sample of the embedded pairs begins as one of the whole pool."""
-    return Screen(np.sort(pool.hashes[pool.shuffled(pool.seed)[:size]]))
+    return Screen(np.sort(pool.hashes[pool.shuffled(pool.seed, size)]))
 
 
 def second_look(pool: Features, size: int, lessons: Lessons, far: np.ndarray, fewest_far: int) -> Screen:
@@ -88,19 +90,22 @@ def second_look(pool: Features, size: int, lessons: Lessons, far: np.ndarray, fe
     return Screen(np.union1d(lessons.hashes, np.concatenate([promising, distant[:lacking]])))
 
 
-def last_look(pool: Features, size: int, lessons: Lessons, named: np.ndarray, share: float | None) -> Screen:
-    """The pairs of the `named` hashes pass too, and enough to fill a subset of this `share` of the pool."""
-    weights, least = fit_weights(lessons.runs, lessons.near), FAIR_CHANCE
-    if share and SPARE * share >= 1:
-        least = 0
-    elif share:
-        _, found = _search(pool, size, [weights])
-        least = min(least, float(np.quantile(found, 1 - SPARE * share, method="lower")))
-    return Screen(np.union1d(lessons.hashes, named), weights, least)
+def last_look(pool: Features, size: int, lessons: Lessons, named: np.ndarray, fraction: float | None) -> Screen:
+    """The pairs of the `named` hashes pass too, and the likeliest ones up to the subset's budget.
+
+    That also covers for a rare domain, of which the classifier has seen too little to be sure.
+    """
+    weights = fit_weights(lessons.runs, lessons.near)
+    _, found = _search(pool, size, [weights])
+    if not fraction:  # this budget need not be filled, so pairs that tie at its end stay out
+        least = np.nextafter(np.quantile(found, 1 - USUAL_SHARE, method="lower"), 1)
+    else:
+        least = np.quantile(found, 1 - SPARE * fraction, method="lower") if SPARE * fraction < 1 else 0
+    return Screen(np.union1d(lessons.hashes, named), weights, min(FAIR_CHANCE, float(least)))
 
 
 def estimate_missed(screen: Screen, lessons: Lessons, sample: Screen, pool: int) -> dict[str, int]:
-    """How many of the pool's pairs are in reach, and how many of those do not pass, by the random sample."""
+    """How many of the pool's pairs are near, and how many of those do not pass, by the random sample."""
     rows = np.flatnonzero(np.isin(lessons.hashes, sample.named))
     near = rows[lessons.near[rows]]
     missed = int(np.count_nonzero(unseen_chances(lessons.runs, lessons.near, near) < screen.least_chance))
@@ -108,7 +113,7 @@ def estimate_missed(screen: Screen, lessons: Lessons, sample: Screen, pool: int)
     others = pool - len(rows)
     return {
         "sample": len(rows),
-        "in_reach": round(len(near) / len(rows) * pool),
+        "near": round(len(near) / len(rows) * pool),
         "missed": round(missed / len(rows) * others),
         "missed_at_most": round(most * others),
     }

@@ -41,7 +41,7 @@ class Embed(Section):
     long_captions: LongCaptions = "cut"
     """A caption past the token limit is cut, or is the `mean` of windows that cover it. Evaluation always cuts."""
     screen: bool = False
-    """Embed only the pool pairs whose captions suggest that they are in the target's reach, and a random sample."""
+    """Embed only the pool pairs whose captions suggest that they are near the target, and a random sample."""
     screen_sample: int | None = Field(None, ge=20)
     """Pairs in that sample, from which the screen learns. Unset: 5% of the pool, but from 400 to 32,768."""
     batch_size: Annotated[int | None, NOT_IDENTITY] = Field(None, ge=1)

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 
 HEADLINE = "{role}: {pairs:,} pairs, {skipped:,} skipped, {cut_captions:,} captions cut"
 SCREEN_HEADLINE = (
-    "screen: {screened:,} pairs are not embedded; of about {in_reach:,} in the target's reach, "
+    "screen: {screened:,} pairs are not embedded; of about {near:,} near the target, "
     "that misses about {missed:,}, and at most {missed_at_most:,}"
 )
-MUCH_MISSED = 0.1  # of the pairs in reach
+MUCH_MISSED = 0.1  # of the near pairs
 
 
 def check(job: "Job") -> None:
@@ -137,7 +137,7 @@ def _screen_lines(screen: Summary) -> list[str]:
     if not screen["screened"]:
         return ["screen: every pair passed"]
     lines = [SCREEN_HEADLINE.format(**screen)]
-    if screen["missed"] > MUCH_MISSED * screen["in_reach"] or screen["missed_at_most"] > screen["in_reach"]:
+    if screen["missed"] > MUCH_MISSED * screen["near"] or screen["missed_at_most"] > screen["near"]:
         lines.append("that may be much of your domain; raise embed.screen_sample, or unset embed.screen")
         log.warning("embed: %s; %s", *lines)
     return lines

@@ -49,7 +49,7 @@ def learn_screen(job: "Job", encoder: "Callable[[], Encoder]", part: int, parts:
     def step(name: str, write: Callable[[Path], Summary | None]) -> StoredScreen:
         made = job.store.make("screen", key_of(name, job.key("embed")), write)
         rule = steps.Screen.read(made.path)
-        share = min(1, (len(rule.named) + made.summary.get("in_reach", 0)) / len(pool))
+        share = min(1, (len(rule.named) + made.summary.get("near", 0)) / len(pool))
         return StoredScreen(rule, Screening(made.content, census, size), share, made.summary)
 
     def embedded(screen: StoredScreen) -> tuple[Features, Features | None]:
@@ -104,7 +104,7 @@ def _lessons(job: "Job", embedded: Features, target: Features | None) -> steps.L
     if target is None:
         target, captions = stand_ins_among(job, embedded), name_phrases(job)
     else:
-        captions = target.column("caption", target.shuffled(target.seed)[:TARGET_SAMPLE])
+        captions = target.column("caption", target.shuffled(target.seed, TARGET_SAMPLE))
     return steps.Lessons.of(embedded, closeness_to(target, embedded), captions)
 
 
