@@ -55,7 +55,8 @@ def find_prototypes(read: Read, rows: np.ndarray, count: int) -> Prototypes:
         vectors_of_side = join_blocks((pairs[side].numpy() for pairs in read(sample)), len(sample))
         centres.append(fit_centres(torch.from_numpy(vectors_of_side), count))
     clusters = (np.stack(list(map(nearest_centre, pairs, centres)), 1).astype(np.int32) for pairs in read(rows))
-    members, matched = choose_cells(*join_blocks(clusters, len(rows)).T, count)
+    image_labels, text_labels = join_blocks(clusters, len(rows)).T
+    members, matched = choose_cells(image_labels, text_labels, count)
     members = [rows[cell] for cell in members]
     sizes = [len(cell) for cell in members]
     member_rows, owners = np.concatenate(members), torch.from_numpy(np.repeat(np.arange(count, dtype=np.int32), sizes))
