@@ -40,9 +40,7 @@ def input_moments(model: nn.Module, run: Callable[[], object]) -> Moments:
     return {layer: total.div_(float(total[-1, -1])) for layer, total in sums.items()}
 
 
-def confined(
-    parameters: Sequence[nn.Parameter], changes: Sequence[Tensor], domain: Moments, far: Moments
-) -> list[Tensor]:
+def confined(parameters: Sequence[Tensor], changes: Sequence[Tensor], domain: Moments, far: Moments) -> list[Tensor]:
     """What is kept of each parameter's change."""
     change_of = dict(zip(parameters, changes, strict=True))
     kept = {parameter: SHARED * change for parameter, change in change_of.items()}
