@@ -81,7 +81,7 @@ bench-avx2: install  # needs a C compiler, and Linux on x86
 	$(CC) -shared -fPIC perf/without_avx512.c -o work/without_avx512.so
 	LD_PRELOAD=$(CURDIR)/work/without_avx512.so $(BIN)/python perf/precision.py $(POOLS)
 
-# On the sample that docs/reproducing.md describes. The last line takes hours on a CPU.
+# On the sample that docs/reproducing.md describes. The last three lines take hours on a CPU.
 FEATURES = $(DATA)/features
 GENERAL = $(FEATURES)/benchmarks $(DATA)/general/features/benchmarks
 bench-data: install
@@ -94,6 +94,8 @@ bench-data: install
 	$(BIN)/python perf/long_captions.py $(DATA)/pool $(FEATURES)/pool --source medpix
 	$(BIN)/python perf/format_agreement.py $(DATA)/pool
 	$(BIN)/python perf/precision.py $(DATA)/pool
+	$(BIN)/python perf/backbone_subsets.py work/bench $(DATA) $(FEATURES)
+	$(BIN)/python perf/backbone_subsets.py work/bench $(DATA) $(FEATURES) --swap 0.3
 	$(BIN)/python perf/adapt.py $(DATA) --epochs 3
 
 bench-gpu: install
