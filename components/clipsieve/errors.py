@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 # Without this query, MLflow's pages open on the view for language models, which shows no runs. It is no secret.
 MLFLOW_VIEW = "?workflowType=machine_learning"
 
+REFUSED = 3  # the exit status of a promotion that does not pass
+
 _AFTER_SCHEME = re.compile(r"(?<=://)(?:(?!://)\S)+")
 # Outside the web, a `?` without a `key=` is a glob's. Signs at the very end belong to the sentence around the URL.
 _QUERY = re.compile(r"""(https?://[^\s?#]*(?=\?)|://[^\n?]*?(?=[?#][^\s=/]*=))\S+?(?=['"`)\]>,;:.]*(?:\s|$))""")

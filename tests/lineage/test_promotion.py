@@ -203,6 +203,42 @@ def test_rollback_walks_back_through_the_champions(register, client, command):
     assert (command("rollback", "--to", 4).status, champion(client)) == (0, 4)
 
 
+def test_a_rollback_returns_to_a_rejected_version_only_by_its_number(register, client, command):
+    for domain in (50, 60):
+        register(domain=domain, general=70)
+        command("promote")
+    command("promote", "--version", 1, "--reject", "--reviewer=Ana", "--reason=leaked test set")
+    refused = command("rollback")
+    assert (refused.status, champion(client)) == (2, 2) and "rejected by Ana: leaked test set" in refused.err
+    assert (command("rollback", "--to", 1).status, champion(client)) == (0, 1)
+    tags = client.get_model_version("clipsieve", 1).tags
+    assert (tags["promotion.decision"], tags["promotion.reviewer"]) == ("restored", "")
+
+    assert command("promote", "--check", "--version", 2).status == 0
+    assert client.get_model_version("clipsieve", 2).tags["promotion.decision"] == "rolled back"
+
+
+def test_an_approval_is_recorded_by_the_retry_of_a_promotion_that_was_cut_off(register, client, command, monkeypatch):
+    from mlflow import MlflowException
+
+    set_tag = type(client).set_model_version_tag
+
+    def until_the_alias_moves(*arguments):
+        if champion(client):
+            raise MlflowException("the server went away")
+        set_tag(*arguments)
+
+    register(domain=60, general=70)
+    command("promote", "--reject", "--reviewer=Ana")
+    with monkeypatch.context() as outage:
+        outage.setattr(type(client), "set_model_version_tag", until_the_alias_moves)
+        assert (command("promote", "--version", 1, "--reviewer=Ben").status, champion(client)) == (1, 1)
+    for reviewer in ("Ben", "Cy"):  # the second comes too late
+        assert command("promote", "--version", 1, "--reviewer", reviewer).status == 0
+    tags = client.get_model_version("clipsieve", 1).tags
+    assert (tags["promotion.decision"], tags["promotion.reviewer"]) == ("promoted", "Ben")
+
+
 def test_a_missing_registry_or_version_is_bad_input(command, register):
     register(domain=60, general=70)
     for arguments, settings in [((), {"workdir": "typo"}), ((), {"publish.name": "typo"}), (("--version", 9), {})]:

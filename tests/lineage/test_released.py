@@ -25,13 +25,23 @@ from clipsieve.stages.job import Job
 
 RELEASE = "0a4c64c"
 CHECKOUT = Path(__file__).parents[2]
+GAINING = {
+    "publish.name": "gaining",
+    "version.name": None,
+    "synthesize.pairs": 0,
+    "train.scope": "heads",
+    "train.steps": 100,
+    "train.learning_rate": 0.02,
+    "train.mix": 1,
+}
 WRITE_EVERYTHING = """
 import json, sys
 import clipsieve, clipsieve.cli
 
-whole, *others = json.loads(sys.argv[1])
+whole, gaining, *others = json.loads(sys.argv[1])
 assert clipsieve.cli.main(["init", whole["version.repository"], "--remote", "storage"]) == 0
 paths = {stage: str(result.path) for stage, result in clipsieve.run(whole).items()}
+paths["gain"] = str(clipsieve.run(gaining)["evaluate"].path)
 for settings in others:
     clipsieve.run(settings, until="embed")
 print(json.dumps(paths))
@@ -93,10 +103,11 @@ def released(tmp_path_factory, tiny_siglip, empty_database):
         "version.name": "colours",
         "version.repository": str(folder / "repository"),
     }
+    gaining = run | GAINING | {"evaluate.path": toy.write_benchmark(folder / "colours")}
     others, redrawn = other_pools(folder, run), scans(folder, run)
     own_dvc = {f"DVC_{name}_DIR": str(folder / "dvc" / name) for name in ("SITE_CACHE", "GLOBAL_CONFIG")}
     written = subprocess.run(
-        [sys.executable, "-c", WRITE_EVERYTHING, json.dumps([run, *others, redrawn])],
+        [sys.executable, "-c", WRITE_EVERYTHING, json.dumps([run, gaining, *others, redrawn])],
         cwd=folder,
         env=os.environ | own_dvc | {"PYTHONPATH": str(folder / "components"), "GIT_CONFIG_GLOBAL": os.devnull},
         stdout=subprocess.PIPE,
@@ -151,6 +162,21 @@ def test_a_registered_model_predicts_beside_todays_package(released, monkeypatch
     encoder = Encoder(released.paths["train"], "fp32")
     expected = encoder.heads.embed_image(encoder.image_files([image]))
     np.testing.assert_allclose(np.stack(answer["image_embedding"]), expected, atol=1e-5)
+
+
+def test_its_model_is_rejected_and_then_promoted(released, command):
+    from mlflow import MlflowClient
+
+    settings = {"workdir": released.run["workdir"], "publish.name": "gaining", "promote.max_general_loss": None}
+    assert command("promote", "--reject", settings=settings).status == 0
+    assert command("promote", settings=settings).status == 3
+    promoted = command("promote", "--version=1", "--reviewer=Ana", "--json", settings=settings)
+    scores = json.loads((released.paths["gain"] / "metrics.json").read_text())["benchmarks"]["colours"]
+    gain = scores["adapted"]["value"] - scores["base"]["value"]
+    assert (promoted.status, json.loads(promoted.out)["domain"]["change"]) == (0, pytest.approx(gain))
+    database = f"sqlite:///{released.folder}/work/mlflow.db"
+    tags = MlflowClient(database, registry_uri=database).get_model_version_by_alias("gaining", "champion").tags
+    assert (tags["promotion.decision"], tags["promotion.reviewer"]) == ("promoted", "Ana")
 
 
 def test_a_new_run_builds_on_it_and_is_judged_against_its_model(released, command):

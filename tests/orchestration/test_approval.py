@@ -82,6 +82,15 @@ def test_nothing_but_an_approval_of_this_version_promotes_it(commands, answer):
     assert not commands
 
 
+@pytest.mark.parametrize("step", ["promote", "record_rejection"])
+def test_an_answer_is_about_the_model_that_was_shown_whatever_params_yaml_names_by_then(commands, database, step):
+    Path("params.yaml").write_text("publish: {name: next_domain}")
+    task, shown = dags()["promote"].get_task(step), {"name": "shown", "version": 4, "against": 1}
+    answer = shown | {"approved": step == "promote", "reviewer": "Ana", "reason": ""}
+    with pytest.raises(AirflowFailException, match="no version 4 of shown"):
+        task.execute(context_of(task, results={"check": shown, ("approve", "answer"): answer}))
+
+
 def test_the_page_has_the_worst_benchmark_first_and_names_stay_text():
     def change(points):
         return {"change": points, "low": points - 1, "high": points + 1}

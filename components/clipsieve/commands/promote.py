@@ -8,8 +8,7 @@ from dataclasses import asdict
 from functools import partial
 
 from clipsieve.commands import add_settings_arguments, read_settings
-
-REFUSED = 3
+from clipsieve.errors import REFUSED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -54,7 +54,11 @@ def _scores(results: Mapping[str, Any]) -> str:
     return table + (f"\nand {more} more, in the run's evaluate/metrics.json" if more > 0 else "")
 
 
+def one_line(text: str) -> str:
+    return " ".join("".join(sign if sign.isprintable() else " " for sign in text).split())
+
+
 def _fitted(name: str) -> str:
-    """On one line. Of a long path, the end says the most."""
-    line = "".join(sign if sign.isprintable() else " " for sign in name)
+    """Of a long path, the end says the most."""
+    line = one_line(name)
     return line if len(line) <= LONGEST_NAME else f"...{line[-LONGEST_NAME:]}"

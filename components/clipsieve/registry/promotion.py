@@ -12,6 +12,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from clipsieve.errors import ServiceError, UserError, redact
 from clipsieve.progress import log
+from clipsieve.registry.description import one_line
 from clipsieve.registry.gate import Change, Changes, Verdict, figures, judge, limits
 from clipsieve.registry.links import version_url
 from clipsieve.registry.version_files import EVALUATION_TAG, IDENTITY_TAG
@@ -20,6 +21,7 @@ from clipsieve.settings import Settings
 from clipsieve.settings.results import Promote
 
 DECISION_TAG, SUMMARY_TAG = "promotion.decision", "promotion.summary"
+CROWNED, TURNED_DOWN = ("promoted", "restored"), ("rejected", "rolled back")  # decisions
 REPLACED_TAG = "promotion.replaced"  # on a champion: the one before it, or "base"
 RETIRED_TAG = "promotion.retired"  # on a former champion: when it lost the alias
 ROLLED_BACK_TAG = "promotion.rolled_back_to"
@@ -38,7 +40,7 @@ class Review:
     reason: str = ""
 
     def tags(self) -> dict[str, str]:
-        return {REVIEWER_TAG: _one_line(self.reviewer), REASON_TAG: _one_line(self.reason) or "no reason was given"}
+        return {REVIEWER_TAG: _remark(self.reviewer), REASON_TAG: _remark(self.reason) or "no reason was given"}
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,13 @@ def promote(
         rival = f"version {against}, the champion" if champion else "the base model"
         log.info("judging version %s of %s against %s", version, registry.name, rival)
         holder, rejection = against, _rejection(challenger.tags)
+        review = approval.tags() if approval else _no_review(challenger)
         fault = _fault(registry, challenger, scratch)
         if version == against and not fault:
             verdict, summary = Verdict([]), f"{registry.name} version {version} is the champion already"
+            is_unrecorded = REPLACED_TAG in challenger.tags and challenger.tags.get(DECISION_TAG) not in CROWNED
+            if approval and is_unrecorded and not check_only:  # an earlier try moved the alias, and was then cut off
+                registry.tag(challenger, review | {DECISION_TAG: "promoted"})
         else:
             rule = settings.promote
             verdict = Verdict([fault]) if fault else _judge(registry, challenger, champion, rule, evaluate, scratch)
@@ -98,11 +104,9 @@ def promote(
                 registry.tag(challenger, {REPLACED_TAG: str(against or "base")})
                 _crown(registry, challenger, champion)
                 holder = version
-                # An earlier review is blanked, since it takes wider permissions to delete a tag.
-                earlier_review = dict.fromkeys(challenger.tags.keys() & {REVIEWER_TAG, REASON_TAG}, "")
-                registry.tag(challenger, approval.tags() if approval else earlier_review)
-            if decision == "promoted" or not rejection:  # no check overrules a person
-                registry.tag(challenger, {DECISION_TAG: decision, SUMMARY_TAG: summary})
+                registry.tag(challenger, review | {SUMMARY_TAG: summary, DECISION_TAG: decision})
+            elif challenger.tags.get(DECISION_TAG) not in TURNED_DOWN:  # no check overrules a person
+                registry.tag(challenger, {SUMMARY_TAG: summary, DECISION_TAG: decision})
     return _decision(settings, version, against, holder, verdict, summary, rejection)
 
 
@@ -127,18 +131,20 @@ def roll_back(settings: Settings, to: str | None = None) -> tuple[int, int]:
         champion = registry.holder(CHAMPION)
         if champion is None:
             raise UserError(f"{registry.name} has no champion to roll back; check publish.name and tracking.uri")
-        to = to or champion.tags.get(REPLACED_TAG, "base")
-        if to == "base":
+        reference = to or champion.tags.get(REPLACED_TAG, "base")
+        if reference == "base":
             raise UserError(f"no champion came before version {champion.version} of {registry.name}, so it stays")
-        earlier = registry.resolve(to)
+        earlier = registry.resolve(reference)
         if earlier.version != champion.version:
             if RETIRED_TAG not in earlier.tags:
                 raise UserError(f"version {earlier.version} was never champion; use `clipsieve promote --version {to}`")
+            if (rejection := _rejection(earlier.tags)) and not to:
+                raise UserError(f"version {reference} was {rejection}; name a former champion with --to, even this one")
             if fault := _fault(registry, earlier, scratch):
                 raise UserError(fault)
             _crown(registry, earlier, champion)
             registry.tag(champion, {DECISION_TAG: "rolled back", ROLLED_BACK_TAG: str(earlier.version)})
-            registry.tag(earlier, {DECISION_TAG: "restored"})
+            registry.tag(earlier, (_no_review(earlier) if rejection else {}) | {DECISION_TAG: "restored"})
     return int(champion.version), int(earlier.version)
 
 
@@ -156,15 +162,20 @@ def _decision(
     return Decision(name, version, against, not verdict.reasons, holder, **shown)
 
 
+def _no_review(version: ModelVersion) -> dict[str, str]:
+    """Blanks an earlier review, since it takes wider permissions to delete a tag."""
+    return dict.fromkeys(version.tags.keys() & {REVIEWER_TAG, REASON_TAG}, "")
+
+
 def _rejection(tags: Mapping[str, str]) -> str | None:
     if tags.get(DECISION_TAG) != "rejected":
         return None
     return f"rejected by {tags.get(REVIEWER_TAG)}: {tags.get(REASON_TAG)}"
 
 
-def _one_line(text: str) -> str:
+def _remark(text: str) -> str:
     """So that none of a person's words can pass for a line of the summary."""
-    return " ".join("".join(sign if sign.isprintable() else " " for sign in redact(text)).split())[:LONGEST_REMARK]
+    return one_line(redact(text))[:LONGEST_REMARK]
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.log import mask_secret
 
-from clipsieve.errors import redact
-from clipsieve.orchestration.airflow.task import REFUSED, Task
+from clipsieve.errors import REFUSED, redact
+from clipsieve.orchestration.airflow.task import Task
 from clipsieve.orchestration.deployment import GPU_RESOURCE, USER_ID, Deployment, Needs, literal
 
 # Kubernetes keeps that file in the pod's status, so a result needs no sidecar. The shell only passes the arguments on.

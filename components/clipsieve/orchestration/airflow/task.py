@@ -13,11 +13,11 @@ from typing import Any
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
 
-from clipsieve.errors import UserError, redact
+from clipsieve.errors import REFUSED, UserError, redact
 from clipsieve.orchestration.airflow.links import Link
 from clipsieve.orchestration.deployment import Deployment, Needs
 
-WRONG_INPUT, REFUSED = 2, 3  # exit statuses that a retry would only repeat
+WRONG_INPUT = 2  # an exit status that, like REFUSED, a retry would only repeat
 SECONDS_TO_CHECKPOINT = 30
 
 

@@ -82,7 +82,7 @@ def check(task: Task, context: Context) -> dict[str, Any]:
 def promote(task: Task, context: Context) -> dict[str, Any]:
     """The version that was checked and approved, even if another has become the candidate since."""
     checked, answer = decision_to_act_on(context), given_answer(context)
-    options = [f"--version={checked['version']}"]
+    options = _naming(checked)
     if task.deployment.approvers or is_approval_wanted(context):
         # The state of `approve` proves nothing: it can be marked as a success, and `check` can be run again alone.
         version = checked["name"], checked["version"]
@@ -95,7 +95,7 @@ def promote(task: Task, context: Context) -> dict[str, Any]:
 def record_rejection(task: Task, context: Context) -> dict[str, Any]:
     if not (answer := given_answer(context)) or answer["approved"]:
         raise AirflowSkipException("nobody rejected the version")
-    return _ask_registry(task, context, ["--reject", f"--version={answer['version']}", *_review_options(answer)])
+    return _ask_registry(task, context, ["--reject", *_naming(answer), *_review_options(answer)])
 
 
 def _judged(task: Task, context: Context, options: list[str]) -> dict[str, Any]:
@@ -123,6 +123,11 @@ def _ask_registry(task: Task, context: Context, options: list[str]) -> dict[str,
     for line in (*decision["summary"].splitlines(), *filter(None, [decision["url"]])):
         task.log.info("%s", line)
     return decision
+
+
+def _naming(shown: Mapping[str, Any]) -> list[str]:
+    """The model too, since params.yaml may name another by the time that someone answers."""
+    return [*set_arguments({"publish.name": shown["name"]}), f"--version={shown['version']}"]
 
 
 def _review_options(answer: Answer) -> list[str]:
