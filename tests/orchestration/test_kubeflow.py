@@ -145,6 +145,16 @@ def test_a_recurring_run_makes_a_version_that_is_rejected_and_then_approved(star
     assert "To answer" not in start("promote").log
 
 
+def test_a_refusal_advises_the_pipelines_own_parameter(monkeypatch, capsys):
+    summary = "the champion cannot be compared; add --evaluate-champion"
+    monkeypatch.setattr(
+        step, "clipsieve", lambda *_: dict.fromkeys(["passed", "benchmarks", "url"]) | {"summary": summary}
+    )
+    with pytest.raises(SystemExit, match="3"):
+        step.main("promote", "--fields", "version", "2")
+    assert "evaluate_champion true" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("pipeline", "form", "message"),
     [
@@ -225,6 +235,14 @@ def test_a_stage_is_retried_however_late_it_fails_and_wrong_input_is_not(compile
         policy = retried[executor.removeprefix("exec-")]
         assert policy["policy"] == ("POLICY_ON_ERROR" if executor == "exec-plan" else "POLICY_ALWAYS")
         assert int(policy["backoffMaxDuration"].removesuffix("s")) > 3 * int(extras["activeDeadlineSeconds"])
+
+
+def test_for_an_older_backend_only_the_retry_policies_are_left_out(files):
+    Path("deployment.yaml").write_text(json.dumps(DEPLOYMENT))
+    subprocess.run([COMPILER, "kubeflow", "deployment.yaml", "--no-retry-policy"], check=True)
+    lines = files["adapt"].read_text().splitlines()
+    others = [line for line in lines if not line.strip().startswith("policy: POLICY_")]
+    assert Path("clipsieve_adapt.yaml").read_text().splitlines() == others != lines
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pipeline", choices=(*PIPELINES, "promote", "refresh"), default="adapt", help="default: adapt"
     )
+    parser.add_argument(
+        "--no-retry-policy", action="store_true", help="for a backend before 2.18: it decides which failures to retry"
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="default: clipsieve_PIPELINE.yaml")
 
 
@@ -34,7 +37,10 @@ def main(arguments: argparse.Namespace) -> None:
 
     from kfp.compiler import Compiler
 
-    from clipsieve.orchestration.kubeflow.pipelines import build_pipeline
+    from clipsieve.orchestration.kubeflow.pipelines import build_pipeline, drop_retry_policies
 
-    Compiler().compile(build_pipeline(arguments.pipeline, deployment), output)
+    pipeline = build_pipeline(arguments.pipeline, deployment)
+    if arguments.no_retry_policy:
+        drop_retry_policies(pipeline)
+    Compiler().compile(pipeline, output)
     print(output)

@@ -63,6 +63,15 @@ def build_pipeline(name: str, deployment: Deployment) -> Any:
     return _pipeline(graph, name, pipeline.about, fields | OVERRIDES)
 
 
+def drop_retry_policies(pipeline: Any) -> None:
+    """Backends before 2.18 refuse a file that names one. The number of retries and their delay stay."""
+    spec = pipeline.pipeline_spec
+    for component in (spec.root, *spec.components.values()):
+        for task in component.dag.tasks.values():
+            if task.HasField("retry_policy"):
+                task.retry_policy.ClearField("policy")
+
+
 def _promote_pipeline(deployment: Deployment) -> Any:
     """Kubeflow has no step that waits for a person, so the answer is a run of its own."""
 

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from clipsieve.errors import UserError, redact, suggestion
+from clipsieve.errors import REFUSED, UserError, redact, suggestion
 from clipsieve.orchestration.deployment import set_arguments
 from clipsieve.orchestration.form import PROMOTE_FORM, RUN_FORM, FormField, field_lines, read_form, read_version
 
 FIELDS, OUTPUT = "--fields", "output:"
 DECISIONS = {"check": ["--check"], "approve": [], "reject": ["--reject"]}
-REFUSED = 3
 
 Texts = dict[str, str]
 
@@ -55,6 +54,8 @@ def promote(arguments: list[str], given: Texts) -> Texts:
     limits = "\n  ".join(["The limits in force:", *decision["limits"]]) if decision["benchmarks"] else None
     print(*filter(None, [decision["summary"], limits, decision["url"]]), sep="\n")
     if not (decision["passed"] or "--reject" in options):
+        if "--evaluate-champion" in decision["summary"]:
+            print("To evaluate the champion, start clipsieve-promote with evaluate_champion true and the benchmarks.")
         raise SystemExit(REFUSED)
     if "--check" in options and decision["version"] != decision["champion"]:
         print(
