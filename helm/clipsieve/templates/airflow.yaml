@@ -18,7 +18,8 @@ env:
     "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL" 3600
     "DATABASE__SQL_ALCHEMY_CONN" (printf "postgresql+psycopg://airflow@%s/airflow" (include "clipsieve.host" (list . "postgres")))
     "SCHEDULER__ENABLE_HEALTH_CHECK" "True"
-    "SCHEDULER__SCHEDULER_HEALTH_CHECK_SERVER_HOST" (include "clipsieve.bind" .) }}
+    "SCHEDULER__SCHEDULER_HEALTH_CHECK_SERVER_HOST" (include "clipsieve.bind" .)
+    "WORKERS__EXECUTION_API_TIMEOUT" 120 }}
   {{- $env := dict "AIRFLOW_HOME" "/airflow" "CLIPSIEVE_DEPLOYMENT" "/etc/clipsieve/deployment.yaml" }}
   {{- range $name, $value := $options }}{{ $_ := set $env (print "AIRFLOW__" $name) $value }}{{ end }}
   {{- range $name, $value := mergeOverwrite $env .Values.airflow.env }}
