@@ -3,15 +3,20 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from open_clip.transformer import ResidualAttentionBlock
+from timm.models.eva import EvaBlock
+from timm.models.vision_transformer import Block
 from torch import nn
 
 from clipsieve.training import confinement
-from clipsieve.training.confinement import confined, input_moments
+from clipsieve.training.confinement import confine, input_moments
 
 
 def kept_of(model, changes, domain, far):
-    moments = [input_moments(model, lambda: [model(piece) for piece in inputs.split(7)]) for inputs in (domain, far)]  # noqa: B023
-    return confined(list(model.parameters()), changes, *moments)
+    moments = [input_moments(lambda: [model(piece) for piece in inputs.split(7)]) for inputs in (domain, far)]  # noqa: B023
+    kept = [change.clone() for change in changes]
+    confine(dict(zip(model.parameters(), kept, strict=True)), *moments)
+    return kept
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -35,3 +40,12 @@ def test_the_domain_keeps_its_own_directions_and_a_norm_moves_half_way():
     linear, *norm = kept_of(model, changes, tokens * own, tokens * (1 - own))
     torch.testing.assert_close(linear, own.expand(2, 4), atol=0.05, rtol=0)
     assert torch.cat(norm).tolist() == [0.5] * 4
+
+
+@pytest.mark.parametrize("kind", [ResidualAttentionBlock, EvaBlock, Block])
+def test_every_matrix_of_a_block_is_confined_however_the_block_applies_it(kind):
+    torch.manual_seed(0)
+    block, tokens = kind(8, 2), torch.randn(50, 9, 8)
+    changes = [torch.ones_like(parameter) for parameter in block.parameters()]
+    matrices = [kept for kept in kept_of(block, changes, tokens, tokens.abs()) if kept.ndim == 2]
+    assert [bool((kept == confinement.SHARED).all()) for kept in matrices] == [False] * 4

@@ -8,7 +8,7 @@ import torch
 
 import toy
 from clipsieve.errors import UserError
-from clipsieve.training import loss_scale, merging
+from clipsieve.training import image_blocks, loss_scale, merging, sources
 from clipsieve.training.scopes import SCOPES
 from pretend_gpu import pretend_gpu
 
@@ -17,7 +17,9 @@ ROWS = np.arange(10, 42)
 
 @pytest.fixture
 def settings(settings, tmp_path, monkeypatch):
-    """A target of two colours, so that there are far pairs to anchor, and few enough tokens to be merged."""
+    """A target of two colours, so that there are far pairs to anchor and confine by, and few enough tokens to merge."""
+    for module in (sources, image_blocks):
+        monkeypatch.setattr(module, "SAMPLED_IMAGES", 12)
     monkeypatch.setattr(merging, "FEWEST_TOKENS", 6)
     monkeypatch.setattr("clipsieve.stages.anchors.FAR", 0)
     monkeypatch.setitem(SCOPES, "heads", replace(SCOPES["heads"], steps=5))
@@ -57,10 +59,27 @@ def test_fp16_gives_the_gradient_of_fp32_after_an_overflow_too(setup, monkeypatc
     with pretend_gpu("T4") as card:
         phase = setup({"train.scope": scope, "train.precision": "auto"})
         found = backbone_gradient(phase)
-    assert phase.sources.anchors or scope == "full"
+    assert scope == "full" or phase.learner.mixes == image_blocks.CONFINED_MIXES
     assert torch.float16 in card.product_types
     assert 1 < phase.learner.loss_scale.factor < 2**24
     assert (found - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize("model", ["tiny_clip", "tiny_siglip"])
+def test_fp16_confines_a_change_as_fp32_does(request, setup, model):
+    def kept(precision):
+        name = request.getfixturevalue(model)
+        learner = setup({"model.name": name, "train.scope": "heads_then_blocks", "train.precision": precision}).learner
+        assert learner.mixes == image_blocks.CONFINED_MIXES
+        base, random = learner.weights_now(), torch.Generator().manual_seed(0)
+        learner.set_weights(start + torch.randn(start.shape, generator=random) for start in base)
+        changes = [end - start for start, end in zip(base, learner.adapted_weights(base), strict=True)]
+        return torch.cat([change.flatten() for change in changes])
+
+    expected = kept("fp32")
+    with pretend_gpu("T4") as card:
+        assert (kept("auto") - expected).norm() < 0.01 * expected.norm()
+    assert torch.float16 in card.product_types
 
 
 def test_fp16_keeps_gradients_that_are_too_small_for_it(setup):

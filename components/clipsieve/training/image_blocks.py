@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from clipsieve.features.stored import sample_embeddings
 from clipsieve.hardware import compute_dtype
 from clipsieve.methods.heads import Heads
-from clipsieve.training.confinement import Moments, confined, input_moments
+from clipsieve.training.confinement import Moments, confine, input_moments
 from clipsieve.training.heads import StoredTower, gathered_features
 from clipsieve.training.last_blocks import CacheBudget, CachingTower, freeze_before
 from clipsieve.training.learner import Batch, Learner, Tower
@@ -61,7 +61,7 @@ class ImageLearner(Learner):
         if (anchors := phase.sources.anchors) and anchors.features:
             self._anchor_rows = phase.rows["anchors"][anchors.features.shuffled(anchors.features.seed)]
             self._stored = sample_embeddings(anchors.features, len(self._anchor_rows), self.device)[0]
-        self._model, self._seed = phase.model.backbone, phase.recipe.seed
+        self._seed = phase.recipe.seed
         self._confines = len(self._anchor_rows) >= SAMPLED_IMAGES
         self.mixes = CONFINED_MIXES if self._confines else UNCONFINED_MIXES
 
@@ -71,14 +71,14 @@ class ImageLearner(Learner):
             return trained
         self.set_weights(base)
         domain = self._moments(np.random.default_rng(self._seed).permutation(len(self.weights)))
-        changes = [end - start for start, end in zip(base, trained, strict=True)]
-        kept = confined(self.parameters, changes, domain, self._moments(self._anchor_rows))
-        return [start + change for start, change in zip(base, kept, strict=True)]
+        changes = [end.sub_(start) for start, end in zip(base, trained, strict=True)]
+        confine(dict(zip(self.parameters, changes, strict=True)), domain, self._moments(self._anchor_rows))
+        return [change.add_(start) for start, change in zip(base, changes, strict=True)]
 
     def _moments(self, rows: np.ndarray) -> Moments:
         images, sample = self.towers[0], rows[:SAMPLED_IMAGES]
         pieces = np.array_split(sample, math.ceil(len(sample) / images.micro_batch_size))
-        return input_moments(self._model, lambda: [images(images.load(piece)) for piece in pieces])
+        return input_moments(lambda: [images(images.load(piece)) for piece in pieces])
 
     def _own_gradients(self, batch: Batch, recipe: Recipe) -> Tensor:
         images = self.towers[0]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from clipsieve.errors import UserError
+from clipsieve.hardware import send
 from clipsieve.training.learner import Learner, Tower
 from clipsieve.training.phase import Phase
 from clipsieve.training.towers import BackboneTower, Encode, backbone_learner, backbone_towers
@@ -57,7 +58,7 @@ class CachingTower:
 
     def __call__(self, loaded: Loaded) -> Tensor:
         tower, (rows, read_rows, inputs) = self._tower, loaded
-        inputs = inputs.to(tower.blank.device, non_blocking=True)
+        inputs = send(inputs, tower.blank.device)
         by_row, features = dict(zip(read_rows, inputs, strict=True)), []
         for start in range(0, len(rows), self._piece_size):
             piece = slice(start, start + self._piece_size)
