@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import torch.nn.functional as F
+from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -18,7 +19,7 @@ import toy
 from clipsieve.methods.token_merging import merge_tokens
 from clipsieve.settings.load import settings_from
 from clipsieve.stages import phases
-from clipsieve.training import image_blocks, merging, sources
+from clipsieve.training import image_blocks, merging, sources, text_head
 from clipsieve.training.interpolation import trade_off
 from clipsieve.training.loop import fit
 from clipsieve.training.scopes import SCOPES, settled
@@ -163,7 +164,10 @@ def test_with_few_far_images_the_change_is_kept_whole_and_the_mix_is_capped(setu
     assert learner.mixes[-1] == 0.7
 
 
-@pytest.mark.parametrize("vision", [{"layers": [1, 1, 1, 2], "width": 4}, {"timm_model_name": "test_resnet"}])
+@pytest.mark.parametrize(
+    "vision",
+    [{"layers": [1, 1, 1, 2], "width": 4}, {"timm_model_name": "test_resnet"}, {"timm_model_name": "test_convnext"}],
+)
 def test_a_tower_without_tokens_or_without_known_blocks_learns_too(train, tmp_path, vision):
     model = toy.write_model(tmp_path / "model", toy.MODELS["clip"] | {"vision_cfg": {"image_size": 32, **vision}})
     loss = train({"model.name": model, "train.steps": 12}).summary["phases"]["image blocks"]["loss"]
@@ -206,6 +210,21 @@ def test_the_first_fit_is_out_of_memory_before_the_second_loads_its_model(train,
     monkeypatch.setattr(phases, "load_split", alone)
     train({"train.data": "subset", "train.mix": None, "train.validation": 0.5})
     assert len(backbones) == 2
+
+
+def test_processes_need_not_take_turns_to_read_the_gathered_captions(train, monkeypatch):
+    locks, stored_towers = [], text_head.stored_towers
+
+    def with_no_lock_held(image, *arguments):
+        locks.extend(image.file.path.parent.glob("*lock"))
+        for lock in locks:
+            with FileLock(lock, timeout=0):
+                pass
+        return stored_towers(image, *arguments)
+
+    monkeypatch.setattr(text_head, "stored_towers", with_no_lock_held)
+    train()
+    assert locks
 
 
 def test_a_run_stopped_in_its_second_phase_resumes_to_the_same_weights(train, tmp_path, monkeypatch):

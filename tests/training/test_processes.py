@@ -7,6 +7,7 @@ import threading
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -40,11 +41,14 @@ def _loopback_only(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 
 
+@patch("clipsieve.stages.anchors.FAR", 0)
+@patch("clipsieve.training.merging.FEWEST_TOKENS", 6)
 def results(runs, group):
     """Raw gradients, which Adam would hide a wrong scale in, and then two steps' losses, for each model and loss."""
     found = []
     for values in runs:
         made = phases_of(Job(settings_from(values)), group, Path())[-1]
+        assert made.sources.anchors or not made.after
         for loss in ("infonce", "sigmoid"):
             recipe = replace(made.recipe, loss=loss, steps=2)
             for rows in BATCHES:
@@ -59,6 +63,8 @@ def results(runs, group):
 def test_two_processes_give_the_losses_and_gradients_of_one(settings, tiny_clip, tmp_path, monkeypatch):
     settings["train.micro_batch_size"] = 4
     runs = [settings, settings | {"model.name": tiny_clip, "train.scope": "last_blocks", "train.blocks": 1}]
+    two_colours = [pair for pair in toy.colour_pairs(64, first=1000) if "red" in pair[2] or "green" in pair[2]]
+    runs.append(settings | {"train.scope": "auto", "target.path": toy.write_shards(tmp_path / "target", two_colours)})
     for values in runs:
         clipsieve.run(values, until="select")
     for name, value in {"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"}.items():

@@ -58,16 +58,16 @@ def _refits(phases: list[Phase]) -> bool:
 
 def _train(phase: Phase, mix: float | None = None) -> Outcome:
     """Leaves the learner at the mix."""
-    # One process trains a head. Any others wait here, and then find its last checkpoint.
-    with nullcontext() if phase.scope.trains_backbone else FileLock(phase.scratch / "lock"):
-        learner, recipe = phase.learner, phase.recipe
-        learner.init_logit_bias(recipe)
-        base = learner.weights_now()
+    learner, recipe = phase.learner, phase.recipe
+    learner.init_logit_bias(recipe)
+    base = learner.weights_now()
 
-        def first_batch_loss() -> float:
-            return learner.loss(learner.load(next(recipe.batches(len(phase.weights)))), recipe)
+    def first_batch_loss() -> float:
+        return learner.loss(learner.load(next(recipe.batches(len(phase.weights)))), recipe)
 
-        before = first_batch_loss() if phase.scope.holds_text_head else None  # whose steps' losses are of noisy inputs
+    before = first_batch_loss() if phase.scope.holds_text_head else None  # whose steps' losses are of noisy inputs
+    # One process trains a head. Any others wait here, one behind the other, and then find its last checkpoint.
+    with nullcontext() if phase.scope.trains_backbone else FileLock(phase.scratch / "fit.lock"):
         history = fit(learner, recipe, Checkpoints(phase.scratch, phase.settings.checkpoint_minutes, phase.group), True)
     require_finite(after := first_batch_loss(), recipe.steps)
 

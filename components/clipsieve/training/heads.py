@@ -4,10 +4,12 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from filelock import FileLock
 from torch import Tensor
 
 from clipsieve.features.stored import ROWS_PER_GATHER, Features, hash64
@@ -90,29 +92,35 @@ def build_learner(phase: "Phase") -> Learner:
 
 def gathered_features(phase: "Phase") -> tuple[Gathered, Gathered]:
     """All features in two files, written once, as they enter the heads that learn."""
-    if not (whole := phase.scratch / "places.npy").is_file():
-        total = sum(map(len, phase.pairs.values()))
-        places, done = np.empty(total, row_type(total)), 0
-        with (
-            progress("gather features", total, "pairs") as advance,
-            (phase.scratch / "image.npy").open("wb") as images,
-            (phase.scratch / "text.npy").open("wb") as texts,
-        ):
-            for rows, features in _feature_chunks(phase):
-                for file, values in zip((images, texts), features, strict=True):
-                    if not done:
-                        header = {"descr": "<f4", "fortran_order": False, "shape": (total, values.shape[1])}
-                        np.lib.format.write_array_header_1_0(file, header)
-                    file.write(values.float().numpy().tobytes())
-                    file.flush()
-                places[rows] = np.arange(done, done := done + len(rows))
-                advance(len(rows))
-            for file in (images, texts):
-                os.fsync(file.fileno())
-        with replacing(whole) as draft, draft.open("wb") as file:
-            np.save(file, places)
-    places = np.load(whole)
+    places_file = phase.scratch / "places.npy"  # written last
+    with FileLock(phase.scratch / "gather.lock"):
+        if not places_file.is_file():
+            _gather(phase, places_file)
+    places = np.load(places_file)
     return Gathered(RowFile(phase.scratch, "image"), places), Gathered(RowFile(phase.scratch, "text"), places)
+
+
+def _gather(phase: "Phase", places_file: Path) -> None:
+    total = sum(map(len, phase.pairs.values()))
+    places, done = np.empty(total, row_type(total)), 0
+    with (
+        progress("gather features", total, "pairs") as advance,
+        (phase.scratch / "image.npy").open("wb") as images,
+        (phase.scratch / "text.npy").open("wb") as texts,
+    ):
+        for rows, features in _feature_chunks(phase):
+            for file, values in zip((images, texts), features, strict=True):
+                if not done:
+                    header = {"descr": "<f4", "fortran_order": False, "shape": (total, values.shape[1])}
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(values.float().numpy().tobytes())
+                file.flush()
+            places[rows] = np.arange(done, done := done + len(rows))
+            advance(len(rows))
+        for file in (images, texts):
+            os.fsync(file.fileno())
+    with replacing(places_file) as draft, draft.open("wb") as file:
+        np.save(file, places)
 
 
 def _feature_chunks(phase: "Phase") -> Iterator[tuple[np.ndarray, tuple[Tensor, Tensor]]]:
