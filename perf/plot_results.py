@@ -11,8 +11,9 @@ OURS, OTHERS = "#1f6fb2", "#6b6b6b"
 
 def table_rows() -> list[dict[str, str]]:
     section = (DOCS / "speed.md").read_text(encoding="utf-8").split("## From a pool to a model")[1].split("\n## ")[0]
-    header, _, *rows = (line.strip("| ").split(" | ") for line in section.splitlines() if line.startswith("|"))
-    return [dict(zip(header, row, strict=False)) for row in rows]
+    table = next(paragraph for paragraph in section.split("\n\n") if paragraph.startswith("|"))
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+    return [dict(zip(header, row, strict=True)) for row in rows]
 
 
 def main() -> None:
@@ -20,7 +21,7 @@ def main() -> None:
     axes = figure.subplots()
     for row in table_rows():
         name, score = row["Training"].replace("`", ""), float(row["Medical"])
-        minutes = int(re.sub(r"\D", "", row["Time"])) / 60
+        minutes = int(re.sub(r"\D", "", row["Time"]) or 0) / 60
         colour, side = OURS if name.startswith("the ") else OTHERS, "right" if minutes > 200 else "left"
         above = name == "the default" or not minutes
         axes.plot(minutes, score, "o", color=colour, markersize=8, clip_on=False)
