@@ -1,7 +1,7 @@
 """Stored embeddings in DataComp's layout: `N.parquet` with uids and captions, beside `N.npz` with the vectors."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, compress
@@ -13,7 +13,7 @@ import numpy as np
 from clipsieve.errors import UserError
 from clipsieve.io.arrays import array_headers, read_arrays
 from clipsieve.io.files import Digest, File
-from clipsieve.io.tables import ParquetTable, as_text
+from clipsieve.io.tables import ParquetTable, Row, as_text
 from clipsieve.readers.columns import common_columns, describe_columns
 from clipsieve.readers.fields import Columns, names_for
 from clipsieve.readers.formats.parquet import splits_in
@@ -29,6 +29,7 @@ HEADERS_FORMAT = 1
 # A shard costs as much to store and to check as a thousand pairs do, so among many files the small ones are joined.
 MANY_FILES = 64
 PAIRS_PER_SHARD, FILES_PER_SHARD = 4096, 128  # of joined files, on average; whichever is reached first
+FILES_JUDGED, ROWS_JUDGED = 64, 100_000  # of those with the same columns: a look at thousands would take a minute
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,19 @@ class _Header(NamedTuple):
     vectors: Sequence[str]
 
 
+class _Spread(ParquetTable):
+    """Tables from the first to the last, read as one. Alone, the first may hold just one split, or patients 0 and 1."""
+
+    def __init__(self, sizes: Mapping[File, int]) -> None:
+        files = [file for file, rows in sizes.items() if rows] or list(sizes)
+        count = np.clip(ROWS_JUDGED // max(1, *sizes.values()), 2, FILES_JUDGED)
+        self._files = [files[place] for place in np.unique(np.linspace(0, len(files) - 1, count, dtype=int))]
+        super().__init__(files[0])
+
+    def rows(self, columns: Sequence[str], groups: Sequence[int] | None = None) -> Iterator[Row]:
+        return chain.from_iterable(ParquetTable(file).rows(columns, groups) for file in self._files)
+
+
 def open_shards(listing: Listing) -> Found | None:
     """Checks all that the headers can show."""
     source, role, tables = listing.source, listing.role, listing.with_suffix(".parquet")
@@ -129,16 +143,13 @@ def open_shards(listing: Listing) -> Found | None:
         )
     by_address, left_out, files = {file.address: file for file in listing.files}, Counter[str](), []
     pairs = [(file, _arrays_beside(file, by_address, role)) for file in tables]
-    layouts: dict[tuple[str, ...], Columns] = {}  # a look at the values of thousands of tables would take a minute
-    described = []
-    for (file, arrays), header in zip(pairs, _headers(pairs, listing), strict=True):
-        if (names := tuple(header.columns)) not in layouts:
-            # The vectors stand for the captions, so these are taken as they are named and as they are written.
-            table = ParquetTable(file)
-            caption = table.require("caption", *names_for("caption", source), setting=f"{role}.caption_column")
-            layouts[names] = replace(common_columns(table, source, role), caption=caption, name=None)
-            described.append(describe_columns(table, layouts[names]))
-        columns, rows = layouts[names], header.rows
+    headers, alike = _headers(pairs, listing), defaultdict[tuple[str, ...], dict[File, int]](dict)
+    for file, header in zip(tables, headers, strict=True):
+        alike[tuple(header.columns)][file] = header.rows
+    judged = {names: _Spread(sizes) for names, sizes in alike.items()}
+    layouts = {names: _columns(table, listing) for names, table in judged.items()}
+    for (file, arrays), header in zip(pairs, headers, strict=True):
+        columns, rows = layouts[tuple(header.columns)], header.rows
         found = list(splits_in(ParquetTable(file), columns.split)) if columns.split else []
         splits = SplitFilter(source, role, found, left_out)
         if (size := rows - sum(not splits.keeps(split) for split in found)) or not rows:
@@ -146,7 +157,15 @@ def open_shards(listing: Listing) -> Found | None:
             files.append(StoredFile(file, arrays, rows, size, columns, header.vectors, wanted))
     report_left_out(left_out, role, source.path or "", "rows", kept=bool(files))
     runs = _in_runs(files) if len(files) > MANY_FILES else ([file] for file in files)
+    described = [describe_columns(table, layouts[names]) for names, table in judged.items()]
     return Found("stored embeddings", [StoredShard(tuple(run), source) for run in runs], columns=described)
+
+
+def _columns(table: ParquetTable, listing: Listing) -> Columns:
+    """The vectors stand for the captions, so these are taken as they are named and as they are written."""
+    source, role = listing.source, listing.role
+    caption = table.require("caption", *names_for("caption", source), setting=f"{role}.caption_column")
+    return replace(common_columns(table, source, role), caption=caption, name=None)
 
 
 def _arrays_beside(table: File, by_address: dict[str, File], role: str) -> File:
