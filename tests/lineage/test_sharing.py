@@ -86,7 +86,7 @@ def test_a_version_with_hashed_uids_still_finds_its_pairs(patients, command):
     chosen = read_subset(clipsieve.run(patients, until="version")["select"].path)["uid"].to_pylist()
     stored = read_subset(Path("repository/subsets/colours/data"))["uid"].to_pylist()
     assert not set(stored) & set(chosen)
-    assert (datacomp_uids(stored) == datacomp_uids(chosen)).all()
+    assert sorted(datacomp_uids(stored).tolist()) == sorted(datacomp_uids(chosen).tolist())
     assert command("subset", "export", "colours", "-o", "shards", settings=patients).status == 0
     exported = command("inspect", "shards", "--list").out.splitlines()
     assert {json.loads(line)["uid"] for line in exported} == set(chosen)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -222,6 +223,17 @@ def test_a_diff_in_small_tables_is_the_same(versioned_run, command, monkeypatch)
     pairs = json.loads(outputs[0][1])["pairs"]
     assert len(pairs) > 20 and f"and {len(pairs) - 20} more" in outputs[0][0]
     assert all(pair["caption"] and pair["origin"] and pair["reason"] for pair in pairs)
+
+    # A colleague may only read the workdir.
+    subsets, make, access = Path(versioned_run["workdir"], "subsets").resolve(), os.mkdir, os.access
+
+    def mkdir(path, *more, **options):
+        assert Path(path).parent != subsets
+        make(path, *more, **options)
+
+    monkeypatch.setattr(os, "mkdir", mkdir)
+    monkeypatch.setattr(os, "access", lambda path, *more, **options: path != subsets and access(path, *more, **options))
+    assert command("subset", *options, settings=versioned_run).out == outputs[0][0]
 
 
 def test_export_writes_exactly_the_subset_or_nothing(versioned_run, command, tmp_path):

@@ -26,12 +26,13 @@ def write_subset(out: Path, pool: "Features", rows: np.ndarray, scores: np.ndarr
 
     def tables() -> Iterator[pa.Table]:
         for part, uids in zip(parts, pool.uids_in_turn(rows[part] for part in parts), strict=True):
-            members[part], ranks = _halves(uids.to_pylist()), part.start + np.arange(len(uids))
+            members[part], ranks = datacomp_uids(uids.to_pylist()), part.start + np.arange(len(uids))
             columns = {"uid": uids.cast(pa.string()), "rank": ranks, "score": scores[part], "weight": weights[part]}
             yield pa.table(columns, metadata={"clipsieve.format": str(SUBSET_FORMAT)})
 
     write_tables(out / "subset.parquet", tables())
-    np.save(out / "subset.npy", members := _sorted(members))
+    members = members[np.lexsort((members["f1"], members["f0"]))]
+    np.save(out / "subset.npy", members)
     return hashlib.sha256(members.view(np.uint8).data).hexdigest()[:24]
 
 
@@ -52,17 +53,9 @@ def find_rows(features: "Features", uids: pa.Array | pa.ChunkedArray) -> np.ndar
 
 
 def datacomp_uids(uids: Iterable[str]) -> np.ndarray:
-    """Sorted pairs of 64-bit halves. A uid that is not 32 hex digits stands as the first half of its SHA-256."""
-    return _sorted(_halves(uids))
-
-
-def _halves(uids: Iterable[str]) -> np.ndarray:
+    """Pairs of 64-bit halves. A uid that is not 32 hex digits stands as the first half of its SHA-256."""
     packed = b"".join(
         bytes.fromhex(uid) if re.fullmatch("[0-9a-fA-F]{32}", uid) else hashlib.sha256(uid.encode()).digest()[:16]
         for uid in uids
     )
     return np.frombuffer(packed, ">u8,>u8").astype("u8,u8")
-
-
-def _sorted(halves: np.ndarray) -> np.ndarray:
-    return halves[np.lexsort((halves["f1"], halves["f0"]))]

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from clipsieve.errors import ServiceError
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
@@ -106,7 +108,13 @@ def spilling(near: Path | None) -> Iterator[Engine]:
         duckdb.connect(config=ENGINE | {"temp_directory": folder}) as connection,
     ):
         connection.execute("SET enable_progress_bar = false")
-        yield Engine(connection)
+        try:
+            yield Engine(connection)
+        except (duckdb.Error, OSError) as error:
+            if "max_temp_directory_size" not in str(error):  # its name for the disk's free space
+                raise
+            advice = "free some, as with `clipsieve gc`"
+            raise ServiceError(f"there is no space left to sort in {Path(folder).parent}; {advice}") from None
 
 
 def sorted_tables(tables: Tables, by: str, near: Path) -> Iterator[pa.Table]:

@@ -1,5 +1,6 @@
 """How two versions of a subset differ, pair by pair, and why. No table of pairs is ever held whole."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -111,9 +112,9 @@ class Diff:
 
 @contextmanager
 def compared(first: Side, second: Side) -> Iterator[Diff]:
-    """Names of files that do not fit in memory stay in the workdir."""
-    at_home = [side.private.parent for side in (first, second) if side.private.is_dir()]
-    with spilling(at_home[0] if at_home else None) as engine:
+    """What does not fit in memory goes to the workdir, unless that knows neither version or may only be read."""
+    homes = (side.private.parent for side in (first, second) if side.private.is_dir())
+    with spilling(next((home for home in homes if os.access(home, os.W_OK)), None)) as engine:
         yield Diff(engine, first, second)
 
 
