@@ -1,6 +1,7 @@
 """What only a large pool needs, on a small one: tables in pieces, uids on disk, and passes that pods share."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,14 @@ from hypothesis import strategies as st
 
 import clipsieve
 import toy
+from clipsieve.errors import ServiceError
 from clipsieve.features import copies, uids
 from clipsieve.features.uids import ABSENT, UidFile
 from clipsieve.io import large_tables
 from clipsieve.io.rows import read_rows, row_file
 from clipsieve.methods import copies as hashing
 from clipsieve.readers.formats import stored
-from clipsieve.selection import cover, hygiene
+from clipsieve.selection import choose, cover, hygiene
 from clipsieve.settings.load import load_settings
 from clipsieve.stages.job import DEFINITIONS, Job
 from clipsieve.stages.pairs import pairs_of
@@ -95,6 +97,49 @@ def test_parts_leave_the_stage_nothing_to_read(faulty_run, monkeypatch, method):
         assert DEFINITIONS["select"].pieces(Job(load_settings(None, faulty_run | other))) == 0
 
 
+def test_parts_that_run_at_once_share_every_pass(faulty_run, monkeypatch):
+    faulty_run |= {"score.methods": [], "hygiene.target_holdout": 0.2}
+    monkeypatch.setattr(cover, "PAIRS_PER_REGION", 50)
+    alone, passes, share = clipsieve.run(faulty_run, until="select"), [], crew.Crew.map
+    shrink(monkeypatch)
+    monkeypatch.setattr(crew.Crew, "map", lambda *given: passes.append(len(given[2])) or share(*given))
+    faulty_run |= {"workdir": "shared"}
+    for before, stage in (("embed", "hygiene"), ("hygiene", "select")):
+        clipsieve.run(faulty_run, until=before)
+        passes.clear()
+        with ThreadPoolExecutor(3) as pods:
+            parts = [pods.submit(run_part, Job(load_settings(None, faulty_run)), stage, part, 3) for part in range(3)]
+        assert [part.result() for part in parts] == [None] * 3
+    assert min(passes) >= 3  # of select: no part waits while another does a whole region
+    pieces = set(Path("shared/artifacts/piece").iterdir())
+    assert_same_tables(alone, clipsieve.run(faulty_run, until="select"))
+    assert set(Path("shared/artifacts/piece").iterdir()) == pieces
+
+
+def test_a_part_does_nothing_that_would_be_lost(stored_run, monkeypatch):
+    clipsieve.run(stored_run, until="score")
+    monkeypatch.delattr(hygiene, "judge_pairs")
+    monkeypatch.delattr(choose, "choose")
+    for stage in ("hygiene", "select"):
+        run_part(Job(load_settings(None, stored_run)), stage, 0, 2)
+    shrink(monkeypatch)
+    run_part(Job(load_settings(None, stored_run | {"select.method": "random"})), "select", 0, 2)
+    assert not Path(stored_run["workdir"], "artifacts", "piece").exists()
+
+
+@pytest.mark.parametrize("per_file", [300, 20, 2])
+def test_splits_and_patients_are_found_however_the_files_are_cut(stored_run, tmp_path, per_file):
+    names, image, text = toy.clustered_embeddings(300, 1)
+    pool = toy.write_embeddings(tmp_path / "cut", names, image, text, per_file)
+    table = pa.table({"uid": names, "text": names, "patient": np.arange(300) // 10, "use": [""] * 240 + ["test"] * 60})
+    for number, file in enumerate(sorted(Path(pool).glob("*.parquet"))):
+        pq.write_table(table.slice(number * per_file, per_file), file)
+    shards = Job(load_settings(None, stored_run | {"pool.path": pool})).shards("pool")
+    pairs = [pair for shard in shards for pair in shard.read()]
+    assert [pair.uid for pair in pairs] == names[:240]
+    assert len({pair.group for pair in pairs}) == 24
+
+
 def test_many_small_files_are_joined_and_leave_no_trace(stored_run, tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "FILES_PER_SHARD", 8)
     names, image, text = toy.clustered_embeddings(300, 1)
@@ -132,6 +177,15 @@ def test_a_part_begins_with_its_own_pieces_and_none_is_done_twice(tmp_path):
     assert done[:2] == [1, 4] and Counter(done) == Counter(range(7))
 
 
+def test_parts_do_not_queue_for_the_pieces_of_those_that_never_came(tmp_path):
+    def first_of_others(part):
+        done, pieces = [], [(np.array([number]),) for number in range(32)]
+        crew.Crew(Store(tmp_path), str(part), part, 8).map(lambda it: done.append(it[0]) or [it], pieces)
+        return next(number for number in done if number % 8 > 3)
+
+    assert len(set(map(first_of_others, range(4)))) > 2
+
+
 @QUICK
 @given(st.sets(TEXTS, min_size=1), st.lists(TEXTS), st.lists(st.integers(0, 99)), st.integers(1, 9))
 def test_uids_on_disk_behave_as_a_list(tmp_path_factory, known, wanted, rows, group):
@@ -152,6 +206,10 @@ def test_a_sort_that_spills_is_arrows_and_leaves_nothing(tmp_path, monkeypatch):
     first = next(tables)
     assert list(tmp_path.glob("*/*"))
     assert pa.concat_tables([first, *tables]).cast(table.schema).equals(table.sort_by("uid"))
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setitem(large_tables.ENGINE, "max_temp_directory_size", "1MB")  # as on a full disk
+    with pytest.raises(ServiceError, match="no space left to sort in"):
+        list(large_tables.sorted_tables(map(pa.table, table.to_batches(1000)), "uid", tmp_path))
     assert not list(tmp_path.iterdir())
 
 

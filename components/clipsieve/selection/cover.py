@@ -1,8 +1,10 @@
 """The selectors that weigh pairs against each other, on a pool of any size: coverage, k-center and herding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +29,14 @@ CANDIDATES_PER_PICK = 8
 # number, just so fast that all together never take longer than MANY_PICKS would in the smallest cells.
 CELL, SMALL_CELL, MANY_PICKS = 1024, 256, 8192
 PAIRS_PER_PART = 8192  # likewise for k-center and herding
+
+
+class _Task(NamedTuple):
+    """Each part adds its share of the budget to its earlier pairs, by `pick`, and the parts take turns."""
+
+    parts: list[np.ndarray]
+    budget: int
+    pick: Callable[..., np.ndarray]
 
 
 def cover(candidates: Candidates) -> Picks:
@@ -98,14 +108,16 @@ def _learn_regions(
     limits = np.maximum(CANDIDATES_PER_PICK * planned, cell_size)
     offered = [rows[earlier[rows] | (np.arange(len(rows)) < most)] for rows, most in zip(members, limits, strict=True)]
     counts = coverage.quotas(shares, _taken_and_free(offered, earlier)[1], wanted, taken)
-    picks = [reached[:0]]
+    tasks, picks = [], [reached[:0]]
+    for region in np.flatnonzero(counts):
+        closest = np.sort(offered[region])
+        cells = np.array_split(closest[pool.only(closest).shuffled(pool.seed)], -(-len(closest) // cell_size))
+        pick = partial(coverage.pick, target_texts=target[1][region_of == region])
+        tasks.append(_Task(cells, int(counts[region]), pick))
     with progress("select", int(counts.sum()), "pairs") as advance:
-        for region in np.flatnonzero(counts):
-            closest, count = np.sort(offered[region]), int(counts[region])
-            cells = np.array_split(closest[pool.only(closest).shuffled(pool.seed)], -(-len(closest) // cell_size))
-            pick = partial(coverage.pick, target_texts=target[1][region_of == region])
-            picks.append(_pick_by_part(pool, cells, earlier, count, pick, crew.on(["region", int(region)])))
-            advance(count)
+        for rows in _pick_by_part(pool, tasks, earlier, crew.on("regions")):
+            picks.append(rows)
+            advance(len(rows))
     return np.concatenate(picks)[coverage.in_turns(shares, counts, taken)]
 
 
@@ -124,7 +136,8 @@ def _by_coreset(coreset: Callable[..., Tensor], candidates: Candidates) -> Picks
 
     pool, earlier = candidates.pool.only(candidates.rows), candidates.are_earlier()
     parts, scores = pool.batch_rows(PAIRS_PER_PART, pool.seed), np.zeros(len(pool))
-    new = _pick_by_part(pool, parts, earlier, candidates.count - len(candidates.earlier), pick, candidates.crew)
+    task = _Task(parts, candidates.count - len(candidates.earlier), pick)
+    (new,) = _pick_by_part(pool, [task], earlier, candidates.crew)
     rows = np.concatenate([np.flatnonzero(earlier), new])
     scores[rows] = (1 - np.arange(len(rows)) / (candidates.count - candidates.spare)).clip(min=0)
     return Picks.among(candidates, rows, scores)
@@ -134,30 +147,27 @@ by_k_center = partial(_by_coreset, k_center)
 by_herding = partial(_by_coreset, herding)
 
 
-def _pick_by_part(
-    pool: Features,
-    parts: list[np.ndarray],
-    earlier: np.ndarray,
-    budget: int,
-    pick: Callable[..., np.ndarray],
-    crew: Crew,
-) -> np.ndarray:
-    """Each part adds its share of the budget to its `earlier` pairs, by `pick`, and the parts take turns."""
+def _pick_by_part(pool: Features, tasks: Sequence[_Task], earlier: np.ndarray, crew: Crew) -> Iterator[np.ndarray]:
+    """The new picks of each task. All are one pass, since a task is often a single piece, which pods cannot share."""
 
-    def pick_among(counts: np.ndarray, *parts: np.ndarray) -> Arrays:
-        picks = [parts[0][:0]]
+    def pick_among(number: np.ndarray, counts: np.ndarray, *parts: np.ndarray) -> Arrays:
+        pick, picks = tasks[int(number)].pick, [parts[0][:0]]
         for part, pairs, count in zip(parts, unit_embeddings(pool, parts, best_device()), counts, strict=True):
             if count:
                 first = np.flatnonzero(earlier[part]).tolist()
                 picks.append(part[pick(pairs, count=len(first) + int(count), taken=first)[len(first) :]])
         return [np.concatenate(picks)]
 
-    taken, free = _taken_and_free(parts, earlier)
-    counts = coverage.quotas(taken + free, free, budget, taken)
-    numbers = np.array_split(np.arange(len(parts)), min(len(parts), pieces_for(sum(map(len, parts)))))
-    pieces = [(counts[some], *(parts[number] for number in some)) for some in numbers]
-    picks = np.concatenate([rows for (rows,) in crew.map(pick_among, pieces)])
-    return picks[coverage.in_turns(taken + free, counts, taken)]
+    pieces, turns = [], []
+    for number, (parts, budget, _) in enumerate(tasks):
+        taken, free = _taken_and_free(parts, earlier)
+        counts = coverage.quotas(taken + free, free, budget, taken)
+        runs = np.array_split(np.arange(len(parts)), min(len(parts), pieces_for(sum(map(len, parts)))))
+        pieces.append([(np.array(number), counts[run], *(parts[place] for place in run)) for run in runs])
+        turns.append(coverage.in_turns(taken + free, counts, taken))
+    picked = crew.map(pick_among, list(chain.from_iterable(pieces)))
+    for its_pieces, its_turns in zip(pieces, turns, strict=True):
+        yield np.concatenate([rows for (rows,) in islice(picked, len(its_pieces))])[its_turns]
 
 
 def _taken_and_free(groups: list[np.ndarray], earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

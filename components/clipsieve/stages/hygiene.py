@@ -10,8 +10,9 @@ from clipsieve.readers.benchmarks.named import named_benchmarks
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.embed import group_hashes
 from clipsieve.stages.model import model_features
-from clipsieve.stages.sharing import crew_of, pool_pieces
+from clipsieve.stages.sharing import crew_of, in_parts, pool_pieces
 from clipsieve.store.artifacts import Summary
+from clipsieve.store.crew import Crew
 
 if TYPE_CHECKING:
     from clipsieve.features.stored import Features
@@ -58,7 +59,7 @@ def key(job: "Job") -> object:
 
 
 def run(job: "Job", out: Path) -> Summary:
-    verdicts = run_part(job, 0, 1)
+    verdicts = _judge(job, crew_of(job, "hygiene"))
     counts: Summary = {role: verdicts[role].write(out) for role in job.roles}
     lines = (
         f"{role}: " + ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts[role].items())
@@ -67,7 +68,7 @@ def run(job: "Job", out: Path) -> Summary:
     return counts | {"headline": "\n".join(lines)}
 
 
-def run_part(job: "Job", part: int, parts: int) -> "dict[str, Verdicts]":
+def _judge(job: "Job", crew: Crew) -> "dict[str, Verdicts]":
     from clipsieve.selection.hygiene import judge_pairs
 
     tests = {}
@@ -77,7 +78,7 @@ def run_part(job: "Job", part: int, parts: int) -> "dict[str, Verdicts]":
             tests[benchmark.name] = model.heads.embed_image(model.images(benchmark)).half(), model.thumbnails(benchmark)
     features = [job.features(role) for role in job.roles]
     patients = _patients(job, features) if _checks_groups(job) else None
-    return judge_pairs(features, tests, job.settings.hygiene, patients, crew_of(job, "hygiene", part, parts))
+    return judge_pairs(features, tests, job.settings.hygiene, patients, crew)
 
 
 def _patients(job: "Job", features: "list[Features]") -> "Patients | None":
@@ -104,4 +105,6 @@ def _checks_benchmarks(job: "Job") -> bool:
     return job.settings.hygiene.test_copies and job.is_on("evaluate")
 
 
-DEFINITION = Definition(revision=3, is_on=is_on, check=check, key=key, run=run, run_part=run_part, pieces=pool_pieces)
+DEFINITION = Definition(
+    revision=3, is_on=is_on, check=check, key=key, run=run, run_part=in_parts("hygiene", _judge), pieces=pool_pieces
+)

@@ -11,7 +11,7 @@ from clipsieve.selection.selectors import scores_read, selector_of, settings_in_
 from clipsieve.settings.curation import Select
 from clipsieve.stages.definition import Definition
 from clipsieve.stages.earlier import earlier_identity, earlier_rows, was_decided_on
-from clipsieve.stages.sharing import crew_of, pool_pieces
+from clipsieve.stages.sharing import crew_of, in_parts, pool_pieces
 from clipsieve.store.artifacts import Summary
 from clipsieve.store.crew import ALONE, Crew
 
@@ -68,9 +68,9 @@ def pieces(job: "Job") -> int:
     return pool_pieces(job) if selector_of(job.settings.select).shares_work and not job.find("select") else 0
 
 
-def run_part(job: "Job", part: int, parts: int) -> None:
-    given = _given(job, job.features("pool"))[0]
-    _choose(job, given, job.settings.select, job.settings.seed, crew_of(job, "select", part, parts))
+def _shared_work(job: "Job", crew: Crew) -> None:
+    if selector_of(select := job.settings.select).shares_work:
+        _choose(job, _given(job, job.features("pool"))[0], select, job.settings.seed, crew)
 
 
 def run(job: "Job", out: Path) -> Summary:
@@ -198,4 +198,6 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
 
 
-DEFINITION = Definition(revision=7, unread=unread, check=check, key=key, run=run, run_part=run_part, pieces=pieces)
+DEFINITION = Definition(
+    revision=7, unread=unread, check=check, key=key, run=run, run_part=in_parts("select", _shared_work), pieces=pieces
+)

@@ -5,6 +5,7 @@ store's locks keep a piece from being done twice, so it does not matter how many
 """
 
 import hashlib
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,7 +35,8 @@ class Crew:
         if self.store is None:
             return (work(*piece) for piece in pieces)
         if self.parts > 1:
-            for piece in (*pieces[self.part :: self.parts], *reversed(pieces)):  # the others start from the front
+            # In one order for all, the parts would queue for each missing piece, and only one would be at work.
+            for piece in (*pieces[self.part :: self.parts], *random.Random(self.part).sample(pieces, len(pieces))):
                 self._stored(work, piece)
         return (_load(self._stored(work, piece)) for piece in pieces)
 
