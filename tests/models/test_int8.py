@@ -100,9 +100,13 @@ def test_stored_features_of_another_precision_are_not_used(tmp_path, tiny_clip):
 
 
 def test_what_it_needs_is_named(tiny_clip, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(UserError, match='"onnx" extra'):
-        patch.setattr(encoder_module, "find_spec", lambda name: None)
+    monkeypatch.setattr(encoder_module, "find_spec", lambda name: None)
+    with pytest.raises(UserError, match='"onnx" extra'):
         Encoder(folder_of(tiny_clip), "int8")
+
+
+def test_beside_a_gpu_it_gives_the_same_features_and_warns(tiny_clip, monkeypatch, caplog):
+    expected = Encoder(folder_of(tiny_clip), "int8").captions(["a red patch"])
     monkeypatch.setattr(encoder_module, "best_device", lambda: torch.device("cuda", 0))
-    with pytest.raises(UserError, match="is for CPUs"):
-        Encoder(folder_of(tiny_clip), "int8")
+    assert torch.equal(Encoder(folder_of(tiny_clip), "int8").captions(["a red patch"]), expected)
+    assert "GPU idle" in caplog.text

@@ -34,9 +34,8 @@ class Encoder:
     def __init__(
         self, folder: Path, precision: str = "auto", batch_size: int | None = None, long_captions: LongCaptions = "cut"
     ) -> None:
-        self.device = best_device()
-        if in_int8 := precision == "int8":
-            _check_int8(self.device)
+        in_int8 = precision == "int8"
+        self.device = _device_for_int8() if in_int8 else best_device()
         model = load_split(folder)
         self.dtype = compute_dtype(precision, self.device)
         self.batch_size = batch_size or _usual_batch_size(self.device, in_int8)
@@ -121,11 +120,13 @@ class Encoder:
         return torch.cat([batch, batch[:1].expand(missing, *batch.shape[1:])]) if missing else batch
 
 
-def _check_int8(device: torch.device) -> None:
-    if device.type != "cpu":
-        raise UserError("embed.precision=int8 is for CPUs, and this machine has a GPU; set embed.precision=auto")
+def _device_for_int8() -> torch.device:
+    """A GPU is no reason to refuse: a pool that CPUs have embedded may be trained on with one, in the same workdir."""
+    if best_device().type != "cpu":
+        log.warning("embed.precision=int8 leaves this machine's GPU idle while it embeds; `auto` would use it")
     if not all(map(find_spec, ("onnx", "onnxruntime"))):
         raise UserError('embed.precision=int8 needs onnx and onnxruntime; install the "onnx" extra')
+    return torch.device("cpu")
 
 
 def _usual_batch_size(device: torch.device, in_int8: bool) -> int:
