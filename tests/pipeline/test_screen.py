@@ -136,13 +136,25 @@ def test_reach_is_measured_against_the_average_of_the_whole_pool(screened):
     assert (part.only(np.arange(5)).unscreened_mean() - true).norm() < (plain - true).norm() / 2
 
 
-def test_an_earlier_subset_stays_and_a_decision_on_a_screened_pair_is_reported(screened, tmp_path):
+def test_an_earlier_subset_stays(screened, tmp_path):
     far = [pair["uid"] for pair in skipped(clipsieve.run(screened, until="embed"))][:3]
     (tmp_path / "earlier.csv").write_text("\n".join(["uid", *far]))
     assert picks(screened | {"select.extend": "earlier.csv"})[:3] == far
-    (tmp_path / "decisions.csv").write_text(f"uid,action\n{far[0]},keep\n")
-    results = clipsieve.run(screened | {"select.decisions": "decisions.csv"}, until="select")
-    assert results["embed"].cached and f"a screened pair: {far[0]}" in results["select"].summary["headline"]
+
+
+def test_a_decision_brings_its_pair_through_the_screen_and_moves_no_other(screened, embedded, tmp_path):
+    before, far = picks(screened), [pair["uid"] for pair in skipped(clipsieve.run(screened, until="embed"))][:3]
+    decided, file = screened | {"select.decisions": "decisions.csv"}, tmp_path / "decisions.csv"
+    file.write_text(f"uid,action\n{before[0]},keep\n")
+    assert clipsieve.run(decided, until="select")["hygiene"].cached
+
+    embedded.clear()
+    file.write_text(f"uid,action,caption\n{far[0]},keep,\n{far[1]},caption,a rash\n{far[2]},drop,\nnobody,keep,\n")
+    table = {pair["uid"]: pair for pair in clipsieve.pairs(decided).to_pylist()}  # with no run in between
+    assert [table[uid]["reason"] for uid in far] == ["kept_by_decision", "budget", "dropped_by_decision"]
+    assert table[far[1]]["caption"] == "a rash" and table[far[1]]["score"] is None
+    assert embedded == Counter(far) and picks(decided) == [*before, far[0]]
+    assert clipsieve.run(decided, until="select")["select"].summary["decisions"]["unknown"] == 1
 
 
 def test_far_pairs_are_added_until_training_has_its_anchors(screened, monkeypatch):

@@ -12,8 +12,10 @@ from functools import cached_property
 from clipsieve.store.artifacts import Artifact, Store, key_of
 
 CENSUS_FORMAT = 1
-SCREEN_FORMAT = 2  # raise it whenever the same inputs give another screen
+SCREEN_FORMAT = 3  # raise it whenever the same inputs give another screen
 SCREENED = "screened"  # the reason of a pair whose image was not embedded
+LET_THROUGH_FILE = "let_through.npy"  # the hashes of the pairs that passed only because a setting names them
+LAST_STEP = "last"  # of learning a screen
 SHARED_DIGITS = 12
 SAMPLE_SHARE, SMALLEST_SAMPLE, LARGEST_SAMPLE = 0.05, 400, 32768
 

@@ -23,7 +23,7 @@ from torch import Tensor
 from clipsieve.errors import UserError
 from clipsieve.features.groups import NO_GROUP, groups_file
 from clipsieve.features.index import SKIPPED_SCHEMA
-from clipsieve.features.screened import Screening, screened_key
+from clipsieve.features.screened import LET_THROUGH_FILE, Screening, screened_key
 from clipsieve.features.uids import ABSENT, TEXT, UidFile
 from clipsieve.io.large_tables import read_tables, row_slices
 from clipsieve.io.rows import read_rows, row_file
@@ -102,6 +102,12 @@ class Features:
     def census(self) -> "Features":
         """Every readable pair of a whole pool, with the screened ones. Ask it for no features or thumbnails."""
         return Features(self._store, self.screening.census, self.role, self.seed, None) if self.screening else self
+
+    def let_through(self) -> np.ndarray:
+        """The rows that a screen passed only because they are decided on, or of the earlier subset."""
+        if not self.screening:
+            return np.empty(0, int)
+        return np.flatnonzero(np.isin(self.hashes, np.load(self._embed / LET_THROUGH_FILE)))
 
     def unscreened_mean(self) -> Tensor | None:
         """Of a screened pool: the mean unit image and text, side by side, that it would have had without the screen."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from clipsieve.errors import UserError
 from clipsieve.progress import log
 from clipsieve.stages.earlier import was_decided_on
+from clipsieve.stages.embed import learning_key
 from clipsieve.stages.job import Job
 from clipsieve.stages.runner import check
 from clipsieve.store.artifacts import MARKER, Artifact, key_of
@@ -34,11 +35,10 @@ def refreshed(job: Job) -> Job | None:
     if earlier := _last_subset(job, runs):
         log.info("extending the subset %s", earlier)
         select = job.settings.select.model_copy(update={"extend": earlier})
-        extended = Job(job.settings.model_copy(update={"select": select}))
-        if extended.key("embed") != job.key("embed"):
-            (mark := _same_pairs_mark(job, extended.key("embed"))).parent.mkdir(mode=0o700, exist_ok=True)
-            mark.touch()
-        job = extended
+        job = Job(job.settings.model_copy(update={"select": select}))
+    if job.settings.embed.screen:
+        (mark := _same_pairs_mark(job, job.key("embed"))).parent.mkdir(mode=0o700, exist_ok=True)
+        mark.touch()
     if not job.settings.select.decisions and was_decided_on(job):  # nobody is there to read a warning
         raise UserError(
             f"the subset {job.settings.select.extend} was made with decisions; set select.decisions in the settings, "
@@ -48,8 +48,8 @@ def refreshed(job: Job) -> Job | None:
 
 
 def _same_pairs_mark(job: Job, embed_key: str) -> Path:
-    """Says that this key is of the job's pairs too: behind a screen, the key also follows the subset that grows."""
-    return job.store.workdir / "plans" / f"{key_of(job.key('embed'), embed_key)}.same"
+    """Says that this key is of the job's pairs too: behind a screen, it also follows the subset and the decisions."""
+    return job.store.workdir / "plans" / f"{key_of(learning_key(job), embed_key)}.same"
 
 
 def _runs_of_last_model(job: Job) -> list[Stages]:

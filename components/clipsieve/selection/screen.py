@@ -104,6 +104,17 @@ def last_look(pool: Features, size: int, lessons: Lessons, named: np.ndarray, fr
     return Screen(np.union1d(lessons.hashes, named), weights, min(FAIR_CHANCE, float(least)))
 
 
+def turned_down(screen: Screen, pairs: Features) -> np.ndarray:
+    """The hashes of those that do not pass."""
+
+    def passed(row_blocks: list[np.ndarray]) -> Iterator[np.ndarray]:
+        hashes = pairs.hashes
+        for rows in row_blocks:
+            yield screen.passes(pa.table({"hash": hashes[rows], "caption": pairs.column("caption", rows)}))
+
+    return pairs.hashes[~for_each_row(pairs, passed, ALONE)] if len(pairs) else pairs.hashes
+
+
 def estimate_missed(screen: Screen, lessons: Lessons, sample: Screen, pool: int) -> dict[str, int]:
     """How many of the pool's pairs are near, and how many of those do not pass, by the random sample."""
     rows = np.flatnonzero(np.isin(lessons.hashes, sample.named))

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from clipsieve.errors import UserError
 from clipsieve.features.groups import NO_GROUP, ShardGroups, groups_file, numbered
 from clipsieve.features.index import main_causes, require_readable
-from clipsieve.features.screened import SCREEN_FORMAT, SCREENED
+from clipsieve.features.screened import LAST_STEP, SCREEN_FORMAT, SCREENED
 from clipsieve.progress import log
 from clipsieve.readers.pairs import Shard
 from clipsieve.settings.inputs import NO_COLUMN, Role
@@ -19,7 +19,7 @@ from clipsieve.stages.definition import Definition
 from clipsieve.stages.earlier import earlier_identity
 from clipsieve.stages.model import lazy_encoder, require_same_space
 from clipsieve.stages.shards import embed_shards, in_order, index_shards, not_yet_stored, write_keys_and_heads
-from clipsieve.store.artifacts import Artifact, Summary
+from clipsieve.store.artifacts import Artifact, Summary, key_of
 
 if TYPE_CHECKING:
     from clipsieve.models.encoder import Encoder
@@ -54,6 +54,20 @@ def _check_screen(job: "Job") -> None:
 
 
 def key(job: "Job") -> object:
+    named = [earlier_identity(job), key_of(sorted(job.decisions()))] if job.settings.embed.screen else []
+    return *_key_of_inputs(job), *named
+
+
+def learning_key(job: "Job") -> str:
+    """Of all that a screen is learned from. The pairs that are then let through by name have no say in it."""
+    return key_of(*_key_of_inputs(job))
+
+
+def has_learned_screen(job: "Job") -> bool:
+    return job.store.find("screen", key_of(LAST_STEP, learning_key(job))) is not None
+
+
+def _key_of_inputs(job: "Job") -> tuple[object, ...]:
     shards = {role: sorted(job.feature_key(shard) for shard in job.shards(role)) for role in job.roles}
     model = job.model_identity() if job.embed_needs_model else None
     groupings = [sorted((job.feature_key(it), it.grouping()) for it in job.shards(role)) for role in job.roles]
@@ -73,8 +87,7 @@ def _screen_key(job: "Job") -> list[object]:
     settings = job.settings
     if not settings.embed.screen:
         return []
-    passed = settings.select.fraction, earlier_identity(job)
-    return [SCREEN_FORMAT, settings.embed.screen_sample, settings.seed, job.names_key(), passed]
+    return [SCREEN_FORMAT, settings.embed.screen_sample, settings.seed, job.names_key(), settings.select.fraction]
 
 
 def still_holds(job: "Job", artifact: Artifact) -> bool:
@@ -124,9 +137,9 @@ def run(job: "Job", out: Path) -> Summary:
 def _screen(job: "Job", encoder: "Callable[[], Encoder]", part: int = 0, parts: int = 1) -> "StoredScreen | None":
     if not job.settings.embed.screen:
         return None
-    from clipsieve.stages.screen import learn_screen
+    from clipsieve.stages.screen import learn_screen, let_named_through
 
-    return learn_screen(job, encoder, part, parts)
+    return let_named_through(job, learn_screen(job, learning_key(job), encoder, part, parts))
 
 
 def _unusable(counts: Summary) -> dict[str, int]:

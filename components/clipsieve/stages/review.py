@@ -45,7 +45,7 @@ def open_review(settings: Settings, reviewer: str) -> Iterator[ReviewedRun]:
 
         def make_space(advance: Callable[[int], None]) -> Space:
             store = Store(job.store.workdir)  # a store serves one thread
-            key = key_of(SPACE_FORMAT, job.key("embed"), settings.seed)
+            key = key_of(SPACE_FORMAT, job.artifact("embed").content, settings.seed)
             return Space(store.make("review_space", key, lambda out: write_space(pool, out, advance)).path, pool)
 
         # Origins and the pool's own columns can change while the pairs stay the same, so its files count too.

@@ -1,18 +1,20 @@
 """For `embed`: learns the screen, by embedding a few pairs as if they were the pool. See `selection/screen.py`."""
 
 import json
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
-from clipsieve.features.screened import Screening, sample_size
+from clipsieve.features.screened import LAST_STEP, Screening, sample_size
 from clipsieve.features.stored import SHARDS_FILE, Features
-from clipsieve.readers.pairs import Shard, hash64
+from clipsieve.features.subsets import find_rows
+from clipsieve.features.uids import ABSENT, TEXT
+from clipsieve.readers.pairs import Shard
 from clipsieve.selection import screen as steps
 from clipsieve.selection.cover import TARGET_SAMPLE, closeness_to
 from clipsieve.settings.inputs import Role
@@ -33,9 +35,10 @@ class StoredScreen:
     noted: Screening
     share: float  # of the pool that it passes, roughly
     estimates: Summary
+    let_through: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
 
 
-def learn_screen(job: "Job", encoder: "Callable[[], Encoder]", part: int, parts: int) -> StoredScreen:
+def learn_screen(job: "Job", key: str, encoder: "Callable[[], Encoder]", part: int, parts: int) -> StoredScreen:
     """Each step is stored, so that all parts of a run use the same screen, however their sums round."""
     stored: dict[Role, list[Artifact]] = {}
 
@@ -47,7 +50,7 @@ def learn_screen(job: "Job", encoder: "Callable[[], Encoder]", part: int, parts:
         return work(shards)
 
     def step(name: str, write: Callable[[Path], Summary | None]) -> StoredScreen:
-        made = job.store.make("screen", key_of(name, job.key("embed")), write)
+        made = job.store.make("screen", key_of(name, key), write)
         rule = steps.Screen.read(made.path)
         share = min(1, (len(rule.named) + made.summary.get("near", 0)) / len(pool))
         return StoredScreen(rule, Screening(made.content, census, size), share, made.summary)
@@ -60,8 +63,8 @@ def learn_screen(job: "Job", encoder: "Callable[[], Encoder]", part: int, parts:
                 index_shards(job, out, role, stored[role], is_whole=role == "target")
             write_keys_and_heads(job, out, stored, encoder, screen)
 
-        key = job.store.make("embed", key_of(job.key("embed"), screen.noted.identity), write).key
-        return _features(job, key, "pool"), _features(job, key, "target") if "target" in stored else None
+        index = job.store.make("embed", key_of(key, screen.noted.identity), write).key
+        return _features(job, index, "pool"), _features(job, index, "target") if "target" in stored else None
 
     if "target" in job.roles:
         stored["target"] = of_all("target", lambda shards: embed_shards(job, shards, encoder, "embed target"))
@@ -79,11 +82,24 @@ def learn_screen(job: "Job", encoder: "Callable[[], Encoder]", part: int, parts:
 
     def write_last(out: Path) -> Summary:
         lessons = _lessons(job, more, target)
-        screen = steps.last_look(pool, size, lessons, _always_passed(job, target), job.settings.select.fraction)
+        # A decision on a pool pair must reach the same pair in the target.
+        in_target = np.empty(0, np.uint64) if target is None else target.hashes
+        screen = steps.last_look(pool, size, lessons, in_target, job.settings.select.fraction)
         screen.write(out)
         return steps.estimate_missed(screen, lessons, first.rule, len(pool))
 
-    return step("last", write_last)
+    return step(LAST_STEP, write_last)
+
+
+def let_named_through(job: "Job", screen: StoredScreen) -> StoredScreen:
+    """The pairs of the earlier subset, and all that are decided on: a dropped one must take its duplicates with it."""
+    pool = _features(job, screen.noted.census, "pool")
+    rows = find_rows(pool, pa.array([*earlier_uids(job), *job.decisions()], TEXT))
+    if not len(hashes := steps.turned_down(screen.rule, pool.only(np.unique(rows[rows != ABSENT])))):
+        return screen
+    rule = replace(screen.rule, named=np.union1d(screen.rule.named, hashes))
+    noted = replace(screen.noted, identity=key_of(screen.noted.identity, hashes.tolist()))
+    return replace(screen, rule=rule, noted=noted, let_through=hashes)
 
 
 def _index_census(job: "Job", listed: list[Artifact]) -> str:
@@ -106,11 +122,3 @@ def _lessons(job: "Job", embedded: Features, target: Features | None) -> steps.L
     else:
         captions = target.column("caption", target.shuffled(target.seed, TARGET_SAMPLE))
     return steps.Lessons.of(embedded, closeness_to(target, embedded), captions)
-
-
-def _always_passed(job: "Job", target: Features | None) -> np.ndarray:
-    """The earlier subset must stay, and a decision on a pool pair must reach the same pair in the target."""
-    uids = earlier_uids(job)
-    hashes = [hash64(uid.encode()) for uid in uids]
-    hashes += [int(uid[:16], 16) for uid in uids if re.fullmatch("[0-9a-f]{32}", uid)]  # a version's hashed file names
-    return np.concatenate([np.array(hashes, np.uint64), *([] if target is None else [target.hashes])])

@@ -122,13 +122,15 @@ def _given(job: "Job", pool: "Features") -> tuple["Given", int]:
     """With the size of the earlier subset, some of which may have left the pool."""
     import numpy as np
 
-    from clipsieve.features.fates import read_twins
+    from clipsieve.features.fates import Fate, read_twins
     from clipsieve.selection.choose import Given
 
     earlier, earlier_pairs = earlier_rows(job, pool)
     verdicts, fates, decided = job.before_decisions().fates(pool), job.fates(pool), job.decided("pool")
     undisputed = np.setdiff1d(earlier, [*decided.rows("drop"), *decided.rows("keep")])
     fates[undisputed] = verdicts[undisputed]  # they do not go with a twin that is dropped
+    late = pool.let_through()
+    verdicts[late[verdicts[late] == Fate.KEPT]] = Fate.BUDGET  # the selector would not see them without the decisions
     twins = read_twins(pool, job.hygiene_folder())
     return Given(verdicts, fates, twins, decided.rows("keep"), earlier), earlier_pairs
 
@@ -181,8 +183,7 @@ def _decision_counts(job: "Job", pool: "Features", given: "Given", out: Path) ->
         "corrected": sum(len(decided.captions) for decided in placed.values()),
     }
     lines, ignored = [f"decisions: {_listed(counts) or 'none has an effect'}"], []
-    no_pair = "an unknown uid or a screened pair" if pool.screening else "an unknown uid"
-    for reason, uids, words in (("unknown", unknown, no_pair), ("refused", refused, "test data to keep")):
+    for reason, uids, words in (("unknown", unknown, "an unknown uid"), ("refused", refused, "test data to keep")):
         counts[reason] = len(uids)
         ignored += [{"uid": uid, "reason": reason} for uid in uids]
         if uids:

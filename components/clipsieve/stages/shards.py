@@ -14,7 +14,7 @@ import numpy as np
 from clipsieve.errors import UserError
 from clipsieve.features.groups import ShardGroups
 from clipsieve.features.index import require_readable, write_index
-from clipsieve.features.screened import CENSUS_FORMAT, EarlierFeatures, screened_key
+from clipsieve.features.screened import CENSUS_FORMAT, LET_THROUGH_FILE, EarlierFeatures, screened_key
 from clipsieve.io.images import DECODER_REVISION
 from clipsieve.io.prefetch import opening_ahead
 from clipsieve.progress import progress
@@ -146,6 +146,8 @@ def write_keys_and_heads(
 
     keys = {role: list(map(job.feature_key, in_order(job, role))) for role in stored}
     (out / SHARDS_FILE).write_text(json.dumps({**keys, **({"screen": vars(screen.noted)} if screen else {})}))
+    if screen:
+        np.save(out / LET_THROUGH_FILE, screen.let_through)
     write_heads(out, _heads(job, encoder, chain(*stored.values())))
 
 
