@@ -58,7 +58,7 @@ bench: install  # its last two lines need chromium on PATH
 	$(BIN)/python perf/embed.py
 	$(BIN)/python perf/embed.py --model ViT-B-32
 	$(BIN)/python perf/feed.py
-	$(BIN)/python perf/screen.py $(if $(DATA),--data $(DATA))
+	$(BIN)/python perf/screen.py
 	$(BIN)/python perf/operators.py
 	$(BIN)/python perf/score.py
 	$(BIN)/python perf/kl.py
@@ -94,6 +94,8 @@ bench-data: install
 	$(BIN)/python perf/long_captions.py $(DATA)/pool $(FEATURES)/pool --source medpix
 	$(BIN)/python perf/format_agreement.py $(DATA)/pool
 	$(BIN)/python perf/precision.py $(DATA)/pool
+	$(BIN)/python perf/screen_quality.py $(DATA) work/bench/screen
+	$(BIN)/python perf/screen.py --data $(DATA)
 	$(BIN)/python perf/backbone_subsets.py work/bench $(DATA) $(FEATURES)
 	$(BIN)/python perf/backbone_subsets.py work/bench $(DATA) $(FEATURES) --swap 0.3
 	$(BIN)/python perf/adapt.py $(DATA) --epochs 3

@@ -1,27 +1,35 @@
 """From images to a subset, with `embed.screen` and without. Each side is a whole process, start-up included.
 
+    python perf/screen.py [PAIRS...] [--data DATA] [--model NAME]
+
 The pool is generated: ten topics, each with a look and some words of its own. The target has two of them.
-With --data, it is the sample of real data, ROCO and two shards of fashion products, and the target is fashion's.
+With --data, it is drawn from the sample of real data, ROCO and fashion products, and the target is fashion's.
 """
 
 import argparse
 import io
 import json
 import resource
+import sys
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import webdataset
 from common import local_model, run_clipsieve, write_model
+from judge_features import read_samples
 from open_clip import get_model_config
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
+from clipsieve.models.folders import WEIGHTS_FILE
 from clipsieve.settings.inputs import Model
 
 TOPICS, TARGET_TOPICS, TARGET_PAIRS = 10, 2, 100
+DOMAIN_SHARE = 0.18  # of a pool of real pairs
 OWN_WORDS, COMMON_WORDS = 300, 1000
 
 
@@ -44,11 +52,35 @@ def write_topics(folder: Path, pairs: int, topics: int, seed: int) -> Path:
     return folder
 
 
-def link_mixed_pool(data: Path, folder: Path) -> Path:
+def write_topic_model(architecture: str, folder: Path) -> str:
+    """Random weights tell the topics' images apart, but not their captions. So the text tower's output is muted.
+
+    Its noise would otherwise outweigh the images, and a quarter of the other topics' pairs would count as near.
+    """
+    name = write_model(folder, get_model_config(architecture))
+    weights = load_file(folder / WEIGHTS_FILE)
+    norm = next(key.removesuffix(".bias") for key in weights if key.endswith("ln_final.bias"))
+    weights[f"{norm}.weight"].fill_(0.1)
+    weights[f"{norm}.bias"].fill_(1)
+    save_file(weights, folder / WEIGHTS_FILE)
+    return name
+
+
+def write_mixed(folder: Path, pairs: int, data: Path) -> Path:
+    """Fashion products, among random pairs of the sample of real data and of ROCO."""
+    random, wanted = np.random.default_rng(1), round(DOMAIN_SHARE * pairs)
+    domain, others = (
+        [sample for name in names for sample in read_samples(data / name)]
+        for names in (["fashion/pool"], ["pool", "roco/pool"])
+    )
+    if wanted > len(domain) or pairs - wanted > len(others):
+        sys.exit(f"{data} has too few pairs for a pool of {pairs:,}")
+    chosen = [domain[row] for row in random.permutation(len(domain))[:wanted]]
+    chosen += [others[row] for row in random.permutation(len(others))[: pairs - wanted]]
     folder.mkdir()
-    shards = [*data.glob("pool/*.tar"), *data.glob("roco/pool/*.tar"), *sorted(data.glob("fashion/pool/*.tar"))[:2]]
-    for number, shard in enumerate(shards):
-        (folder / f"{number:05}.tar").symlink_to(shard.resolve())
+    with webdataset.ShardWriter(str(folder / "%05d.tar"), maxcount=1000, verbose=0) as writer:
+        for row in random.permutation(pairs):
+            writer.write(chosen[row])
     return folder
 
 
@@ -88,17 +120,16 @@ def compare(model: str, pool: Path, target: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pairs", type=int, nargs="*", default=[600, 6000])
-    parser.add_argument("--model", default="ViT-B-32", help="one of open_clip's architectures, or a `model.name`")
-    parser.add_argument("--data", type=Path, help="real pairs, with the default model, in place of generated ones")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("pairs", type=int, nargs="*", default=[600, 6000], help="the sizes of the pools")
+    parser.add_argument("--model", help="a `model.name`, or one of open_clip's architectures for random weights")
+    parser.add_argument("--data", type=Path, help="real pairs and the default model, in place of generated ones")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        name, folder = Model().name if arguments.data else arguments.model, Path(scratch)
-        name = local_model(name, folder) if ":" in name else write_model(folder / "model", get_model_config(name))
-        if arguments.data:
-            compare(name, link_mixed_pool(arguments.data, folder / "pool"), arguments.data / "fashion/target", folder)
-        else:
-            target = write_topics(folder / "target", TARGET_PAIRS, TARGET_TOPICS, seed=2)
-            for pairs in arguments.pairs:
-                compare(name, write_topics(folder / f"pool{pairs}", pairs, TOPICS, seed=1), target, folder / str(pairs))
+        data, folder = arguments.data, Path(scratch)
+        name = arguments.model or (Model().name if data else "ViT-B-32")
+        model = local_model(name, folder) if ":" in name else write_topic_model(name, folder / "model")
+        target = data / "fashion/target" if data else write_topics(folder / "target", TARGET_PAIRS, TARGET_TOPICS, 2)
+        write_pool = partial(write_mixed, data=data) if data else partial(write_topics, topics=TOPICS, seed=1)
+        for pairs in arguments.pairs:
+            compare(model, write_pool(folder / f"pool{pairs}", pairs), target, folder / str(pairs))

@@ -22,6 +22,7 @@ import torch
 from common import write_model
 from judge_features import SWAPPED_SHARE, read_samples
 from PIL import Image
+from screen import DOMAIN_SHARE
 
 import clipsieve
 from clipsieve.features.stored import describe_pair, write_shard
@@ -34,8 +35,8 @@ from clipsieve.settings.load import load_settings
 from clipsieve.stages.anchors import near_and_far
 from clipsieve.stages.job import Job
 
-DOMAIN_SHARE = 0.18
 RADIOLOGY = ["medpix", "chest_xray", "brain_mri", "breast_ultrasound"]
+GAINS = "a gain of {:.1f} against {:.1f} from the subset, and of {:.1f} against {:.1f} from the reach"
 TOWER = {"width": 16, "layers": 1}
 PLACEHOLDER = {
     "embed_dim": 768,
@@ -113,6 +114,7 @@ def store_as_embedded(pool: Pairs, settings: dict[str, object]) -> None:
 @dataclass(frozen=True)
 class Curated:
     subset: Pairs
+    reach: Pairs  # what the default training learns from
     embedded: set[str]
     near: set[str]
     far: int
@@ -123,9 +125,10 @@ def curate(pool: Pairs, settings: dict[str, object]) -> Curated:
     results, job = clipsieve.run(settings, until="select"), Job(load_settings(None, settings))
     chosen, whole = set(read_subset(results["select"].path)["uid"].to_pylist()), job.features("pool")
     near = whole.only(np.flatnonzero(closeness_to(job.domain(), whole) > NEAR))
-    (embedded, near), far = (set(it.uids.to_pylist()) for it in (whole, near)), near_and_far(job)[1]
-    subset = pool[[uid in chosen for uid in pool.uid]]
-    return Curated(subset, embedded, near, len(far), results["embed"].summary.get("screen", {}))
+    reach, far = near_and_far(job)
+    embedded, near, reached = (set(it.uids.to_pylist()) for it in (whole, near, reach))
+    subset, reach = (pool[[uid in uids for uid in pool.uid]] for uids in (chosen, reached))
+    return Curated(subset, reach, embedded, near, len(far), results["embed"].summary.get("screen", {}))
 
 
 def accuracy(features: Path, heads: judge.Heads) -> float:
@@ -134,23 +137,25 @@ def accuracy(features: Path, heads: judge.Heads) -> float:
 
 
 def compare(name: str, pool: Pairs, features: Path, settings: dict[str, object], seeds: int) -> None:
-    """Each seed draws another sample for the screen, and trains the judge once on each side."""
+    """Each seed draws another sample for the screen, and trains the judge on each side's subset and on its reach."""
     store_as_embedded(pool, settings)
     base, gains = accuracy(features, (torch.eye(pool.image.shape[1]),) * 2), []
     for seed in range(seeds):
         whole, screened = (curate(pool, settings | {"seed": seed, "embed.screen": it}) for it in (False, True))
-        pairs = (map(torch.from_numpy, (it.subset.image, it.subset.text)) for it in (whole, screened))
+        trained_on = screened.subset, whole.subset, screened.reach, whole.reach
+        pairs = (map(torch.from_numpy, (it.image, it.text)) for it in trained_on)
         gains.append([accuracy(features, judge.train(*sides, seed)) - base for sides in pairs])
         print(
             f"{name}, seed {seed}: {len(screened.embedded) / len(pool):.1%} of {len(pool):,} embedded, with "
             f"{np.mean([uid in screened.embedded for uid in whole.subset.uid]):.1%} of {len(whole.subset):,} picks; "
             f"{len(whole.near - screened.embedded)} of {len(whole.near):,} near pairs missed, by its own estimate "
             "{missed} (at most {missed_at_most}) of {near:,}; ".format(**screened.screen)
-            + f"{screened.far:,} of {whole.far:,} far pairs; a gain of {gains[-1][1]:.1f} against {gains[-1][0]:.1f}",
+            + f"{screened.far:,} of {whole.far:,} far pairs; "
+            + f"{len(screened.reach):,} in reach against {len(whole.reach):,}; "
+            + GAINS.format(*gains[-1]),
             flush=True,
         )
-    whole_gain, gain = np.mean(gains, 0)
-    print(f"{name}: from {base:.1f}, a gain of {gain:.2f} against {whole_gain:.2f}")
+    print(f"{name}: from {base:.1f}, {GAINS.format(*np.mean(gains, 0))}")
 
 
 @fast_arithmetic()
