@@ -164,6 +164,10 @@ def test_with_few_far_images_the_change_is_kept_whole_and_the_mix_is_capped(setu
     assert learner.mixes[-1] == 0.7
 
 
+def test_the_cap_holds_without_validation_pairs(train):
+    assert train({"train.data": "pool", "target.path": None, "train.mix": None}).summary["mix"] == 0.7
+
+
 @pytest.mark.parametrize(
     "vision",
     [{"layers": [1, 1, 1, 2], "width": 4}, {"timm_model_name": "test_resnet"}, {"timm_model_name": "test_convnext"}],

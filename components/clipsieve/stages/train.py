@@ -143,4 +143,4 @@ def has_generated_images(job: "Job") -> bool:
     return "synthesize" in job.needs("train") and job.settings.synthesize.decoder != "nearest"
 
 
-DEFINITION = Definition(revision=6, unneeded=unneeded, check=check, key=key, run=run)
+DEFINITION = Definition(revision=7, unneeded=unneeded, check=check, key=key, run=run)

@@ -76,7 +76,7 @@ def _train(phase: Phase, mix: float | None = None) -> Outcome:
     if scores:  # a later phase that does not help is undone
         mix = choose_mix(scores, phase.settings.max_forgetting, may_be_zero=phase.after is not None)
     elif mix is None:
-        mix = phase.settings.mix or 1.0
+        mix = phase.settings.mix or learner.mixes[-1]
     set_mix(learner, base, adapted, mix)
     loss = {"before": history.curve[0]["loss"] if before is None else before, "after": after}
     return Outcome(history, loss, mix, scores, {name: len(rows) for name, rows in held_out.items()})

@@ -62,6 +62,9 @@ class ImageLearner(Learner):
             self._anchor_rows = phase.rows["anchors"][anchors.features.shuffled(anchors.features.seed)]
             self._stored = sample_embeddings(anchors.features, len(self._anchor_rows), self.device)[0]
         self._seed = phase.recipe.seed
+        # A whole pool holds the far images too, so then only the target shows the domain.
+        by_target = {"pool", "target"} <= phase.sources.training.keys()
+        self._domain_rows = phase.rows["target"] if by_target else np.arange(len(self.weights))
         self._confines = len(self._anchor_rows) >= SAMPLED_IMAGES
         self.mixes = CONFINED_MIXES if self._confines else UNCONFINED_MIXES
 
@@ -70,7 +73,7 @@ class ImageLearner(Learner):
         if not self._confines:
             return trained
         self.set_weights(base)
-        domain = self._moments(np.random.default_rng(self._seed).permutation(len(self.weights)))
+        domain = self._moments(np.random.default_rng(self._seed).permutation(self._domain_rows))
         changes = [end.sub_(start) for start, end in zip(base, trained, strict=True)]
         confine(dict(zip(self.parameters, changes, strict=True)), domain, self._moments(self._anchor_rows))
         return [change.add_(start) for start, change in zip(base, changes, strict=True)]
