@@ -8,7 +8,6 @@ from clipsieve.evaluation.features import BenchmarkFeatures
 from clipsieve.features.stored import Features, sample_embeddings
 from clipsieve.selection.cover import closeness_to
 from clipsieve.training.anchors import Anchors, anchor_phrases
-from clipsieve.training.scopes import scope_named
 from clipsieve.training.sources import Sources
 
 if TYPE_CHECKING:
@@ -34,5 +33,4 @@ def anchors_of(job: "Job", far: Features | None, sources: Sources) -> Anchors:
     # Counted before validation takes any, so that the fit on all pairs is held as the one that chose the mix was.
     if far is None or len(far) < FEWEST_FAR_PAIRS or not (sources.far and sources.far.features):
         return Anchors(phrases)
-    far_pairs = sample_embeddings(sources.far.features, len(sources.far.features))
-    return Anchors(phrases, far_pairs, before_blocks=scope_named(job.train.scope).after_heads)
+    return Anchors(phrases, sample_embeddings(sources.far.features, len(sources.far.features)))

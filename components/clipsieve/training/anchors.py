@@ -28,10 +28,8 @@ WORDINGS = (
 )
 
 # The weights of the phrases, and of every direction alike. Both are higher if no image shows what is to be kept.
-WITH_FAR_PAIRS, WITHOUT_FAR_PAIRS = (0.3, 0.01), (3.0, 3.0)
-BEFORE_BLOCKS = 2.0  # times the first of these: the image blocks win back the little that a firmer hold costs
+WITH_FAR_PAIRS, WITHOUT_FAR_PAIRS = (0.3, 0.03), (3.0, 3.0)
 FAR_IMAGES = 3.0  # beside 1 for images of any direction
-NAMED_IMAGES = 2.0  # images differ most along the directions in which phrases do
 MEAN_IMAGE = 0.13  # all images share much of the domain's mean, so a move along it would favour some texts everywhere
 FAR_CAPTIONS = 0.1
 
@@ -42,7 +40,6 @@ class Anchors:
 
     phrases_ND: Tensor
     far_pairs: tuple[Tensor, Tensor] | None = None  # images and captions of the pool, far outside the domain
-    before_blocks: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,15 +66,12 @@ def penalty_for(anchors: Anchors, domain_images_ND: Tensor, device: torch.device
     width = domain_images_ND.shape[1]
     any_direction = torch.eye(width) / width
     of_phrases, of_any_text = WITH_FAR_PAIRS if anchors.far_pairs else WITHOUT_FAR_PAIRS
-    of_phrases *= BEFORE_BLOCKS if anchors.far_pairs and anchors.before_blocks else 1
     texts = of_phrases * _moment(anchors.phrases_ND) + of_any_text * any_direction
     images = any_direction + MEAN_IMAGE * _moment(F.normalize(domain_images_ND.mean(0, keepdim=True)))
     moments = [(texts, images)]
     if anchors.far_pairs:
         far_images, far_captions = map(_moment, anchors.far_pairs)
-        named = _moment(F.normalize(anchors.phrases_ND - anchors.phrases_ND.mean(0)))
-        images += FAR_IMAGES * far_images + NAMED_IMAGES * named
-        moments = [(texts, images), (FAR_CAPTIONS * far_captions, far_images)]
+        moments = [(texts, images + FAR_IMAGES * far_images), (FAR_CAPTIONS * far_captions, far_images)]
     # Cosines shrink with the width, so without this factor a wider model would be held less firmly.
     return Penalty([(texts.to(device), width * images.to(device)) for texts, images in moments])
 
